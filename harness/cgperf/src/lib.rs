@@ -1,0 +1,1 @@
+//! Per-cgroup cycles per instruction, and hugepages by NUMA node.

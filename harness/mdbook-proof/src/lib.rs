@@ -1,0 +1,1 @@
+//! Runs the console snippets of an mdBook and checks their output.
