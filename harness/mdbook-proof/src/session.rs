@@ -1,0 +1,193 @@
+//! A shell made ready for one part of a page: its folder, fixture, environment and set-up.
+
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+use std::{env, fs, io};
+
+use tempfile::TempDir;
+
+use crate::book::Book;
+use crate::error::{Error, Result};
+use crate::options::Options;
+use crate::pattern::ANY_TEXT;
+use crate::shell::{End, Output, Shell, quote};
+use crate::verdict::bad_ending;
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+const GRACE: Duration = Duration::from_secs(10);
+
+pub(crate) struct Session<'a> {
+    // Dropped first: its processes must end before their folder goes.
+    shell: Shell,
+    _scratch: TempDir,
+    options: &'a Options,
+    /// The working folder differs on each run, so output names it by `folder_alias`.
+    folder: String,
+    folder_alias: String,
+    teardown: &'a str,
+    usable: bool,
+}
+
+impl<'a> Session<'a> {
+    pub(crate) fn start(
+        book: &'a Book,
+        fixture: Option<&str>,
+        options: &'a Options,
+    ) -> Result<Self> {
+        let temp = env::temp_dir();
+        let scratch = tempfile::Builder::new().prefix("proof-").tempdir();
+        let scratch = scratch.map_err(Error::io(&temp))?;
+        let top = scratch.path().canonicalize().map_err(Error::io(&temp))?;
+        let folder = top.join(fixture.unwrap_or("work"));
+        match fixture {
+            Some(name) => copy_folder(&book.fixture(name), &folder)?,
+            None => fs::create_dir(&folder).map_err(Error::io(&folder))?,
+        }
+        // Snippets may switch to another user, who must still reach the working folder.
+        fs::set_permissions(&top, fs::Permissions::from_mode(0o711)).map_err(Error::io(&top))?;
+
+        let variable = &book.config.fixture_variable;
+        let live = fixture.is_none().then_some(&book.config.live);
+        let wrapper = live.map_or("", |live| &live.wrapper);
+        let search_path = options.search_path()?;
+        let shell = Shell::start(wrapper, &top, options.scaled(GRACE), |command| {
+            steady_environment(command);
+            command
+                .current_dir(&folder)
+                .env("PATH", search_path)
+                .env("PROOF_BOOK", &book.root);
+            match fixture {
+                Some(_) => command.env(variable, &folder),
+                None => command.env_remove(variable),
+            };
+        });
+        let mut session = Self {
+            shell: shell.map_err(shell_error)?,
+            _scratch: scratch,
+            options,
+            folder: folder.display().to_string(),
+            folder_alias: if fixture.is_some() {
+                format!("${variable}")
+            } else {
+                ANY_TEXT.into()
+            },
+            teardown: live.map_or("", |live| &live.teardown),
+            usable: true,
+        };
+        // The trap covers the times when `finish` cannot run it: a hang, an `exit`, a Ctrl-C.
+        let teardown = quote(&format!(
+            "eval {} </dev/null &>/dev/null",
+            quote(session.teardown)
+        ));
+        session.chore("the shell's wrapper", &format!("trap {teardown} EXIT"))?;
+        session.chore("`setup` in book.toml", live.map_or("", |live| &live.setup))?;
+        Ok(session)
+    }
+
+    pub(crate) fn is_usable(&self) -> bool {
+        self.usable
+    }
+
+    pub(crate) fn run(&mut self, command: &str, timeout: Option<Duration>) -> Result<Output> {
+        let timeout = self.options.scaled(timeout.unwrap_or(DEFAULT_TIMEOUT));
+        let mut output = self.shell.run(command, timeout).map_err(shell_error)?;
+        self.usable = matches!(output.end, End::Status(_));
+        for line in output
+            .lines
+            .iter_mut()
+            .filter(|line| line.contains(&self.folder))
+        {
+            *line = line.replace(&self.folder, &self.folder_alias);
+        }
+        Ok(output)
+    }
+
+    /// Runs the teardown, and ends every process that the shell started.
+    pub(crate) fn finish(mut self) -> Result<()> {
+        let mut outcome = Ok(());
+        if self.usable && !self.teardown.is_empty() {
+            outcome = self.chore(
+                "`teardown` in book.toml",
+                &format!("trap - EXIT\n{}", self.teardown),
+            );
+        }
+        if self.usable {
+            let timeout = self.options.scaled(DEFAULT_TIMEOUT);
+            let mut output = self.shell.exit(timeout).map_err(shell_error)?;
+            if let End::ShellExited(status) = output.end {
+                output.end = End::Status(status);
+            }
+            outcome = outcome.and(succeeded("the shell's wrapper", &output));
+        }
+        if !self.shell.stop().map_err(shell_error)? {
+            let why = "a process that a snippet started could not be ended. Stop it in `teardown`";
+            return Err(Error::Setup(why.into()));
+        }
+        outcome
+    }
+
+    fn chore(&mut self, what: &str, code: &str) -> Result<()> {
+        succeeded(what, &self.run(code, None)?)
+    }
+}
+
+fn succeeded(what: &str, output: &Output) -> Result<()> {
+    let Some(why) = bad_ending(output, 0) else {
+        return Ok(());
+    };
+    let last_words = &output.lines[output.lines.len().saturating_sub(20)..];
+    let last_words: String = last_words
+        .iter()
+        .map(|line| format!("\n    {line}"))
+        .collect();
+    Err(Error::Setup(format!("{what} failed: {why}{last_words}")))
+}
+
+fn shell_error(cause: io::Error) -> Error {
+    Error::Setup(format!(
+        "cannot run bash, which snippets need on PATH: {cause}"
+    ))
+}
+
+/// Keeps the caller's locale, terminal and CI service out of the output, and keeps this run's
+/// settings from a run that a snippet starts.
+pub(crate) fn steady_environment(command: &mut Command) {
+    const REMOVED: &str = "LANGUAGE COLUMNS LINES CLICOLOR_FORCE FORCE_COLOR CDPATH BASH_ENV \
+                           SHELLOPTS BASHOPTS POSIXLY_CORRECT GITHUB_ACTIONS PROOF_REQUIRE PROOF_LABEL";
+    for name in REMOVED.split(' ') {
+        command.env_remove(name);
+    }
+    for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"LC_"))
+    {
+        command.env_remove(name);
+    }
+    command.envs([
+        ("LANG", "C.UTF-8"),
+        ("TZ", "UTC"),
+        ("TERM", "dumb"),
+        ("NO_COLOR", "1"),
+    ]);
+}
+
+fn copy_folder(from: &Path, to: &Path) -> Result<()> {
+    fs::create_dir(to).map_err(Error::io(to))?;
+    for entry in fs::read_dir(from).map_err(Error::io(from))? {
+        let entry = entry.map_err(Error::io(from))?;
+        let (source, target) = (entry.path(), to.join(entry.file_name()));
+        let kind = entry.file_type().map_err(Error::io(&source))?;
+        if kind.is_dir() {
+            copy_folder(&source, &target)?;
+        } else if kind.is_symlink() {
+            let copied = fs::read_link(&source).and_then(|link| symlink(link, &target));
+            copied.map_err(Error::io(&source))?;
+        } else if kind.is_file() {
+            fs::copy(&source, &target).map_err(Error::io(&source))?;
+        } else {
+            let why = "a fixture can hold only files, folders and links. Remove this";
+            return Err(Error::io(&source)(io::Error::other(why)));
+        }
+    }
+    Ok(())
+}
