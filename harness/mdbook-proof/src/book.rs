@@ -1,4 +1,4 @@
-//! Loads a book, or loose Markdown files, and divides it into the parts that each get a shell.
+//! Loads a book, or loose Markdown files.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -17,14 +17,6 @@ pub struct Book {
     pub(crate) root: PathBuf,
     pub(crate) config: Config,
     pub(crate) pages: Vec<Page>,
-}
-
-/// The snippets of one page that share a shell: those of one fixture, or the live ones.
-#[derive(Debug, Clone)]
-pub(crate) struct Part<'a> {
-    pub page: &'a Page,
-    pub fixture: Option<&'a str>,
-    pub snippets: Vec<&'a Snippet>,
 }
 
 impl Book {
@@ -132,43 +124,6 @@ impl Book {
     /// The folder where this book's reports are kept.
     pub fn reports_folder(&self) -> PathBuf {
         self.root.join(&self.config.reports)
-    }
-
-    pub(crate) fn parts(&self) -> Vec<Part<'_>> {
-        let mut parts: Vec<Part<'_>> = Vec::new();
-        for page in &self.pages {
-            let first = parts.len();
-            for snippet in &page.snippets {
-                let fixture = snippet.attributes.fixture.as_deref();
-                match parts[first..]
-                    .iter_mut()
-                    .find(|part| part.fixture == fixture)
-                {
-                    Some(part) => part.snippets.push(snippet),
-                    None => parts.push(Part {
-                        page,
-                        fixture,
-                        snippets: vec![snippet],
-                    }),
-                }
-            }
-        }
-        parts
-    }
-}
-
-impl Part<'_> {
-    /// A live part with requirements uses the host itself, and may be measuring it.
-    pub(crate) fn runs_alone(&self) -> bool {
-        self.fixture.is_none() && self.needs().next().is_some()
-    }
-
-    pub(crate) fn needs(&self) -> impl Iterator<Item = &String> {
-        let runnable = self
-            .snippets
-            .iter()
-            .filter(|snippet| snippet.attributes.skip.is_none());
-        runnable.flat_map(|snippet| &snippet.attributes.needs)
     }
 }
 

@@ -58,9 +58,20 @@ pub(crate) struct Live {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Paste {
+    /// What readers are told to run once, in the folder that holds the fixtures folder.
+    pub setup: String,
     /// `{name}` stands for the fixture.
     pub fixture: String,
     pub live: String,
+}
+
+impl Paste {
+    pub(crate) fn line(&self, fixture: Option<&str>) -> String {
+        fixture.map_or_else(
+            || self.live.clone(),
+            |name| self.fixture.replace("{name}", name),
+        )
+    }
 }
 
 impl Default for Config {

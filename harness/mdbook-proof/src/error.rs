@@ -28,7 +28,7 @@ pub enum Error {
 
 impl Error {
     /// Under GitHub Actions, the commands that show each mistake beside its line.
-    pub fn annotations(&self) -> String {
+    pub(crate) fn annotations(&self) -> String {
         let Self::Pages(mistakes) = self else {
             return String::new();
         };

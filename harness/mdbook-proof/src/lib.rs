@@ -1,5 +1,8 @@
 //! Runs the `console` blocks of an mdBook, and fails when a page no longer tells the truth.
 //!
+//! [`Suite`] makes each chapter a test under `cargo test`, and [`Proof`] is the preprocessor that
+//! tells readers how each snippet was checked. [`Book`] runs snippets from a program of your own:
+//!
 //! ```no_run
 //! use mdbook_proof::{Book, Options, Status};
 //!
@@ -9,24 +12,33 @@
 //! ```
 
 mod align;
+mod alter;
 mod book;
 mod bounds;
 mod check;
+pub mod cli;
 mod config;
 mod continuation;
 mod error;
 mod evidence;
+mod evidence_page;
 mod include;
+mod init;
 mod number;
 mod options;
 mod output;
 mod page;
+mod part;
 mod pattern;
+mod preprocess;
+mod programs;
+mod render;
 mod report;
 mod run;
 mod session;
 mod shell;
 mod snippet;
+mod suite;
 mod update;
 mod verdict;
 
@@ -34,4 +46,6 @@ pub use book::Book;
 pub use error::{Error, Mistake, Result};
 pub use evidence::Evidence;
 pub use options::{Kind, Options, Place};
+pub use preprocess::Proof;
 pub use report::{Entry, Report, Status};
+pub use suite::Suite;

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 use std::{env, thread};
 
-use crate::book::Part;
 use crate::error::{Error, Result};
+use crate::part::{Part, Stage};
 
 /// The settings of a run.
 #[derive(Debug, Clone)]
@@ -38,6 +38,8 @@ pub enum Kind {
     Fixture,
     /// On the host.
     Live,
+    /// Each page's fixture snippets in one shell, as a reader pastes them. Never run by default.
+    Pasted,
 }
 
 /// `FILE` or `FILE:LINE`.
@@ -130,10 +132,10 @@ impl Options {
 
     /// As much of `part` as these options ask for.
     pub(crate) fn select<'a>(&self, mut part: Part<'a>) -> Option<Part<'a>> {
-        let kind = if part.fixture.is_some() {
-            Kind::Fixture
-        } else {
-            Kind::Live
+        let kind = match part.stage {
+            Stage::Fixture(_) => Kind::Fixture,
+            Stage::Live => Kind::Live,
+            Stage::Pasted(_) => Kind::Pasted,
         };
         let needed = self.needing.is_empty() || part.needs().any(|n| self.needing.contains(n));
         if !needed || self.kind.is_some_and(|wanted| wanted != kind) {

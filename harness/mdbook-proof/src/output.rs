@@ -4,8 +4,8 @@ use std::env;
 use std::fmt::Write;
 use std::path::Path;
 
-use crate::book::Part;
 use crate::error::shown;
+use crate::part::{Part, Stage};
 use crate::report::{Entry, Report, Status};
 use crate::run::Outcome;
 
@@ -34,9 +34,11 @@ pub(crate) fn part(part: &Part<'_>, outcomes: &[Outcome<'_>]) -> String {
         (0, _) => "ok",
         _ => "FAIL",
     };
-    let shell = part
-        .fixture
-        .map_or("live".into(), |name| format!("fixture {name}"));
+    let shell = match part.stage {
+        Stage::Fixture(name) => format!("fixture {name}"),
+        Stage::Live => "live".into(),
+        Stage::Pasted(_) => "pasted".into(),
+    };
     let counts = counts(&[(passed, "passed"), (failed, "failed"), (skipped, "skipped")]);
     let mut text = format!("{word:<4} {file} ({shell}): {counts}\n");
     for outcome in outcomes {

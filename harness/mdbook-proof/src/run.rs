@@ -5,10 +5,11 @@ use std::sync::{Mutex, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::book::{Book, Part};
+use crate::book::Book;
 use crate::error::{Error, Result, shown};
-use crate::options::Options;
+use crate::options::{Kind, Options};
 use crate::page::Page;
+use crate::part::{Part, Stage};
 use crate::session::Session;
 use crate::shell::{End, Output, quote};
 use crate::snippet::Snippet;
@@ -61,7 +62,7 @@ impl<'a> Runner<'a> {
         let names: BTreeSet<&String> = parts.iter().flat_map(Part::needs).collect();
         let mut unmet = BTreeMap::new();
         if !names.is_empty() {
-            let mut session = Session::start(book, None, options)?;
+            let mut session = Session::start(book, &Stage::Live, options)?;
             for (name, need) in book
                 .config
                 .needs
@@ -159,7 +160,7 @@ impl<'a> Runner<'a> {
     }
 
     fn run_in_one_shell(&self, part: &Part<'a>, outcomes: &mut [Outcome<'a>]) -> Result<()> {
-        let mut session = Session::start(self.book, part.fixture, self.options)?;
+        let mut session = Session::start(self.book, &part.stage, self.options)?;
         let mut last_line = 0;
         for outcome in outcomes {
             if !session.is_usable() {
@@ -167,6 +168,14 @@ impl<'a> Runner<'a> {
                     "not run, because its shell was lost at line {last_line}"
                 ));
                 continue;
+            }
+            if let Stage::Pasted(_) = part.stage {
+                let line = self
+                    .book
+                    .config
+                    .paste
+                    .line(outcome.snippet.attributes.fixture.as_deref());
+                session.chore("`paste.fixture` in book.toml", &line)?;
             }
             let started = Instant::now();
             let mut outputs = Vec::new();
@@ -191,7 +200,11 @@ pub(crate) fn run<'a>(
     options: &'a Options,
     mut progress: impl FnMut(&Part<'a>, &[Outcome<'a>]),
 ) -> Result<Vec<Outcome<'a>>> {
-    let parts = book.parts();
+    let parts = if options.kind == Some(Kind::Pasted) {
+        book.pasted_parts()
+    } else {
+        book.parts()
+    };
     for place in &options.only {
         if !parts.iter().any(|part| place.reach(part).is_some()) {
             let line = place

@@ -1,7 +1,8 @@
 //! A shell made ready for one part of a page: its folder, fixture, environment and set-up.
 
+use crate::part::Stage;
 use std::os::unix::fs::{PermissionsExt, symlink};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 use std::{env, fs, io};
@@ -23,56 +24,47 @@ pub(crate) struct Session<'a> {
     shell: Shell,
     _scratch: TempDir,
     options: &'a Options,
-    /// The working folder differs on each run, so output names it by `folder_alias`.
-    folder: String,
-    folder_alias: String,
+    /// Paths that differ on each run, and what output calls them.
+    aliases: Vec<(String, String)>,
     teardown: &'a str,
     usable: bool,
 }
 
 impl<'a> Session<'a> {
-    pub(crate) fn start(
-        book: &'a Book,
-        fixture: Option<&str>,
-        options: &'a Options,
-    ) -> Result<Self> {
+    pub(crate) fn start(book: &'a Book, stage: &Stage<'_>, options: &'a Options) -> Result<Self> {
         let temp = env::temp_dir();
         let scratch = tempfile::Builder::new().prefix("proof-").tempdir();
         let scratch = scratch.map_err(Error::io(&temp))?;
         let top = scratch.path().canonicalize().map_err(Error::io(&temp))?;
-        let folder = top.join(fixture.unwrap_or("work"));
-        match fixture {
-            Some(name) => copy_folder(&book.fixture(name), &folder)?,
-            None => fs::create_dir(&folder).map_err(Error::io(&folder))?,
-        }
+        let (folder, copies) = furnish(book, stage, &top)?;
         // Snippets may switch to another user, who must still reach the working folder.
         fs::set_permissions(&top, fs::Permissions::from_mode(0o711)).map_err(Error::io(&top))?;
 
         let variable = &book.config.fixture_variable;
-        let live = fixture.is_none().then_some(&book.config.live);
+        let live = (*stage == Stage::Live).then_some(&book.config.live);
         let wrapper = live.map_or("", |live| &live.wrapper);
         let search_path = options.search_path()?;
         let shell = Shell::start(wrapper, &top, options.scaled(GRACE), |command| {
             steady_environment(command);
-            command
-                .current_dir(&folder)
-                .env("PATH", search_path)
-                .env("PROOF_BOOK", &book.root);
-            match fixture {
-                Some(_) => command.env(variable, &folder),
-                None => command.env_remove(variable),
+            command.current_dir(&folder).env("PATH", search_path);
+            match stage {
+                Stage::Fixture(_) => command.env("PROOF_BOOK", &book.root).env(variable, &folder),
+                Stage::Live => command.env("PROOF_BOOK", &book.root).env_remove(variable),
+                Stage::Pasted(_) => command.env_remove("PROOF_BOOK").env_remove(variable),
             };
         });
+        let alias = |path: &Path, name: String| (path.display().to_string(), name);
+        let mut aliases: Vec<_> = copies
+            .iter()
+            .map(|c| alias(c, format!("${variable}")))
+            .collect();
+        aliases.push(alias(&folder, ANY_TEXT.into()));
+        aliases.sort_by_key(|(path, _)| std::cmp::Reverse(path.len()));
         let mut session = Self {
             shell: shell.map_err(shell_error)?,
             _scratch: scratch,
             options,
-            folder: folder.display().to_string(),
-            folder_alias: if fixture.is_some() {
-                format!("${variable}")
-            } else {
-                ANY_TEXT.into()
-            },
+            aliases,
             teardown: live.map_or("", |live| &live.teardown),
             usable: true,
         };
@@ -82,7 +74,11 @@ impl<'a> Session<'a> {
             quote(session.teardown)
         ));
         session.chore("the shell's wrapper", &format!("trap {teardown} EXIT"))?;
-        session.chore("`setup` in book.toml", live.map_or("", |live| &live.setup))?;
+        if let Some(live) = live {
+            session.chore("`live.setup` in book.toml", &live.setup)?;
+        } else if let Stage::Pasted(_) = stage {
+            session.chore("`paste.setup` in book.toml", &book.config.paste.setup)?;
+        }
         Ok(session)
     }
 
@@ -94,12 +90,10 @@ impl<'a> Session<'a> {
         let timeout = self.options.scaled(timeout.unwrap_or(DEFAULT_TIMEOUT));
         let mut output = self.shell.run(command, timeout).map_err(shell_error)?;
         self.usable = matches!(output.end, End::Status(_));
-        for line in output
-            .lines
-            .iter_mut()
-            .filter(|line| line.contains(&self.folder))
-        {
-            *line = line.replace(&self.folder, &self.folder_alias);
+        for (path, alias) in &self.aliases {
+            for line in output.lines.iter_mut().filter(|line| line.contains(path)) {
+                *line = line.replace(path, alias);
+            }
         }
         Ok(output)
     }
@@ -128,7 +122,7 @@ impl<'a> Session<'a> {
         outcome
     }
 
-    fn chore(&mut self, what: &str, code: &str) -> Result<()> {
+    pub(crate) fn chore(&mut self, what: &str, code: &str) -> Result<()> {
         succeeded(what, &self.run(code, None)?)
     }
 }
@@ -169,6 +163,32 @@ pub(crate) fn steady_environment(command: &mut Command) {
         ("TERM", "dumb"),
         ("NO_COLOR", "1"),
     ]);
+}
+
+/// Makes the working folder and the fixtures' copies under `top`, and gives their paths.
+fn furnish(book: &Book, stage: &Stage<'_>, top: &Path) -> Result<(PathBuf, Vec<PathBuf>)> {
+    let work = top.join("work");
+    let (names, shelf) = match stage {
+        Stage::Live => (&[][..], work.clone()),
+        Stage::Fixture(name) => (std::slice::from_ref(name), top.to_owned()),
+        Stage::Pasted(names) => (
+            &names[..],
+            work.join(book.config.fixtures.file_name().unwrap_or_default()),
+        ),
+    };
+    fs::create_dir_all(&shelf).map_err(Error::io(&shelf))?;
+    let copies: Vec<_> = names.iter().map(|name| shelf.join(name)).collect();
+    for (name, copy) in names.iter().zip(&copies) {
+        copy_folder(&book.fixture(name), copy)?;
+    }
+    Ok((
+        if let Stage::Fixture(name) = stage {
+            shelf.join(name)
+        } else {
+            work
+        },
+        copies,
+    ))
 }
 
 fn copy_folder(from: &Path, to: &Path) -> Result<()> {
