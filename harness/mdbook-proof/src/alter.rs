@@ -92,3 +92,30 @@ fn replace_last(text: &str, wanted: fn(char) -> bool, with: &str) -> Option<Stri
     let (before, after) = text.rsplit_once(wanted)?;
     Some([before, with, after].concat())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::shell::End;
+
+    /// How many alterations were tried, and how many were missed.
+    fn score(shown: &str, printed: &str) -> (usize, usize) {
+        let page = format!("```console\n$ x\n{shown}\n```");
+        let snippets = crate::page::parse("".as_ref(), &page).unwrap();
+        let output = Output {
+            lines: crate::shell::lines(printed.as_bytes()),
+            end: End::Status(0),
+        };
+        let tried = try_alterations(&snippets[0], &[output]);
+        (
+            tried.len(),
+            tried.iter().filter(|alteration| !alteration.caught).count(),
+        )
+    }
+
+    #[test]
+    fn an_alteration_that_passes_is_reported() {
+        assert_eq!(score("a 1", "a 1"), (5, 0));
+        assert_eq!(score("...", "never printed"), (2, 1));
+    }
+}

@@ -49,18 +49,20 @@ impl Bound {
         let mut values = Vec::new();
         for (index, line) in lines.iter().enumerate() {
             for span in occurrences(line, &self.name) {
-                match after(&line[span.end..]).or_else(|| before(&line[..span.start])) {
-                    Some(value) => values.push(value),
-                    None if line[span.end..]
-                        .trim_start_matches('"')
-                        .starts_with([':', '=']) => {}
-                    None => {
-                        let in_table = |row: &&String| {
-                            !row.trim().is_empty() && occurrences(row, &self.name).next().is_none()
-                        };
-                        let rows = lines[index + 1..].iter().take_while(in_table);
-                        values.extend(rows.filter_map(|row| cell(line, &span, row)));
-                    }
+                let (start, rest) = (&line[..span.start], &line[span.end..]);
+                if rest.trim_start_matches('"').starts_with([':', '=']) {
+                    values.extend(after(rest).or_else(|| before(start)));
+                    continue;
+                }
+                let rows = lines[index + 1..].iter().take_while(|row| {
+                    !row.trim().is_empty() && occurrences(row, &self.name).next().is_none()
+                });
+                let column: Vec<_> = rows.filter_map(|row| cell(line, &span, row)).collect();
+                // A neighbouring heading such as `2M` is not this name's value.
+                let is_header = !column.is_empty() && !line.split_whitespace().any(is_bare_number);
+                match after(rest).or_else(|| before(start)) {
+                    Some(value) if !is_header => values.push(value),
+                    _ => values.extend(column),
                 }
             }
         }
@@ -79,6 +81,10 @@ impl fmt::Display for Bound {
         };
         write!(f, "{} {}..{}", self.name, end(self.low), end(self.high))
     }
+}
+
+fn is_bare_number(word: &str) -> bool {
+    number::split(word).is_some_and(|(_, unit)| unit.is_empty())
 }
 
 /// Where `name` stands as a whole word.
@@ -158,4 +164,74 @@ fn words(row: &str) -> Vec<(Range<usize>, &str)> {
         (columns, word)
     });
     placed.filter(|(_, word)| !word.is_empty()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Bound;
+
+    #[track_caller]
+    fn finds(name: &str, output: &str, values: &[f64]) {
+        let bound = Bound::parse(&format!("range {name} 0..1"), 1).unwrap();
+        assert_eq!(
+            bound.values(&crate::shell::lines(output.as_bytes())),
+            values
+        );
+    }
+
+    #[test]
+    fn numbers_beside_a_label() {
+        finds("cpi", "cpi: 1.5, cpi=-2 max_cpi=9 cpi-max 9", &[1.5, -2.0]);
+        finds(
+            "cpi",
+            "{\"n\":9,\"cpi\":1e-2}\n{\"n\":9,\"cpi\":null}\n9",
+            &[0.01],
+        );
+        finds(
+            "total",
+            "# TYPE total counter\ntotal{cpu=\"9\"} 12",
+            &[12.0],
+        );
+        finds(
+            "cycles",
+            "  1,234,567      cycles    # 9.1 GHz",
+            &[1_234_567.0],
+        );
+        finds(
+            "task-clock",
+            "  12.5 msec task-clock   /9  # 9 CPUs",
+            &[12.5],
+        );
+        finds(
+            "\"insn per cycle\"",
+            "  9  instructions  #  0.5  insn per cycle",
+            &[0.5],
+        );
+    }
+
+    #[test]
+    fn a_scope_after_an_event_is_not_a_label() {
+        finds("cycles", "  1,234  cycles:u\n  9  other", &[1234.0]);
+    }
+
+    #[test]
+    fn numbers_in_a_column() {
+        let table = "NAME    CPU TIME   CPI  RUN\nweb 1      2 min  1.25  50%\nidle           -     -   0%\n\n9 9 9 9 9";
+        finds("CPI", table, &[1.25]);
+        finds("RUN", table, &[50.0, 0.0]);
+        finds("CPU TIME", table, &[2.0]);
+        finds("B", "A B\n1000 2\nA B\n1 3", &[2.0, 3.0]);
+        finds("cpi", "name,cpi,n\n\"a,b\",1.5,100\nc,,9", &[1.5]);
+        finds("B", "| A | B |\n|---|---|\n| 9 | 2 MiB |", &[2.0]);
+    }
+
+    #[test]
+    fn an_empty_cell_does_not_borrow_its_neighbour() {
+        finds("B", "A    B    C\n9         9", &[]);
+    }
+
+    #[test]
+    fn a_heading_beside_a_numeric_heading_is_still_a_column() {
+        finds("FREE", "NODE  FREE  2M  1G\n   0     5   9   9", &[5.0]);
+    }
 }

@@ -32,6 +32,8 @@ mod part;
 mod pattern;
 mod preprocess;
 mod programs;
+#[cfg(test)]
+mod properties;
 mod render;
 mod report;
 mod run;

@@ -85,3 +85,36 @@ fn shape(line: &str, comma: Comma) -> String {
     }
     shape
 }
+
+#[cfg(test)]
+mod tests {
+    use super::line_matches;
+
+    #[test]
+    fn vary_lets_numbers_and_padding_differ() {
+        for (page, actual) in [
+            ("/apptainer-4242.scope", "/apptainer-7.scope"),
+            ("real 0m1.002s", "real\t12m0.5s"),
+            ("2031-01-02T03:04:05.678Z", "2032-11-12T13:14:15Z"),
+            ("a,100,200,1.5", "a,7,12345,2"),
+            ("1,000 of [..] in 2 s", "  12 of any thing in 0.5 s"),
+        ] {
+            assert!(line_matches(page, actual, true), "{page}");
+            assert!(!line_matches(page, actual, false), "{page}");
+        }
+    }
+
+    #[test]
+    fn vary_keeps_words_units_and_the_count_of_numbers() {
+        for (page, actual) in [
+            ("node0", "node1"),
+            ("2 MiB", "2 GiB"),
+            ("1 2", "12"),
+            ("a b", "ab"),
+            ("1.5", "-"),
+            ("1", "NaN"),
+        ] {
+            assert!(!line_matches(page, actual, true), "{page}");
+        }
+    }
+}
