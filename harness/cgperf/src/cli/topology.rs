@@ -1,0 +1,26 @@
+//! `cgperf topology`.
+
+use std::process::ExitCode;
+
+use super::{Context, Outcome};
+use crate::output;
+use crate::topology::{ApiVersion, NodeName, Topology};
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    /// The node's name in Kubernetes
+    #[arg(long, value_name = "NAME")]
+    node_name: NodeName,
+    /// Report the pools as 0 and memory whole, as koordlet does with its gate off
+    #[arg(long)]
+    no_hugepages: bool,
+    /// The version of the object
+    #[arg(long, value_enum, default_value_t, value_name = "VERSION")]
+    api_version: ApiVersion,
+}
+
+pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
+    let topology = Topology::read(&context.host, args.node_name, args.api_version, !args.no_hugepages)?;
+    context.print(&output::topology::render(&topology, context.format))?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,73 @@
+//! The perf_event backend: the kernel keeps one group for each cgroup and CPU.
+
+use std::fs::File;
+
+use super::group::{OpenGroup, Words, reserve_descriptors};
+use super::{CgroupCounters, Reading, Sink, Slot};
+use crate::error::Result;
+use crate::events::plan::{Group, Plan};
+use crate::host::cpus::CpuSet;
+
+pub(crate) struct PerfCounters {
+    /// What every cgroup gets: a CPU, a group's number and its attributes.
+    lanes: Vec<(u32, usize, Group)>,
+    /// For each slot, one open group for each of `lanes`.
+    slots: Vec<Vec<OpenGroup>>,
+    cpus: usize,
+}
+
+impl PerfCounters {
+    pub(crate) fn new(plan: &Plan, cpus: &CpuSet, cgroups: usize) -> Result<Self> {
+        let mut lanes = Vec::new();
+        for &cpu in cpus {
+            lanes.extend(plan.groups_on(cpu)?.map(|(number, group)| (cpu, number, group.clone())));
+        }
+        let counters = Self { lanes, slots: Vec::new(), cpus: cpus.len() };
+        counters.reserve(cgroups)?;
+        Ok(counters)
+    }
+
+    fn reserve(&self, cgroups: usize) -> Result<()> {
+        let each: usize = self.lanes.iter().map(|(.., group)| group.len()).sum();
+        // The hotplug watch has one more on each CPU.
+        reserve_descriptors(cgroups * each + self.cpus, || {
+            format!(
+                "{cgroups} cgroups x {0} CPUs x {1} events, one more for each CPU",
+                self.cpus,
+                each.div_ceil(self.cpus)
+            )
+        })
+    }
+}
+
+impl CgroupCounters for PerfCounters {
+    fn has_room_for(&self, cgroups: usize) -> bool {
+        self.reserve(cgroups).is_ok()
+    }
+
+    fn watch(&mut self, slot: Slot, dir: &File) -> Result<()> {
+        if slot >= self.slots.len() {
+            self.reserve(slot + 1)?;
+            self.slots.resize_with(slot + 1, Vec::new);
+        }
+        let open = |(cpu, _, group): &(u32, usize, Group)| {
+            OpenGroup::open(group, |builder| {
+                builder.observe_cgroup(dir).one_cpu(*cpu as usize);
+            })
+            .map_err(|refusal| refusal.explain(Some((dir, *cpu))))
+        };
+        self.slots[slot] = self.lanes.iter().map(open).collect::<Result<_>>()?;
+        Ok(())
+    }
+
+    fn release(&mut self, slot: Slot) {
+        self.slots[slot] = Vec::new();
+    }
+
+    fn read(&self, slot: Slot, sink: Sink<'_>) {
+        let mut words: Words = [0; _];
+        for (&(lane, group, _), open) in self.lanes.iter().zip(&self.slots[slot]) {
+            sink(Reading { lane, group, words: open.read(&mut words) });
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! The `cgperf` program.
+
+fn main() -> std::process::ExitCode {
+    cgperf::cli::main()
+}

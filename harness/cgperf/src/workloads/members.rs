@@ -1,0 +1,53 @@
+//! The processes of a workload, for when its cgroup cannot speak for them.
+
+use std::collections::BTreeSet;
+
+use crate::error::Result;
+use crate::host::cgroup::CgroupPath;
+use crate::host::{Host, process};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Members {
+    /// Those in and below a cgroup of the hierarchy that has `controller`.
+    Cgroup { controller: &'static str, cgroup: CgroupPath },
+    /// An instance's init, its descendants, and whatever `exec instance://` put into its PID namespace.
+    Instance { init: u32, monitor: u32 },
+}
+
+impl Members {
+    /// The processes now, or `None` if the host does not list them.
+    pub(crate) fn pids(&self, host: &Host) -> Result<Option<BTreeSet<u32>>> {
+        match self {
+            Self::Cgroup { controller, cgroup } => {
+                let Some(hierarchy) = host.hierarchy(controller)? else { return Ok(None) };
+                Ok(hierarchy.processes(cgroup)?.map(BTreeSet::from_iter))
+            }
+            Self::Instance { init, monitor } => {
+                let parents = host.parents();
+                let namespace = host.pid_namespace(*init).filter(|own| {
+                    host.pid_namespace(*monitor)
+                        .or_else(|| host.pid_namespace(std::process::id()))
+                        .is_some_and(|outer| outer != *own)
+                });
+                let init_alone = BTreeSet::from([*init]);
+                let is_member = |&pid: &u32| {
+                    process::descends(&parents, pid, &init_alone)
+                        || (namespace.is_some() && host.pid_namespace(pid) == namespace)
+                };
+                Ok(parents.contains_key(init).then(|| parents.keys().copied().filter(is_member).collect()))
+            }
+        }
+    }
+
+    /// Whether the workload has ended. Cheap enough to ask several times a second.
+    pub(crate) fn ended(&self, host: &Host) -> bool {
+        match self {
+            Self::Cgroup { controller, cgroup } => {
+                matches!(host.hierarchy(controller), Ok(Some(tree)) if !tree.exists(cgroup))
+            }
+            Self::Instance { init, .. } => host.status(*init).is_none_or(|status| {
+                process::status_field(&status, "State").is_some_and(|state| state.starts_with('Z'))
+            }),
+        }
+    }
+}

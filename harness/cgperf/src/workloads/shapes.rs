@@ -1,0 +1,184 @@
+//! What a cgroup's path says about its owner. Only the last name decides, so nested runtimes give the innermost.
+
+use super::Kind;
+use crate::host::cgroup::CgroupPath;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Shape {
+    Pod {
+        uid: String,
+    },
+    PodContainer {
+        uid: String,
+        id: String,
+        runtime: Option<&'static str>,
+    },
+    Container {
+        kind: Kind,
+        id: String,
+    },
+    /// `id` is a job number or a SLUID.
+    Job {
+        id: String,
+    },
+    /// Made by Apptainer or SingularityCE, for an instance or not.
+    Instance {
+        kind: Kind,
+        pid: String,
+    },
+}
+
+/// The prefixes that runtimes give a pod's containers, with the scheme of their ids.
+const POD_RUNTIMES: [(&str, &str); 4] =
+    [("cri-containerd", "containerd"), ("crio", "cri-o"), ("docker", "docker"), ("pouch", "pouch")];
+
+pub(crate) fn classify(cgroup: &CgroupPath) -> Option<Shape> {
+    let path = cgroup.text();
+    let (above, name) = path.rsplit_once('/')?;
+    let parent = above.rsplit('/').next()?;
+    let stem = name.strip_suffix(".scope").unwrap_or(name);
+    let in_kubernetes = path.contains("kubepods");
+    in_kubernetes
+        .then(|| kubernetes(parent, stem))
+        .flatten()
+        .or_else(|| container(parent, stem))
+        .or_else(|| instance(parent, stem))
+        .or_else(|| above.contains("slurm").then(|| job(parent, stem)).flatten())
+}
+
+fn kubernetes(parent: &str, stem: &str) -> Option<Shape> {
+    // A cgroupfs runtime under a systemd kubelet takes `SLICE:PREFIX:ID` for a plain name.
+    let (pod, container) = stem.split_once(':').unwrap_or((parent, stem));
+    if let Some(uid) = pod_uid(pod) {
+        let known = POD_RUNTIMES
+            .iter()
+            .find_map(|(prefix, scheme)| Some((container.strip_prefix(prefix)?.strip_prefix(['-', ':'])?, *scheme)));
+        let (id, runtime) = known.map_or((container, None), |(id, scheme)| (id, Some(scheme)));
+        return is_container_id(id).then(|| Shape::PodContainer { uid, id: id.to_owned(), runtime });
+    }
+    pod_uid(stem).map(|uid| Shape::Pod { uid })
+}
+
+fn pod_uid(name: &str) -> Option<String> {
+    let uid = match name.strip_suffix(".slice") {
+        Some(slice) => slice.rsplit_once("-pod")?.1,
+        None => name.strip_prefix("pod")?,
+    };
+    let valid = uid.len() >= 8 && uid.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-' || byte == b'_');
+    valid.then(|| uid.replace('_', "-"))
+}
+
+fn container(parent: &str, stem: &str) -> Option<Shape> {
+    let (kind, id) = if let Some(id) = stem.strip_prefix("libpod-") {
+        (Kind::Podman, id.strip_prefix("payload-").unwrap_or(id))
+    } else {
+        (Kind::Docker, if parent == "docker" { stem } else { stem.strip_prefix("docker-")? })
+    };
+    is_container_id(id).then(|| Shape::Container { kind, id: id.to_owned() })
+}
+
+fn instance(parent: &str, stem: &str) -> Option<Shape> {
+    [Kind::Apptainer, Kind::Singularity].into_iter().find_map(|kind| {
+        let pid = if parent == kind.as_str() { stem } else { stem.strip_prefix(kind.as_str())?.strip_prefix('-')? };
+        is_number(pid).then(|| Shape::Instance { kind, pid: pid.to_owned() })
+    })
+}
+
+fn job(parent: &str, stem: &str) -> Option<Shape> {
+    let id = match stem.strip_prefix("job_") {
+        Some(number) => is_number(number).then_some(number)?,
+        None => (parent.ends_with("slurmstepd.scope") && is_sluid(stem)).then_some(stem)?,
+    };
+    Some(Shape::Job { id: id.to_owned() })
+}
+
+fn is_container_id(text: &str) -> bool {
+    text.len() >= 12 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+pub(crate) fn is_number(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// Slurm's unique job name: `s` and 13 characters of Crockford's base 32.
+pub(crate) fn is_sluid(text: &str) -> bool {
+    let is_digit = |byte: u8| byte.is_ascii_digit() || (byte.is_ascii_uppercase() && !b"ILOU".contains(&byte));
+    text.strip_prefix('s').is_some_and(|digits| digits.len() == 13 && digits.bytes().all(is_digit))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ID: &str = "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef";
+    const UID: &str = "2fc932ce-fdcc-454b-97bd-aadfdeb4c340";
+
+    fn shape(template: &str) -> Option<Shape> {
+        let path = template.replace("{id}", ID).replace("{uid}", UID).replace("{u_}", &UID.replace('-', "_"));
+        classify(&CgroupPath::new(path).unwrap())
+    }
+
+    #[test]
+    fn pods_under_both_drivers() {
+        for path in [
+            "/kubepods.slice/kubepods-pod{u_}.slice",
+            "/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod{u_}.slice",
+            "/kubepods/besteffort/pod{uid}",
+            "/kubelet.slice/kubelet-kubepods.slice/kubelet-kubepods-pod{u_}.slice",
+        ] {
+            assert_eq!(shape(path), Some(Shape::Pod { uid: UID.into() }), "{path}");
+        }
+        assert_eq!(shape(&format!("/kubepods/pod{:.32}", ID)), Some(Shape::Pod { uid: ID[..32].into() }));
+    }
+
+    #[test]
+    fn pod_containers_under_every_runtime() {
+        for (path, runtime) in [
+            ("/kubepods.slice/kubepods-pod{u_}.slice/cri-containerd-{id}.scope", Some("containerd")),
+            ("/kubepods.slice/kubepods-pod{u_}.slice/crio-{id}", Some("cri-o")),
+            ("/kubepods.slice/kubepods-pod{u_}.slice/docker-{id}.scope", Some("docker")),
+            ("/kubepods/pod{uid}/{id}", None),
+            ("/kubepods/burstable/pod{uid}/crio-{id}", Some("cri-o")),
+            (
+                "/system.slice/containerd.service/kubepods-burstable-pod{u_}.slice:cri-containerd:{id}",
+                Some("containerd"),
+            ),
+            ("/machine.slice/libpod-aaaaaaaaaaaaaaaa.scope/container/kubelet/kubepods/pod{uid}/{id}", None),
+        ] {
+            assert_eq!(shape(path), Some(Shape::PodContainer { uid: UID.into(), id: ID.into(), runtime }), "{path}");
+        }
+    }
+
+    #[test]
+    fn containers_jobs_and_instances() {
+        let container = |kind| Some(Shape::Container { kind, id: ID.into() });
+        assert_eq!(shape("/system.slice/docker-{id}.scope"), container(Kind::Docker));
+        assert_eq!(shape("/docker/{id}"), container(Kind::Docker));
+        assert_eq!(shape("/machine.slice/libpod-{id}.scope"), container(Kind::Podman));
+        assert_eq!(shape("/a.service/libpod-payload-{id}"), container(Kind::Podman));
+        let job = |id: &str| Some(Shape::Job { id: id.into() });
+        assert_eq!(shape("/system.slice/NODE_slurmstepd.scope/job_7"), job("7"));
+        assert_eq!(shape("/slurm_n1/uid_1000/job_7"), job("7"));
+        assert_eq!(shape("/system.slice/slurmstepd.scope/sEKNKTV3WPV500"), job("sEKNKTV3WPV500"));
+        assert_eq!(shape("/apptainer/12"), Some(Shape::Instance { kind: Kind::Apptainer, pid: "12".into() }));
+        assert_eq!(shape("/singularity-12.scope"), Some(Shape::Instance { kind: Kind::Singularity, pid: "12".into() }));
+    }
+
+    #[test]
+    fn monitors_and_inner_cgroups_are_no_workloads() {
+        for path in [
+            "/",
+            "/kubepods.slice/kubepods-burstable.slice",
+            "/kubepods/pod{uid}/crio-conmon-{id}",
+            "/kubepods/pod{uid}/crio-{id}/container",
+            "/machine.slice/libpod-conmon-{id}.scope",
+            "/system.slice/docker.service",
+            "/system.slice/slurmstepd.scope/system",
+            "/system.slice/slurmstepd.scope/job_7/step_0",
+            "/batch/job_7",
+            "/apptainer",
+        ] {
+            assert_eq!(shape(path), None, "{path}");
+        }
+    }
+}

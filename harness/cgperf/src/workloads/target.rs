@@ -1,0 +1,252 @@
+//! Targets: the names that people give for what to count, and what they resolve to.
+
+use std::fmt;
+use std::path::Path;
+use std::str::FromStr;
+
+use super::shapes::{self, is_sluid};
+use super::{Kind, Workload};
+use crate::error::{Error, ErrorKind, Result, listing};
+use crate::host::Host;
+use crate::host::cgroup::CgroupPath;
+
+const FORMS: &str = "use instance://NAME, pod:NAMESPACE/NAME, container:ID, job:N, pid:N or a cgroup path";
+
+/// What to count: `instance://NAME`, `pod:NAMESPACE/NAME`, `container:ID`, `job:N`, `pid:N` or a cgroup path.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Target(Form);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+enum Form {
+    Instance(String),
+    Pod(String),
+    Container(String),
+    Job(String),
+    Pid(u32),
+    Path(CgroupPath),
+}
+
+/// What is being counted: a cgroup, a workload, or both.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Subject {
+    pub cgroup: Option<CgroupPath>,
+    pub workload: Option<Workload>,
+}
+
+impl Subject {
+    /// A cgroup, under the name of the workload that owns it, if any does.
+    pub(crate) fn of_cgroup(cgroup: CgroupPath, workloads: &[Workload]) -> Self {
+        let workload = workloads.iter().find(|workload| workload.cgroup.as_ref() == Some(&cgroup)).cloned();
+        Self { cgroup: Some(cgroup), workload }
+    }
+
+    /// What tables call it. It works as a target too.
+    pub(crate) fn title(&self) -> String {
+        match (&self.workload, &self.cgroup) {
+            (Some(workload), _) => workload.target(),
+            (None, cgroup) => cgroup.as_ref().map(CgroupPath::to_string).unwrap_or_default(),
+        }
+    }
+}
+
+impl From<Workload> for Subject {
+    fn from(workload: Workload) -> Self {
+        Self { cgroup: workload.cgroup.clone(), workload: Some(workload) }
+    }
+}
+
+impl FromStr for Target {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let refuse = |why: &str| Error::usage(format!("{text:?} is not a target: {why}")).with_fix(FORMS);
+        let scheme = text.split_once(':').filter(|(scheme, _)| scheme.bytes().all(|byte| byte.is_ascii_alphabetic()));
+        let Some((scheme, name)) = scheme else {
+            // An unset shell variable must not come to mean the whole machine.
+            if text.trim().is_empty() {
+                return Err(refuse("it is empty"));
+            }
+            return CgroupPath::new(text)
+                .map(|path| Self(Form::Path(path)))
+                .ok_or_else(|| refuse("a cgroup path has no `..`"));
+        };
+        let name = name.strip_prefix("//").unwrap_or(name);
+        Ok(Self(match scheme {
+            _ if name.is_empty() => return Err(refuse("the name is missing")),
+            "instance" => Form::Instance(name.to_owned()),
+            "pod" => Form::Pod(name.to_owned()),
+            // kubectl shows ids as `containerd://ID`.
+            "container" => Form::Container(name.rsplit("://").next().unwrap_or(name).to_owned()),
+            "job" if shapes::is_number(name) || is_sluid(name) => Form::Job(name.to_owned()),
+            "job" => return Err(refuse("a job is named by its number or its SLUID")),
+            "pid" => Form::Pid(
+                name.parse().ok().filter(|&pid| pid > 0).ok_or_else(|| refuse("a process id is a positive number"))?,
+            ),
+            _ => return Err(refuse("its prefix is unknown")),
+        }))
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Form::Instance(name) => write!(f, "instance://{name}"),
+            Form::Pod(name) => write!(f, "pod:{name}"),
+            Form::Container(id) => write!(f, "container:{id}"),
+            Form::Job(id) => write!(f, "job:{id}"),
+            Form::Pid(pid) => write!(f, "pid:{pid}"),
+            Form::Path(path) => path.fmt(f),
+        }
+    }
+}
+
+impl Target {
+    /// Whether it names an instance or a job, which may be counted through its processes instead.
+    pub(crate) fn allows_processes(&self) -> bool {
+        matches!(self.0, Form::Instance(_) | Form::Job(_))
+    }
+
+    /// What the target stands for: one subject, or a pod's containers where they lie outside its cgroup.
+    /// A cgroup that is named by its path may not exist.
+    pub(crate) fn resolve(&self, host: &Host, workloads: &[Workload]) -> Result<Vec<Subject>> {
+        Ok(match self.cgroup(host)? {
+            Some(cgroup) => vec![Subject::of_cgroup(cgroup, workloads)],
+            None => self.find(workloads)?.into_iter().cloned().map(Subject::from).collect(),
+        })
+    }
+
+    /// The cgroup, if the target gives it without naming a workload.
+    pub(crate) fn cgroup(&self, host: &Host) -> Result<Option<CgroupPath>> {
+        match &self.0 {
+            Form::Path(path) => within_hierarchy(host, path).map(Some),
+            Form::Pid(pid) => cgroup_of_process(host, *pid).map(Some),
+            _ => Ok(None),
+        }
+    }
+
+    fn find<'a>(&self, workloads: &'a [Workload]) -> Result<Vec<&'a Workload>> {
+        let peers: Vec<&Workload> = workloads.iter().filter(|workload| self.is_of_kind(workload)).collect();
+        let mut found: Vec<&Workload> = peers.iter().copied().filter(|workload| self.names(workload)).collect();
+        if let Form::Pod(name) = &self.0
+            && name.matches('/').count() < 2
+            && found.iter().all(|workload| workload.pod_uid == found[0].pod_uid)
+            && !found.is_empty()
+        {
+            return Ok(whole_pod(found));
+        }
+        // Podman can nest two cgroups for one container; the outer comes first.
+        found.dedup_by(|inner, outer| inner.id == outer.id && holds(outer, inner));
+        match found.len() {
+            1 => Ok(found),
+            0 => {
+                let mut names: Vec<String> = peers
+                    .iter()
+                    .filter(|peer| {
+                        peer.is_pod() || !matches!(&self.0, Form::Pod(name) if name.matches('/').count() < 2)
+                    })
+                    .map(|peer| peer.target())
+                    .collect();
+                names.dedup();
+                Err(Error::not_found(format!("{self} is not running here; candidates: {}", listing(names)))
+                    .with_fix("take a name from `cgperf ls`"))
+            }
+            _ => {
+                if found.iter().any(|workload| workload.is_pod()) {
+                    found.retain(|workload| workload.is_pod());
+                }
+                Err(Error::new(
+                    ErrorKind::Ambiguous,
+                    format!("{self} fits several workloads: {}", listing(found.iter().map(|w| distinct(w)))),
+                )
+                .with_fix("name one of them as it is written here"))
+            }
+        }
+    }
+
+    fn is_of_kind(&self, workload: &Workload) -> bool {
+        match self.0 {
+            Form::Instance(_) => workload.is_instance() && workload.name.is_some(),
+            Form::Pod(_) => workload.kind == Kind::Kubernetes,
+            Form::Container(_) => {
+                matches!(workload.kind, Kind::Kubernetes | Kind::Docker | Kind::Podman) && !workload.is_pod()
+            }
+            Form::Job(_) => workload.kind == Kind::Slurm,
+            Form::Pid(_) | Form::Path(_) => false,
+        }
+    }
+
+    fn names(&self, workload: &Workload) -> bool {
+        let is = |field: &Option<String>, text: &str| field.as_deref() == Some(text);
+        match &self.0 {
+            Form::Instance(name) => match name.split_once('/') {
+                Some((user, name)) => is(&workload.user, user) && (is(&workload.name, name) || workload.id == name),
+                None => is(&workload.name, name),
+            },
+            Form::Pod(name) => match name.splitn(3, '/').collect::<Vec<_>>()[..] {
+                [namespace, pod, ref container @ ..] => {
+                    is(&workload.namespace, namespace)
+                        && is(&workload.pod_name, pod)
+                        && container.iter().all(|container| !workload.is_pod() && is(&workload.name, container))
+                }
+                _ => is(&workload.pod_name, name) || is(&workload.pod_uid, name),
+            },
+            Form::Container(id) => workload.id.starts_with(id) || is(&workload.name, id),
+            Form::Job(id) => {
+                workload.id == *id
+                    || workload.cgroup.as_ref().is_some_and(|cgroup| is_sluid(id) && cgroup.as_path().ends_with(id))
+            }
+            Form::Pid(_) | Form::Path(_) => false,
+        }
+    }
+}
+
+fn holds(outer: &Workload, inner: &Workload) -> bool {
+    outer.cgroup.as_ref().zip(inner.cgroup.as_ref()).is_some_and(|(outer, inner)| outer.contains(inner))
+}
+
+/// The pod alone if its cgroup holds all its containers, since it then counts them once. Otherwise the containers.
+fn whole_pod(mut parts: Vec<&Workload>) -> Vec<&Workload> {
+    match parts.iter().find(|pod| pod.is_pod() && parts.iter().all(|part| holds(pod, part))) {
+        Some(pod) => vec![pod],
+        None => {
+            parts.retain(|part| !part.is_pod());
+            parts
+        }
+    }
+}
+
+/// A target that tells a workload from its namesakes, and what it is.
+fn distinct(workload: &Workload) -> String {
+    match (&workload.user, &workload.cgroup) {
+        (Some(user), _) => format!("instance://{user}/{} ({})", workload.id, workload.kind.as_str()),
+        _ if workload.is_pod() => format!("pod:{} ({})", workload.id, workload.target()),
+        (_, Some(cgroup)) if workload.kind == Kind::Slurm => cgroup.to_string(),
+        _ => format!(
+            "container:{:.20} ({})",
+            workload.id,
+            workload.name.as_ref().map_or(workload.kind.as_str().to_owned(), |_| workload.target())
+        ),
+    }
+}
+
+/// Takes the mount point off a full path such as `/sys/fs/cgroup/a`.
+fn within_hierarchy(host: &Host, path: &CgroupPath) -> Result<CgroupPath> {
+    let Some(hierarchy) = host.hierarchy("perf_event")? else { return Ok(path.clone()) };
+    let below = |mount: &Path| CgroupPath::new(hierarchy.top.as_path().join(path.as_path().strip_prefix(mount).ok()?));
+    let mount = &hierarchy.mount.point;
+    Ok(below(&host.absolute(mount)).or_else(|| below(mount)).unwrap_or_else(|| path.clone()))
+}
+
+fn cgroup_of_process(host: &Host, pid: u32) -> Result<CgroupPath> {
+    let cgroup = host.perf_hierarchy()?.cgroup_of(pid)?.ok_or_else(|| {
+        Error::not_found(format!("there is no process {pid}"))
+            .with_fix("give the id that the host's `ps` shows, not a container's")
+    })?;
+    if cgroup.is_root() {
+        return Err(Error::not_found(format!(
+            "process {pid} has no cgroup of its own: it is in /, with everything else"
+        ))
+        .with_fix("count it with `perf stat -p`, or name the cgroup / if you mean all of it"));
+    }
+    Ok(cgroup)
+}
