@@ -71,11 +71,8 @@ impl Scanner {
                 | (Some(Double), '"')
                 | (Some(Substitution | Arithmetic), ')') => drop(self.open.pop()),
                 (Some(Single), _) => {}
-                (_, '\\') => {
-                    if chars.next().is_none() {
-                        return true;
-                    }
-                }
+                (_, '\\') if chars.peek().is_none() => return true,
+                (_, '\\') => drop(chars.next()),
                 (Some(Ansi), _) => {}
                 (Some(Arithmetic), '(') => self.open.push(Arithmetic),
                 (Some(Double), '(') if previous != '$' => {}

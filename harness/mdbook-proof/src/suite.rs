@@ -229,7 +229,11 @@ impl Run {
 
 /// nextest gives each test a process, in which the slow parts would have to run again.
 fn is_altered(part: &Part<'_>) -> bool {
-    !matches!(part.stage, Stage::Pasted(_)) && !(under_nextest() && part.runs_alone())
+    match part.stage {
+        Stage::Fixture(_) => true,
+        Stage::Live => !(under_nextest() && part.runs_alone()),
+        Stage::Pasted(_) => false,
+    }
 }
 
 fn under_nextest() -> bool {

@@ -1,0 +1,253 @@
+"""The built book, as a reader's browser shows it. ci/browser runs this."""
+
+import functools
+import json
+import os
+import re
+import shutil
+import threading
+import unittest
+from collections.abc import Iterator
+from html.parser import HTMLParser
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urljoin, urlsplit
+
+from selenium import webdriver
+from selenium.webdriver.chrome.service import Service
+from selenium.webdriver.common.by import By
+from selenium.webdriver.remote.webelement import WebElement
+from selenium.webdriver.support.ui import Select, WebDriverWait
+
+OUT = Path(os.environ["BROWSER_OUT"])
+SITE = OUT / "site"
+PAGES = sorted(str(page.relative_to(SITE)) for page in SITE.rglob("*.html"))
+CHAPTERS = [page for page in PAGES if page not in ("404.html", "index.html", "print.html", "toc.html")]
+DESKTOP, PHONE = 1280, 375
+
+
+class Markup(HTMLParser):
+    """The ids that a page defines, and the addresses that it refers to."""
+
+    def __init__(self, page: str) -> None:
+        super().__init__()
+        self.ids: set[str] = set()
+        self.links: list[str] = []
+        self.feed((SITE / page).read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        for name, value in attrs:
+            if value and name == "id":
+                self.ids.add(value)
+            elif value and name in ("href", "src") and tag != "base":
+                self.links.append(value)
+
+
+class QuietHandler(SimpleHTTPRequestHandler):
+    def log_message(self, format: str, *args: Any) -> None:
+        pass
+
+
+def contrast(first: list[float], second: list[float]) -> float:
+    """The WCAG contrast ratio of two sRGB colours."""
+
+    def luminance(colour: list[float]) -> float:
+        parts = (part / 255 for part in colour)
+        linear = (p / 12.92 if p <= 0.04045 else ((p + 0.055) / 1.055) ** 2.4 for p in parts)
+        return sum(weight * part for weight, part in zip((0.2126, 0.7152, 0.0722), linear))
+
+    darker, lighter = sorted((luminance(first), luminance(second)))
+    return (lighter + 0.05) / (darker + 0.05)
+
+
+def rgb(element: WebElement, css_property: str) -> list[float]:
+    return [float(n) for n in re.findall(r"[\d.]+", element.value_of_css_property(css_property))[:3]]
+
+
+class BookTest(unittest.TestCase):
+    browser: webdriver.Chrome
+    origin: str
+
+    @classmethod
+    def setUpClass(cls) -> None:
+        server = ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(QuietHandler, directory=SITE))
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        cls.addClassCleanup(server.server_close)
+        cls.addClassCleanup(server.shutdown)
+        cls.origin = f"http://127.0.0.1:{server.server_port}"
+
+        options = webdriver.ChromeOptions()
+        for flag in (
+            "headless disable-gpu disable-quic disable-dev-shm-usage no-first-run disable-sync "
+            "disable-background-networking disable-component-update hide-scrollbars no-proxy-server"
+        ).split():
+            options.add_argument(f"--{flag}")
+        # A request for another host is logged, and then goes nowhere.
+        options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
+        if os.geteuid() == 0:
+            options.add_argument("--no-sandbox")  # Chromium does not start as root with one.
+        options.set_capability("goog:loggingPrefs", {"browser": "SEVERE", "performance": "ALL"})
+        cls.browser = webdriver.Chrome(service=Service(shutil.which("chromedriver")), options=options)
+        cls.addClassCleanup(cls.browser.quit)
+        (OUT / "shots").mkdir(exist_ok=True)
+
+    def setUp(self) -> None:
+        self.emulate(DESKTOP, "light")
+
+    def tearDown(self) -> None:
+        """Whatever a test did, no script failed and no request left the book."""
+        events = [json.loads(entry["message"])["message"] for entry in self.browser.get_log("performance")]
+        urls = {e["params"]["request"]["url"] for e in events if e["method"] == "Network.requestWillBeSent"}
+        outside = [url for url in urls if url.startswith("http") and not url.startswith(f"{self.origin}/")]
+        self.assertEqual(outside, [])
+        self.assertEqual(self.browser.get_log("browser"), [])
+
+    def devtools(self, command: str, **parameters: Any) -> None:
+        self.browser.execute_cdp_cmd(command, parameters)
+
+    def resize(self, width: int, height: int = 900) -> None:
+        self.devtools(
+            "Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=1, mobile=False
+        )
+
+    def emulate(self, width: int, scheme: str) -> None:
+        self.resize(width)
+        self.devtools("Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": scheme}])
+
+    def open(self, page: str) -> None:
+        self.browser.get(f"{self.origin}/{page}")
+
+    def all(self, selector: str, within: WebElement | None = None) -> list[WebElement]:
+        return (within or self.browser).find_elements(By.CSS_SELECTOR, selector)
+
+    def each_chapter(self) -> Iterator[str]:
+        self.assertTrue(CHAPTERS)
+        for page in CHAPTERS:
+            self.open(page)
+            yield page
+
+    def shoot(self, name: str, width: int) -> None:
+        self.resize(width, min(6000, self.browser.execute_script("return document.body.scrollHeight")))
+        self.browser.save_screenshot(str(OUT / "shots" / f"{name.replace('/', '-')}.png"))
+        self.resize(width)
+
+    def test_every_link_and_anchor_resolves(self) -> None:
+        pages = {page: Markup(page) for page in PAGES}
+        broken = []
+        for page, markup in pages.items():
+            for link in markup.links:
+                target = urlsplit(urljoin(f"/{page}", link))
+                if target.scheme or target.netloc:
+                    continue
+                path = unquote(target.path).lstrip("/") or "index.html"
+                anchored = not target.fragment or (path in pages and unquote(target.fragment) in pages[path].ids)
+                if not ((SITE / path).exists() and anchored):
+                    broken.append(f"{page}: {link}")
+        self.assertEqual(broken, [])
+
+    def test_search_finds_a_snippets_command(self) -> None:
+        self.open("index.html")
+        self.all("#mdbook-search-toggle")[0].click()
+        wait = WebDriverWait(self.browser, 60)
+        wait.until(lambda _: self.browser.execute_script("return window.search.doc_urls"))
+        self.all("#mdbook-searchbar")[0].send_keys("goodbye")
+        wait.until(lambda _: self.all("#mdbook-searchresults a[href*='adopting.html']"))[0].click()
+        wait.until(lambda _: self.all(".proof samp mark"))
+
+    def test_every_snippet_has_a_badge_and_copies_only_commands(self) -> None:
+        self.devtools("Browser.grantPermissions", origin=self.origin, permissions=["clipboardReadWrite"])
+        tried = 0
+        for page in self.each_chapter():
+            self.assertEqual(self.all("code.language-console"), [], page)
+            for figure in self.all("figure.proof"):
+                badge = self.all("figcaption", figure)[0].get_property("textContent")
+                self.assertRegex(badge, r"^(Passed on|Failed on|Not run|Not checked:) ?", page)
+                fixture = re.search(r"Fixture ([\w.-]+)", badge)
+                self.assertTrue(fixture or "Live" in badge or "Not checked" in badge, badge)
+                first = f'export CGPERF_ROOT="$FIXTURES/{fixture[1]}"' if fixture else "unset CGPERF_ROOT"
+                commands = [kbd.get_property("textContent") for kbd in self.all("kbd", figure)]
+
+                self.browser.execute_script(
+                    "arguments[0].closest('details')?.setAttribute('open', '');"
+                    "arguments[0].querySelector('.clip-button').scrollIntoView({block: 'center'})",
+                    figure,
+                )
+                (button,) = self.all(".clip-button", figure)
+                button.click()
+                copied = self.browser.execute_script("return navigator.clipboard.readText()")
+                self.assertEqual(copied.splitlines(), "\n".join([first, *commands]).splitlines(), page)
+                self.assertEqual(self.all("[class^=hljs-]", figure), [], f"{page} highlights output")
+                tried += 1
+        self.assertGreater(tried, 0)
+
+    def test_badges_read_well_in_light_and_dark(self) -> None:
+        for scheme in ("light", "dark"):
+            self.emulate(DESKTOP, scheme)
+            for page in self.each_chapter():
+                background = rgb(self.all("html")[0], "background-color")
+                self.assertEqual(sum(background) > 3 * 128, scheme == "light")
+                for text in self.all(".proof-result a, .explorer-answer b"):
+                    self.assertGreaterEqual(contrast(rgb(text, "color"), background), 4.5, f"{page}, {scheme}")
+                self.shoot(f"{page.removesuffix('.html')}.{scheme}", DESKTOP)
+
+    def test_no_page_is_wider_than_a_phone(self) -> None:
+        self.emulate(PHONE, "light")
+        overflow = "return Math.max(...['html', '.content'].map(s => document.querySelector(s).scrollWidth))"
+        too_wide = []
+        for page in self.each_chapter():
+            if self.browser.execute_script(overflow) > PHONE:
+                too_wide.append(page)
+            self.shoot(f"{page.removesuffix('.html')}.phone", PHONE)
+        self.assertEqual(too_wide, [])
+
+    def permission_table(self) -> list[list[str]]:
+        rows = self.browser.find_elements(By.XPATH, "(//*[@class='permission-explorer']/following::table)[1]/tbody/tr")
+        return [[cell.text.replace("−", "-") for cell in self.all("td", row)] for row in rows]
+
+    def choose(self, level: str, capability: str, scope: int) -> str:
+        """Sets the explorer's three menus, and gives its answer."""
+        return self.browser.execute_script(
+            """const menus = document.querySelectorAll('.permission-explorer select');
+            [menus[0].value, menus[1].value, menus[2].selectedIndex] = arguments;
+            menus[0].dispatchEvent(new Event('change', {bubbles: true}));
+            return document.querySelector('.explorer-answer').innerText""",
+            level,
+            capability,
+            scope,
+        )
+
+    def test_explorer_agrees_with_the_table_and_each_fix_leads_to_a_yes(self) -> None:
+        self.open("permissions.html")
+        table = {(level, capability): cells for level, capability, *cells in self.permission_table()}
+        self.assertGreaterEqual(len(table), 20)
+        for (level, capability), cells in table.items():
+            for scope, cell in enumerate(cells):
+                verdict, *fixes = filter(None, self.choose(level, capability, scope).splitlines())
+                allowed = cell.startswith("yes")
+                self.assertRegex(verdict, "^Allowed" if allowed else "^Refused")
+                self.assertEqual(bool(fixes), not allowed)
+                for fix in fixes:
+                    lower, added = re.search(r"paranoid=(-?\d)", fix), re.search(r"CAP_\w+", fix)
+                    fixed = table[lower[1] if lower else level, added[0] if added else capability]
+                    self.assertRegex(fixed[scope], "^yes", f"{level}, {capability}: {fix}")
+
+    def test_explorer_prefers_the_narrow_capability(self) -> None:
+        self.open("permissions.html")
+        answer = self.all(".explorer-answer")[0]
+        self.assertIn("Smallest fix: give the program CAP_PERFMON.", answer.text)
+        Select(self.all(".permission-explorer select")[1]).select_by_visible_text("CAP_PERFMON")
+        self.assertRegex(answer.text, "^Allowed")
+
+    def test_the_table_and_the_badges_read_without_javascript(self) -> None:
+        self.devtools("Emulation.setScriptExecutionDisabled", value=True)
+        self.addCleanup(self.devtools, "Emulation.setScriptExecutionDisabled", value=False)
+        self.open("snippets.html")
+        self.assertRegex(self.all("figure.proof")[0].text, r"(?s)^\$ .*Live")
+        self.open("permissions.html")
+        self.assertEqual(self.all(".permission-explorer select"), [])
+        self.assertGreaterEqual(len([row for row in self.permission_table() if all(row)]), 20)
+
+
+if __name__ == "__main__":
+    unittest.main()
