@@ -151,8 +151,8 @@ class BookTest(unittest.TestCase):
         self.all("#mdbook-search-toggle")[0].click()
         wait = WebDriverWait(self.browser, 60)
         wait.until(lambda _: self.browser.execute_script("return window.search.doc_urls"))
-        self.all("#mdbook-searchbar")[0].send_keys("goodbye")
-        wait.until(lambda _: self.all("#mdbook-searchresults a[href*='adopting.html']"))[0].click()
+        self.all("#mdbook-searchbar")[0].send_keys("seq")
+        wait.until(lambda _: self.all("#mdbook-searchresults a[href*='snippets.html']"))[0].click()
         wait.until(lambda _: self.all(".proof samp mark"))
 
     def test_every_snippet_has_a_badge_and_copies_only_commands(self) -> None:
