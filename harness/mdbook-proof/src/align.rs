@@ -30,10 +30,7 @@ enum Move {
 pub(crate) fn align(expected: &[String], actual: &[String], vary: bool) -> Vec<Edit> {
     let (rows, columns) = (expected.len(), actual.len());
     if rows * columns > MAX_PAIRS {
-        return (0..rows)
-            .map(Edit::Remove)
-            .chain(actual.iter().cloned().map(Edit::Add))
-            .collect();
+        return (0..rows).map(Edit::Remove).chain(actual.iter().cloned().map(Edit::Add)).collect();
     }
     // best[e][a] is the cheapest way to turn expected[e..] into actual[a..].
     let mut best = vec![vec![(0, Move::Keep); columns + 1]; rows + 1];
@@ -42,20 +39,14 @@ pub(crate) fn align(expected: &[String], actual: &[String], vary: bool) -> Vec<E
             let cost = |e: usize, a: usize| best[e][a].0;
             let moves = match (expected.get(e), actual.get(a)) {
                 (None, None) => continue,
-                (Some(line), more) if is_any_lines(line) => [
-                    Some((cost(e + 1, a), Move::LeaveWildcard)),
-                    more.map(|_| (cost(e, a + 1), Move::Absorb)),
-                    None,
-                ],
+                (Some(line), more) if is_any_lines(line) => {
+                    [Some((cost(e + 1, a), Move::LeaveWildcard)), more.map(|_| (cost(e, a + 1), Move::Absorb)), None]
+                }
                 (old, new) => [
-                    old.zip(new)
-                        .map(|(old, new)| match line_matches(old, new, vary) {
-                            true => (cost(e + 1, a + 1), Move::Keep),
-                            false => (
-                                cost(e + 1, a + 1) + replacement_cost(old, new),
-                                Move::Replace,
-                            ),
-                        }),
+                    old.zip(new).map(|(old, new)| match line_matches(old, new, vary) {
+                        true => (cost(e + 1, a + 1), Move::Keep),
+                        false => (cost(e + 1, a + 1) + replacement_cost(old, new), Move::Replace),
+                    }),
                     old.map(|_| (cost(e + 1, a) + GAP, Move::Remove)),
                     new.map(|_| (cost(e, a + 1) + GAP, Move::Add)),
                 ],
@@ -89,12 +80,7 @@ pub(crate) fn align(expected: &[String], actual: &[String], vary: bool) -> Vec<E
 fn replacement_cost(old: &str, new: &str) -> u32 {
     let same = |(old, new): &(u8, u8)| old == new;
     let start = old.bytes().zip(new.bytes()).take_while(same).count();
-    let end = old
-        .bytes()
-        .rev()
-        .zip(new.bytes().rev())
-        .take_while(same)
-        .count();
+    let end = old.bytes().rev().zip(new.bytes().rev()).take_while(same).count();
     let longest = old.len().max(new.len()).max(1);
     GAP - 1 - (4 * (start + end).min(longest) / longest) as u32
 }

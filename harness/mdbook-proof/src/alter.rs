@@ -18,39 +18,24 @@ pub(crate) fn try_alterations(snippet: &Snippet, outputs: &[Output]) -> Vec<Alte
     let mut attempt = |line, what, spoil: &dyn Fn(&mut Snippet)| {
         let mut altered = snippet.clone();
         spoil(&mut altered);
-        alterations.push(Alteration {
-            line,
-            what,
-            caught: !judge(&altered, outputs).is_empty(),
-        });
+        alterations.push(Alteration { line, what, caught: !judge(&altered, outputs).is_empty() });
     };
-    attempt(snippet.line, "another exit status", &|s| {
-        s.attributes.exit ^= 1
-    });
+    attempt(snippet.line, "another exit status", &|s| s.attributes.exit ^= 1);
     for (at, step) in snippet.steps.iter().enumerate() {
-        attempt(step.line, "an added line", &|s| {
-            s.steps[at].expected.push("never printed".into())
-        });
+        attempt(step.line, "an added line", &|s| s.steps[at].expected.push("never printed".into()));
         // Beside a `...`, a page may leave out any line and still be true.
         let is_whole = !step.expected.iter().any(|line| is_any_lines(line));
         for (index, text) in step.expected.iter().enumerate() {
             let line = step.output_line() + index;
             if is_whole {
-                attempt(line, "a removed line", &|s| {
-                    drop(s.steps[at].expected.remove(index))
-                });
+                attempt(line, "a removed line", &|s| drop(s.steps[at].expected.remove(index)));
             }
             let mut change = |what, new: Option<String>| {
                 if let Some(new) = new.filter(|_| !is_any_lines(text)) {
-                    attempt(line, what, &|s| {
-                        s.steps[at].expected[index].clone_from(&new)
-                    });
+                    attempt(line, what, &|s| s.steps[at].expected[index].clone_from(&new));
                 }
             };
-            change(
-                "a changed word",
-                Some(replace_last(text, char::is_alphabetic, "ẞ").unwrap_or(format!("{text}ẞ"))),
-            );
+            change("a changed word", Some(replace_last(text, char::is_alphabetic, "ẞ").unwrap_or(format!("{text}ẞ"))));
             if !snippet.attributes.vary {
                 // A neighbouring value might be on another line that a wildcard can reach.
                 let near = is_whole && !text.contains(ANY_TEXT);
@@ -62,27 +47,18 @@ pub(crate) fn try_alterations(snippet: &Snippet, outputs: &[Output]) -> Vec<Alte
                 } else {
                     "1"
                 };
-                change(
-                    "a changed number",
-                    replace_last(text, |c| c.is_ascii_digit(), other),
-                );
+                change("a changed number", replace_last(text, |c| c.is_ascii_digit(), other));
             }
         }
     }
     for (at, bound) in snippet.bounds.iter().enumerate() {
-        attempt(bound.line, "a range of another name", &|s| {
-            s.bounds[at].name.push('ẞ')
-        });
-        let values = outputs
-            .iter()
-            .flat_map(|output| bound.values(&output.lines));
+        attempt(bound.line, "a range of another name", &|s| s.bounds[at].name.push('ẞ'));
+        let values = outputs.iter().flat_map(|output| bound.values(&output.lines));
         let above_least = values.fold(f64::INFINITY, f64::min).next_up();
         attempt(bound.line, "a range that just misses a value", &|s| {
             s.bounds[at].low = above_least;
             // With no numbers on the page, only the run's own can be out of range.
-            s.steps
-                .iter_mut()
-                .for_each(|step| step.expected = vec!["...".into()]);
+            s.steps.iter_mut().for_each(|step| step.expected = vec!["...".into()]);
         });
     }
     alterations
@@ -102,15 +78,9 @@ mod tests {
     fn score(shown: &str, printed: &str) -> (usize, usize) {
         let page = format!("```console\n$ x\n{shown}\n```");
         let snippets = crate::page::parse("".as_ref(), &page).unwrap();
-        let output = Output {
-            lines: crate::shell::lines(printed.as_bytes()),
-            end: End::Status(0),
-        };
+        let output = Output { lines: crate::shell::lines(printed.as_bytes()), end: End::Status(0) };
         let tried = try_alterations(&snippets[0], &[output]);
-        (
-            tried.len(),
-            tried.iter().filter(|alteration| !alteration.caught).count(),
-        )
+        (tried.len(), tried.iter().filter(|alteration| !alteration.caught).count())
     }
 
     #[test]

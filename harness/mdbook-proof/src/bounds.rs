@@ -21,21 +21,14 @@ impl Bound {
             let rest = directive.strip_prefix("range")?.strip_prefix([' ', '\t'])?;
             let (name, limits) = rest.rsplit_once([' ', '\t'])?;
             let name = name.trim().trim_matches('"').to_owned();
-            let (low, high) = limits
-                .split_once("..")
-                .filter(|_| !limits.contains("..."))?;
+            let (low, high) = limits.split_once("..").filter(|_| !limits.contains("..."))?;
             let end = |text: &str, open| match text {
                 "" => Some(open),
                 _ => text.replace('_', "").parse().ok(),
             };
             let (low, high) = (end(low, f64::NEG_INFINITY)?, end(high, f64::INFINITY)?);
             let bounded = low <= high && (low.is_finite() || high.is_finite());
-            (bounded && !name.is_empty()).then_some(Self {
-                line,
-                name,
-                low,
-                high,
-            })
+            (bounded && !name.is_empty()).then_some(Self { line, name, low, high })
         };
         read().ok_or_else(|| format!("cannot read `{directive}`. Write `range NAME LOW..HIGH`"))
     }
@@ -54,9 +47,9 @@ impl Bound {
                     values.extend(after(rest).or_else(|| before(start)));
                     continue;
                 }
-                let rows = lines[index + 1..].iter().take_while(|row| {
-                    !row.trim().is_empty() && occurrences(row, &self.name).next().is_none()
-                });
+                let rows = lines[index + 1..]
+                    .iter()
+                    .take_while(|row| !row.trim().is_empty() && occurrences(row, &self.name).next().is_none());
                 let column: Vec<_> = rows.filter_map(|row| cell(line, &span, row)).collect();
                 // A neighbouring heading such as `2M` is not this name's value.
                 let is_header = !column.is_empty() && !line.split_whitespace().any(is_bare_number);
@@ -73,11 +66,7 @@ impl Bound {
 impl fmt::Display for Bound {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let end = |value: f64| {
-            if value.is_finite() {
-                value.to_string()
-            } else {
-                String::new()
-            }
+            if value.is_finite() { value.to_string() } else { String::new() }
         };
         write!(f, "{} {}..{}", self.name, end(self.low), end(self.high))
     }
@@ -96,9 +85,7 @@ fn occurrences<'a>(line: &'a str, name: &'a str) -> impl Iterator<Item = Range<u
 
 /// `NAME 1`, `NAME: 1`, `NAME=1`, `"NAME": 1`, or `NAME{labels} 1` as Prometheus has it.
 fn after(rest: &str) -> Option<f64> {
-    let labelled = rest
-        .strip_prefix('{')
-        .and_then(|rest| rest.rsplit_once('}'));
+    let labelled = rest.strip_prefix('{').and_then(|rest| rest.rsplit_once('}'));
     let rest = labelled.map_or(rest, |(_, rest)| rest);
     number::split(rest.trim_start_matches([' ', '\t', ':', '=', '"'])).map(|(value, _)| value)
 }
@@ -116,35 +103,22 @@ fn cell(header: &str, span: &Range<usize>, row: &str) -> Option<f64> {
     let (left, right) = (&header[..span.start], &header[span.end..]);
     for separator in [',', '\t', '|', '│'] {
         let beside = |text: &str| text.trim_matches([' ', '"']).is_empty();
-        let mut neighbours = left
-            .rsplit(separator)
-            .take(1)
-            .chain(right.split(separator).take(1));
+        let mut neighbours = left.rsplit(separator).take(1).chain(right.split(separator).take(1));
         if header.contains(separator) && neighbours.all(beside) {
             let mut quoted = false;
             let mut cells = row.split(|c| {
                 quoted ^= c == '"';
                 c == separator && !quoted
             });
-            return quantity(
-                cells
-                    .nth(left.matches(separator).count())?
-                    .split_whitespace()
-                    .next()?,
-            );
+            return quantity(cells.nth(left.matches(separator).count())?.split_whitespace().next()?);
         }
     }
     let start = left.chars().count();
     let end = start + header[span.clone()].chars().count();
     let words = words(row);
-    let aligned = words
-        .iter()
-        .position(|(at, _)| at.start == start || at.end == end);
-    let counted =
-        (words.len() == header.split_whitespace().count()).then(|| left.split_whitespace().count());
-    let overlapping = words
-        .iter()
-        .position(|(at, _)| at.start < end && start < at.end);
+    let aligned = words.iter().position(|(at, _)| at.start == start || at.end == end);
+    let counted = (words.len() == header.split_whitespace().count()).then(|| left.split_whitespace().count());
+    let overlapping = words.iter().position(|(at, _)| at.start < end && start < at.end);
     let index = aligned.or(counted).or(overlapping)?;
     let (at, word) = words.get(index)?;
     quantity(word).or_else(|| {
@@ -173,40 +147,17 @@ mod tests {
     #[track_caller]
     fn finds(name: &str, output: &str, values: &[f64]) {
         let bound = Bound::parse(&format!("range {name} 0..1"), 1).unwrap();
-        assert_eq!(
-            bound.values(&crate::shell::lines(output.as_bytes())),
-            values
-        );
+        assert_eq!(bound.values(&crate::shell::lines(output.as_bytes())), values);
     }
 
     #[test]
     fn numbers_beside_a_label() {
         finds("cpi", "cpi: 1.5, cpi=-2 max_cpi=9 cpi-max 9", &[1.5, -2.0]);
-        finds(
-            "cpi",
-            "{\"n\":9,\"cpi\":1e-2}\n{\"n\":9,\"cpi\":null}\n9",
-            &[0.01],
-        );
-        finds(
-            "total",
-            "# TYPE total counter\ntotal{cpu=\"9\"} 12",
-            &[12.0],
-        );
-        finds(
-            "cycles",
-            "  1,234,567      cycles    # 9.1 GHz",
-            &[1_234_567.0],
-        );
-        finds(
-            "task-clock",
-            "  12.5 msec task-clock   /9  # 9 CPUs",
-            &[12.5],
-        );
-        finds(
-            "\"insn per cycle\"",
-            "  9  instructions  #  0.5  insn per cycle",
-            &[0.5],
-        );
+        finds("cpi", "{\"n\":9,\"cpi\":1e-2}\n{\"n\":9,\"cpi\":null}\n9", &[0.01]);
+        finds("total", "# TYPE total counter\ntotal{cpu=\"9\"} 12", &[12.0]);
+        finds("cycles", "  1,234,567      cycles    # 9.1 GHz", &[1_234_567.0]);
+        finds("task-clock", "  12.5 msec task-clock   /9  # 9 CPUs", &[12.5]);
+        finds("\"insn per cycle\"", "  9  instructions  #  0.5  insn per cycle", &[0.5]);
     }
 
     #[test]
@@ -216,7 +167,8 @@ mod tests {
 
     #[test]
     fn numbers_in_a_column() {
-        let table = "NAME    CPU TIME   CPI  RUN\nweb 1      2 min  1.25  50%\nidle           -     -   0%\n\n9 9 9 9 9";
+        let table =
+            "NAME    CPU TIME   CPI  RUN\nweb 1      2 min  1.25  50%\nidle           -     -   0%\n\n9 9 9 9 9";
         finds("CPI", table, &[1.25]);
         finds("RUN", table, &[50.0, 0.0]);
         finds("CPU TIME", table, &[2.0]);

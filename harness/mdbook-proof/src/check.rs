@@ -16,12 +16,7 @@ impl Book {
     pub fn check(&self, options: &Options, log: &mut dyn Write) -> Result<Report> {
         let mut report = Report::new(&options.label);
         let outcomes = run::run(self, options, |part, outcomes| {
-            let _ = write!(
-                log,
-                "{}{}",
-                output::part(part, outcomes),
-                output::annotations(outcomes)
-            );
+            let _ = write!(log, "{}{}", output::part(part, outcomes), output::annotations(outcomes));
         })?;
         report.snippets = outcomes.iter().map(Entry::from).collect();
         Ok(report)
@@ -35,8 +30,7 @@ impl Book {
         let outcomes = run::run(self, options, |_, _| {})?;
         for outcomes in outcomes.chunk_by(|a, b| a.page.path == b.page.path) {
             let page = outcomes[0].page;
-            let curable: Vec<&Outcome<'_>> =
-                outcomes.iter().filter(|o| update::is_curable(o)).collect();
+            let curable: Vec<&Outcome<'_>> = outcomes.iter().filter(|o| update::is_curable(o)).collect();
             let updated = match curable[..] {
                 [] => None,
                 _ => update::update_page(page, &curable)
@@ -47,12 +41,8 @@ impl Book {
             let file = shown(&page.path);
             for outcome in outcomes {
                 let mut entry = Entry::from(outcome);
-                let index = page
-                    .snippets
-                    .partition_point(|other| other.line < entry.line);
-                let now = updated
-                    .as_ref()
-                    .map_or(outcome.snippet, |snippets| &snippets[index]);
+                let index = page.snippets.partition_point(|other| other.line < entry.line);
+                let now = updated.as_ref().map_or(outcome.snippet, |snippets| &snippets[index]);
                 (entry.line, entry.id) = (now.line, now.id.clone());
                 let _ = if updated.is_some() && update::is_curable(outcome) {
                     (entry.status, entry.message) = (Status::Passed, None);

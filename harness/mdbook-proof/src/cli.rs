@@ -17,11 +17,7 @@ Environment:
 
 /// Runs the console snippets of an mdBook, and shows readers how each one was checked.
 #[derive(Parser)]
-#[command(
-    name = "mdbook-proof",
-    version,
-    after_help = "Without a command, it acts as an mdBook preprocessor."
-)]
+#[command(name = "mdbook-proof", version, after_help = "Without a command, it acts as an mdBook preprocessor.")]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
@@ -87,9 +83,7 @@ pub fn main() -> ExitCode {
         Some(Command::Coverage { book, reports }) => coverage(book, &reports),
         Some(Command::Init { book }) => crate::init::init(&book, &mut io::stdout()).map(|()| true),
         Some(Command::Supports { renderer }) => Ok(renderer == "html"),
-        None if io::stdin().is_terminal() => Cli::command()
-            .error(MissingSubcommand, "a command is needed")
-            .exit(),
+        None if io::stdin().is_terminal() => Cli::command().error(MissingSubcommand, "a command is needed").exit(),
         None => crate::preprocess::filter(io::stdin().lock(), io::stdout().lock()).map(|()| true),
     };
     match outcome {
@@ -123,31 +117,18 @@ impl Run {
         }
         let report = merged
             .filter(|report| !report.snippets.is_empty())
-            .ok_or_else(|| {
-                Error::Setup(
-                    "found no `console` block to run. Check the path and any filter".into(),
-                )
-            })?;
+            .ok_or_else(|| Error::Setup("found no `console` block to run. Check the path and any filter".into()))?;
         self.report.map(|path| report.write(&path)).transpose()?;
-        self.junit
-            .map(|path| report.write_junit(&path))
-            .transpose()?;
+        self.junit.map(|path| report.write_junit(&path)).transpose()?;
         let [passed, failed, skipped] =
             [Status::Passed, Status::Failed, Status::Skipped].map(|status| report.count(status));
-        let _ = writeln!(
-            io::stdout(),
-            "{passed} passed, {failed} failed, {skipped} skipped"
-        );
+        let _ = writeln!(io::stdout(), "{passed} passed, {failed} failed, {skipped} skipped");
         Ok(failed == 0)
     }
 }
 
 fn coverage(book: PathBuf, reports: &[PathBuf]) -> Result<bool> {
     let book = Book::open(book)?;
-    let evidence = if reports.is_empty() {
-        Evidence::of(&book)
-    } else {
-        Evidence::read(reports)
-    }?;
+    let evidence = if reports.is_empty() { Evidence::of(&book) } else { Evidence::read(reports) }?;
     Ok(evidence.covers(&book, &mut io::stdout()))
 }

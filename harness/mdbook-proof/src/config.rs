@@ -67,10 +67,7 @@ pub(crate) struct Paste {
 
 impl Paste {
     pub(crate) fn line(&self, fixture: Option<&str>) -> String {
-        fixture.map_or_else(
-            || self.live.clone(),
-            |name| self.fixture.replace("{name}", name),
-        )
+        fixture.map_or_else(|| self.live.clone(), |name| self.fixture.replace("{name}", name))
     }
 }
 
@@ -124,9 +121,7 @@ impl Config {
             config.src = src;
         }
         for name in config.real_hardware.iter().flat_map(|set| set.split('+')) {
-            config
-                .requirement(name)
-                .map_err(|why| invalid(format!("real-hardware: {why}")))?;
+            config.requirement(name).map_err(|why| invalid(format!("real-hardware: {why}")))?;
         }
         Ok(config)
     }
@@ -142,8 +137,6 @@ impl Config {
 
     pub(crate) fn needs_real_hardware(&self, needs: &[String]) -> bool {
         let needed = |name| needs.iter().any(|need| need == name);
-        self.real_hardware
-            .iter()
-            .any(|set| set.split('+').all(needed))
+        self.real_hardware.iter().any(|set| set.split('+').all(needed))
     }
 }

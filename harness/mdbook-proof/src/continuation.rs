@@ -37,13 +37,7 @@ impl Scanner {
     fn line(&mut self, line: &str) {
         if self.in_document {
             let HereDocument { end, strips_tabs } = &self.documents[0];
-            if end
-                == if *strips_tabs {
-                    line.trim_start_matches('\t')
-                } else {
-                    line
-                }
-            {
+            if end == if *strips_tabs { line.trim_start_matches('\t') } else { line } {
                 self.documents.remove(0);
             }
             self.in_document = !self.documents.is_empty();
@@ -67,9 +61,9 @@ impl Scanner {
                 self.dangling = c == '|' || (c == '&' && previous == '&');
             }
             match (self.open.last().copied(), c) {
-                (Some(Single | Ansi), '\'')
-                | (Some(Double), '"')
-                | (Some(Substitution | Arithmetic), ')') => drop(self.open.pop()),
+                (Some(Single | Ansi), '\'') | (Some(Double), '"') | (Some(Substitution | Arithmetic), ')') => {
+                    drop(self.open.pop())
+                }
                 (Some(Single), _) => {}
                 (_, '\\') if chars.peek().is_none() => return true,
                 (_, '\\') => drop(chars.next()),
@@ -139,15 +133,7 @@ mod tests {
 
     #[test]
     fn unfinished_commands() {
-        for command in [
-            "a \\",
-            "a |",
-            "a && # b",
-            "awk '{",
-            "x=$(a",
-            "cat <<E\n E",
-            "cat <<A <<B\nA",
-        ] {
+        for command in ["a \\", "a |", "a && # b", "awk '{", "x=$(a", "cat <<E\n E", "cat <<A <<B\nA"] {
             assert!(!is_complete(command), "{command}");
         }
     }

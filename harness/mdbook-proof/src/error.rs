@@ -32,17 +32,11 @@ impl Error {
         let Self::Pages(mistakes) = self else {
             return String::new();
         };
-        mistakes
-            .iter()
-            .map(|m| crate::output::annotation(&m.path, m.line, &m.message))
-            .collect()
+        mistakes.iter().map(|m| crate::output::annotation(&m.path, m.line, &m.message)).collect()
     }
 
     pub(crate) fn io(path: &Path) -> impl FnOnce(io::Error) -> Self {
-        move |source| Self::Io {
-            path: path.to_owned(),
-            source,
-        }
+        move |source| Self::Io { path: path.to_owned(), source }
     }
 }
 
@@ -66,9 +60,6 @@ impl fmt::Display for Mistake {
 /// A path for messages: relative to the working folder where it lies below it.
 pub(crate) fn shown(path: &Path) -> String {
     let here = std::env::current_dir().unwrap_or_default();
-    let below = path
-        .strip_prefix(here)
-        .ok()
-        .filter(|rest| !rest.as_os_str().is_empty());
+    let below = path.strip_prefix(here).ok().filter(|rest| !rest.as_os_str().is_empty());
     below.unwrap_or(path).display().to_string()
 }

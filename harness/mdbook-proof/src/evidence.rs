@@ -43,14 +43,8 @@ impl Evidence {
         reports.sort_by(|a, b| a.time.cmp(&b.time));
         let mut runs: HashMap<_, BTreeMap<_, _>> = HashMap::new();
         for (index, report) in reports.iter().enumerate() {
-            for entry in report
-                .snippets
-                .iter()
-                .filter(|entry| entry.status != Status::Skipped)
-            {
-                let machines = runs
-                    .entry((entry.file.clone(), entry.id.clone()))
-                    .or_default();
+            for entry in report.snippets.iter().filter(|entry| entry.status != Status::Skipped) {
+                let machines = runs.entry((entry.file.clone(), entry.id.clone())).or_default();
                 machines.insert(report.label.clone(), (entry.status, index));
             }
         }
@@ -60,19 +54,14 @@ impl Evidence {
     /// Reads the book's own reports, of which there may be none yet.
     pub fn of(book: &Book) -> Result<Self> {
         let folder = book.reports_folder();
-        if folder.exists() {
-            Self::read(&[folder])
-        } else {
-            Ok(Self::default())
-        }
+        if folder.exists() { Self::read(&[folder]) } else { Ok(Self::default()) }
     }
 
     /// The latest run of the snippet on each machine.
     pub(crate) fn runs(&self, file: &str, snippet: &Snippet) -> Vec<(Status, &Report)> {
         let machines = self.runs.get(&(file.to_owned(), snippet.id.clone()));
         let runs = machines.into_iter().flat_map(BTreeMap::values);
-        runs.map(|&(status, index)| (status, &self.reports[index]))
-            .collect()
+        runs.map(|&(status, index)| (status, &self.reports[index])).collect()
     }
 
     pub(crate) fn standing(&self, book: &Book, file: &str, snippet: &Snippet) -> Standing {
@@ -102,10 +91,7 @@ impl Evidence {
                 let message = match standing {
                     Standing::Passed => continue,
                     Standing::Excused => {
-                        format!(
-                            "never run: {}",
-                            snippet.attributes.skip.as_deref().unwrap_or("")
-                        )
+                        format!("never run: {}", snippet.attributes.skip.as_deref().unwrap_or(""))
                     }
                     Standing::NeedsRealHardware => format!("needs real hardware ({needs})"),
                     Standing::Failed => {
@@ -119,20 +105,11 @@ impl Evidence {
                 };
                 let _ = writeln!(log, "{}:{}: {message}", shown(&page.path), snippet.line);
                 if matches!(standing, Standing::Failed | Standing::RanNowhere) {
-                    let _ = write!(
-                        log,
-                        "{}",
-                        output::annotation(&page.path, snippet.line, &message)
-                    );
+                    let _ = write!(log, "{}", output::annotation(&page.path, snippet.line, &message));
                 }
             }
         }
-        let count = |wanted| {
-            standings
-                .iter()
-                .filter(|&&standing| standing == wanted)
-                .count()
-        };
+        let count = |wanted| standings.iter().filter(|&&standing| standing == wanted).count();
         let summary = output::counts(&[
             (count(Standing::Passed), "passed"),
             (count(Standing::Failed), "failed"),
@@ -140,15 +117,7 @@ impl Evidence {
             (count(Standing::NeedsRealHardware), "left to real hardware"),
             (count(Standing::Excused), "never run"),
         ]);
-        let _ = writeln!(
-            log,
-            "{}",
-            if standings.is_empty() {
-                "no snippets"
-            } else {
-                &summary
-            }
-        );
+        let _ = writeln!(log, "{}", if standings.is_empty() { "no snippets" } else { &summary });
         !standings.is_empty() && count(Standing::Failed) + count(Standing::RanNowhere) == 0
     }
 }
@@ -159,10 +128,7 @@ fn report_files(path: &Path) -> io::Result<Vec<PathBuf>> {
     }
     let files = fs::read_dir(path)?.map(|entry| Ok(entry?.path()));
     let mut files = files.collect::<io::Result<Vec<_>>>()?;
-    files.retain(|file| {
-        file.extension()
-            .is_some_and(|extension| extension == "json")
-    });
+    files.retain(|file| file.extension().is_some_and(|extension| extension == "json"));
     files.sort();
     Ok(files)
 }

@@ -18,9 +18,7 @@ pub(crate) const MARKER: &str = "{{#proof evidence}}";
 
 pub(crate) fn marker(text: &str) -> Option<Range<usize>> {
     let paragraphs = page::events(text).filter(|(event, _)| *event == Event::Start(Tag::Paragraph));
-    paragraphs
-        .map(|(_, span)| span)
-        .find(|span| text[span.clone()].trim() == MARKER)
+    paragraphs.map(|(_, span)| span).find(|span| text[span.clone()].trim() == MARKER)
 }
 
 /// What one machine ran.
@@ -34,36 +32,17 @@ struct Machine<'a> {
 pub(crate) fn render(site: &Site<'_>, to_top: &str) -> String {
     let mut machines: BTreeMap<(&str, &str), Machine<'_>> = BTreeMap::new();
     let (mut chapters, mut exceptions, mut all) = (String::new(), String::new(), Vec::new());
-    for page in site
-        .book
-        .pages
-        .iter()
-        .filter(|page| !page.snippets.is_empty())
-    {
+    for page in site.book.pages.iter().filter(|page| !page.snippets.is_empty()) {
         let (mut standings, mut places) = (Vec::new(), BTreeSet::new());
         for snippet in &page.snippets {
             for (status, report) in site.evidence.runs(&page.name, snippet) {
-                let fresh = Machine {
-                    latest: report,
-                    passed: 0,
-                    failed: 0,
-                };
-                let machine = machines
-                    .entry((&report.label, &report.kernel))
-                    .or_insert(fresh);
-                *if status == Status::Passed {
-                    &mut machine.passed
-                } else {
-                    &mut machine.failed
-                } += 1;
+                let fresh = Machine { latest: report, passed: 0, failed: 0 };
+                let machine = machines.entry((&report.label, &report.kernel)).or_insert(fresh);
+                *if status == Status::Passed { &mut machine.passed } else { &mut machine.failed } += 1;
                 if report.time > machine.latest.time {
                     machine.latest = report;
                 }
-                places.insert(format!(
-                    "{} ({})",
-                    plain(&report.label),
-                    plain(&report.kernel)
-                ));
+                places.insert(format!("{} ({})", plain(&report.label), plain(&report.kernel)));
             }
             let standing = site.evidence.standing(site.book, &page.name, snippet);
             standings.push(standing);
@@ -71,30 +50,17 @@ pub(crate) fn render(site: &Site<'_>, to_top: &str) -> String {
             let why = match standing {
                 Standing::Passed => continue,
                 Standing::Failed => "Failed".into(),
-                Standing::Excused => format!(
-                    "Never run: {}",
-                    snippet.attributes.skip.as_deref().unwrap_or("")
-                ),
+                Standing::Excused => format!("Never run: {}", snippet.attributes.skip.as_deref().unwrap_or("")),
                 Standing::NeedsRealHardware => format!("Needs real hardware: {needs}"),
                 Standing::RanNowhere if needs.is_empty() => "Not run for this build".into(),
                 Standing::RanNowhere => format!("Not run for this build: needs {needs}"),
             };
             let place = link(site, page, to_top, &format!("#{}", anchor(snippet)));
             let command = snippet.steps[0].command.lines().next().unwrap_or_default();
-            let _ = writeln!(
-                exceptions,
-                "| {place} | <code>{}</code> | {} |",
-                plain(command),
-                plain(&why)
-            );
+            let _ = writeln!(exceptions, "| {place} | <code>{}</code> | {} |", plain(command), plain(&why));
         }
         let places = Vec::from_iter(places).join("<br>");
-        let _ = writeln!(
-            chapters,
-            "| {} | {} | {places} |",
-            link(site, page, to_top, ""),
-            tally(&standings)
-        );
+        let _ = writeln!(chapters, "| {} | {} | {places} |", link(site, page, to_top, ""), tally(&standings));
         all.extend(standings);
     }
     if machines.is_empty() {
@@ -102,39 +68,23 @@ pub(crate) fn render(site: &Site<'_>, to_top: &str) -> String {
                 it has no evidence to show.\n"
             .into();
     }
-    let mut text = format!(
-        "**The snippets of this build: {}.**\n\n## Machines\n\n",
-        tally(&all)
-    );
-    text +=
-        "| Machine | Kernel | Architecture | Last run (UTC) | Results |\n|---|---|---|---|---|\n";
-    for Machine {
-        latest,
-        passed,
-        failed,
-    } in machines.into_values()
-    {
+    let mut text = format!("**The snippets of this build: {}.**\n\n## Machines\n\n", tally(&all));
+    text += "| Machine | Kernel | Architecture | Last run (UTC) | Results |\n|---|---|---|---|---|\n";
+    for Machine { latest, passed, failed } in machines.into_values() {
         let time = format!("{:.16}", latest.time).replace('T', " ");
-        let cells =
-            [&latest.label, &latest.kernel, &latest.architecture, &time].map(|cell| plain(cell));
+        let cells = [&latest.label, &latest.kernel, &latest.architecture, &time].map(|cell| plain(cell));
         let results = counts(&[(passed, "passed"), (failed, "failed")]);
         let _ = writeln!(text, "| {} | {results} |", cells.join(" | "));
     }
     text += &format!("\n## Chapters\n\n| Chapter | Snippets | Ran on |\n|---|---|---|\n{chapters}");
     if !exceptions.is_empty() {
-        text +=
-            "\n## Snippets without a pass\n\n| Chapter | First command | Why |\n|---|---|---|\n";
+        text += "\n## Snippets without a pass\n\n| Chapter | First command | Why |\n|---|---|---|\n";
     }
     text + &exceptions
 }
 
 fn tally(standings: &[Standing]) -> String {
-    let count = |wanted| {
-        standings
-            .iter()
-            .filter(|&&standing| standing == wanted)
-            .count()
-    };
+    let count = |wanted| standings.iter().filter(|&&standing| standing == wanted).count();
     counts(&[
         (count(Standing::Passed), "passed"),
         (count(Standing::Failed), "failed"),
@@ -145,11 +95,7 @@ fn tally(standings: &[Standing]) -> String {
 }
 
 fn link(site: &Site<'_>, page: &Page, to_top: &str, fragment: &str) -> String {
-    match site
-        .chapters
-        .iter()
-        .find(|(chapter, _)| chapter.path == page.path)
-    {
+    match site.chapters.iter().find(|(chapter, _)| chapter.path == page.path) {
         Some((_, path)) => format!("[{}](<{to_top}{path}{fragment}>)", plain(&page.title)),
         None => plain(page.name.trim_start_matches("../")),
     }

@@ -26,10 +26,7 @@ reports = "target/proof"
 pub(crate) fn init(root: &Path, log: &mut dyn Write) -> Result<()> {
     let settings = root.join("book.toml");
     if !settings.is_file() {
-        let why = format!(
-            "{} has no book.toml. Run `mdbook init` there first",
-            shown(root)
-        );
+        let why = format!("{} has no book.toml. Run `mdbook init` there first", shown(root));
         return Err(Error::Setup(why));
     }
     let src = root.join(Config::read(root)?.src);
@@ -37,20 +34,13 @@ pub(crate) fn init(root: &Path, log: &mut dyn Write) -> Result<()> {
     let read = |path: &Path| fs::read_to_string(path).map_err(Error::io(path));
     let (old_settings, old_summary) = (read(&settings)?, read(&summary)?);
     let table = old_settings.parse::<toml::Table>().unwrap_or_default();
-    if table
-        .get("preprocessor")
-        .and_then(|all| all.get("proof"))
-        .is_some()
-    {
+    if table.get("preprocessor").and_then(|all| all.get("proof")).is_some() {
         let _ = writeln!(log, "{} is set up already", shown(&settings));
         return Ok(());
     }
     let new_settings = append(&old_settings, TABLE);
     if new_settings.parse::<toml::Table>().is_err() {
-        let why = format!(
-            "cannot extend {}. Add [preprocessor.proof] by hand",
-            shown(&settings)
-        );
+        let why = format!("cannot extend {}. Add [preprocessor.proof] by hand", shown(&settings));
         return Err(Error::Setup(why));
     }
     let mut changes = Vec::new();
@@ -65,25 +55,12 @@ pub(crate) fn init(root: &Path, log: &mut dyn Write) -> Result<()> {
         write_atomically(&path, &text)?;
         let _ = writeln!(log, "wrote {}", shown(&path));
     }
-    let _ = writeln!(
-        log,
-        "Next: write a `console` block, then run `mdbook-proof check {}`",
-        shown(root)
-    );
+    let _ = writeln!(log, "Next: write a `console` block, then run `mdbook-proof check {}`", shown(root));
     Ok(())
 }
 
 /// Adds lines with the line ending that the file uses.
 fn append(old: &str, lines: &str) -> String {
-    let lines = if old.ends_with('\n') {
-        lines.to_owned()
-    } else {
-        format!("\n{lines}")
-    };
-    old.to_owned()
-        + &if old.contains("\r\n") {
-            lines.replace('\n', "\r\n")
-        } else {
-            lines
-        }
+    let lines = if old.ends_with('\n') { lines.to_owned() } else { format!("\n{lines}") };
+    old.to_owned() + &if old.contains("\r\n") { lines.replace('\n', "\r\n") } else { lines }
 }

@@ -10,13 +10,7 @@ pub(crate) enum Comma {
 /// The length of the number that starts `text`, or 0.
 pub(crate) fn length(text: &str, comma: Comma) -> usize {
     let bytes = text.as_bytes();
-    let digits = |from: usize| {
-        bytes
-            .iter()
-            .skip(from)
-            .take_while(|b| b.is_ascii_digit())
-            .count()
-    };
+    let digits = |from: usize| bytes.iter().skip(from).take_while(|b| b.is_ascii_digit()).count();
     let mut end = usize::from(text.starts_with('-'));
     if digits(end) == 0 {
         return 0;
@@ -46,7 +40,5 @@ pub(crate) fn split(text: &str) -> Option<(f64, &str)> {
 /// A word that is one number, perhaps with a unit, as in `12.5%`.
 pub(crate) fn quantity(word: &str) -> Option<f64> {
     let (value, unit) = split(word.trim_matches(['"', '(', ')']))?;
-    unit.chars()
-        .all(|c| c.is_alphabetic() || "%/".contains(c))
-        .then_some(value)
+    unit.chars().all(|c| c.is_alphabetic() || "%/".contains(c)).then_some(value)
 }

@@ -53,18 +53,9 @@ pub struct Place {
 
 impl From<&str> for Place {
     fn from(text: &str) -> Self {
-        match text
-            .rsplit_once(':')
-            .map(|(file, line)| (file, line.parse()))
-        {
-            Some((file, Ok(line))) => Self {
-                file: file.into(),
-                line: Some(line),
-            },
-            _ => Self {
-                file: text.into(),
-                line: None,
-            },
+        match text.rsplit_once(':').map(|(file, line)| (file, line.parse())) {
+            Some((file, Ok(line))) => Self { file: file.into(), line: Some(line) },
+            _ => Self { file: text.into(), line: None },
         }
     }
 }
@@ -97,15 +88,9 @@ impl Options {
             options.require = names.map(String::from).collect();
         }
         if let Some(text) = variable("PROOF_TIMEOUT_SCALE") {
-            let scale = text
-                .parse()
-                .ok()
-                .filter(|&scale: &f64| scale > 0.0 && scale.is_finite());
-            options.timeout_scale = scale.ok_or_else(|| {
-                Error::Setup(format!(
-                    "PROOF_TIMEOUT_SCALE is `{text}`. Set it to a number above 0"
-                ))
-            })?;
+            let scale = text.parse().ok().filter(|&scale: &f64| scale > 0.0 && scale.is_finite());
+            options.timeout_scale = scale
+                .ok_or_else(|| Error::Setup(format!("PROOF_TIMEOUT_SCALE is `{text}`. Set it to a number above 0")))?;
         }
         if let Some(label) = variable("PROOF_LABEL") {
             options.label = label;
@@ -121,11 +106,7 @@ impl Options {
     pub(crate) fn search_path(&self) -> Result<OsString> {
         let inherited = env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
         // Snippets run elsewhere, where a relative folder would mean something else.
-        let folders = self
-            .path
-            .iter()
-            .cloned()
-            .chain(env::split_paths(&inherited));
+        let folders = self.path.iter().cloned().chain(env::split_paths(&inherited));
         env::join_paths(folders.filter_map(|folder| std::path::absolute(folder).ok()))
             .map_err(|cause| Error::Setup(format!("cannot extend PATH: {cause}")))
     }
@@ -142,11 +123,7 @@ impl Options {
             return None;
         }
         if !self.only.is_empty() {
-            let length = self
-                .only
-                .iter()
-                .filter_map(|place| place.reach(&part))
-                .max()?;
+            let length = self.only.iter().filter_map(|place| place.reach(&part)).max()?;
             part.snippets.truncate(length);
         }
         Some(part)
@@ -157,8 +134,7 @@ impl Place {
     /// How many of the part's snippets must run to cover this place.
     pub(crate) fn reach(&self, part: &Part<'_>) -> Option<usize> {
         let path = &part.page.path;
-        if !path.ends_with(&self.file) && !self.file.canonicalize().is_ok_and(|file| file == *path)
-        {
+        if !path.ends_with(&self.file) && !self.file.canonicalize().is_ok_and(|file| file == *path) {
             return None;
         }
         let Some(line) = self.line else {

@@ -12,22 +12,14 @@ use crate::run::Outcome;
 /// Each fault as `file:line`, the cause, the command and a diff.
 pub(crate) fn faults(outcome: &Outcome<'_>, file: &str) -> String {
     let faults = outcome.faults.iter();
-    faults
-        .map(|f| format!("{file}:{}: {}\n{}", f.line, f.summary, f.detail))
-        .collect()
+    faults.map(|f| format!("{file}:{}: {}\n{}", f.line, f.summary, f.detail)).collect()
 }
 
 /// A line for the part, then its skips and its faults.
 pub(crate) fn part(part: &Part<'_>, outcomes: &[Outcome<'_>]) -> String {
     let file = shown(&part.page.path);
-    let skipped = outcomes
-        .iter()
-        .filter(|outcome| outcome.skipped.is_some())
-        .count();
-    let failed = outcomes
-        .iter()
-        .filter(|outcome| !outcome.faults.is_empty())
-        .count();
+    let skipped = outcomes.iter().filter(|outcome| outcome.skipped.is_some()).count();
+    let failed = outcomes.iter().filter(|outcome| !outcome.faults.is_empty()).count();
     let passed = outcomes.len() - skipped - failed;
     let word = match (failed, passed) {
         (0, 0) => "skip",
@@ -53,10 +45,7 @@ pub(crate) fn part(part: &Part<'_>, outcomes: &[Outcome<'_>]) -> String {
 /// The counts that are not zero.
 pub(crate) fn counts(counts: &[(usize, &str)]) -> String {
     let counts = counts.iter().filter(|(count, _)| *count > 0);
-    counts
-        .map(|(count, what)| format!("{count} {what}"))
-        .collect::<Vec<_>>()
-        .join(", ")
+    counts.map(|(count, what)| format!("{count} {what}")).collect::<Vec<_>>().join(", ")
 }
 
 /// Under GitHub Actions, the commands that show faults beside their lines. Otherwise nothing.
@@ -72,30 +61,16 @@ pub(crate) fn annotation(path: &Path, line: usize, message: &str) -> String {
     if env::var_os("GITHUB_ACTIONS").is_none_or(|value| value != "true") {
         return String::new();
     }
-    let escape = |text: &str| {
-        text.replace('%', "%25")
-            .replace('\r', "%0D")
-            .replace('\n', "%0A")
-    };
+    let escape = |text: &str| text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A");
     let in_workspace = env::var_os("GITHUB_WORKSPACE").and_then(|top| path.strip_prefix(top).ok());
-    let file = escape(&shown(in_workspace.unwrap_or(path)))
-        .replace(':', "%3A")
-        .replace(',', "%2C");
-    format!(
-        "::error file={file},line={line},title=mdbook-proof::{}\n",
-        escape(message.trim_end())
-    )
+    let file = escape(&shown(in_workspace.unwrap_or(path))).replace(':', "%3A").replace(',', "%2C");
+    format!("::error file={file},line={line},title=mdbook-proof::{}\n", escape(message.trim_end()))
 }
 
 pub(crate) fn junit(report: &Report) -> String {
     let mut xml = String::from("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n");
     for entries in report.snippets.chunk_by(|a, b| a.file == b.file) {
-        let count = |status| {
-            entries
-                .iter()
-                .filter(|entry| entry.status == status)
-                .count()
-        };
+        let count = |status| entries.iter().filter(|entry| entry.status == status).count();
         let file = escape(&entries[0].file);
         let _ = writeln!(
             xml,
@@ -106,15 +81,7 @@ pub(crate) fn junit(report: &Report) -> String {
             count(Status::Skipped),
             entries.iter().map(|entry| entry.seconds).sum::<f64>(),
         );
-        for Entry {
-            line,
-            command,
-            status,
-            message,
-            seconds,
-            ..
-        } in entries
-        {
+        for Entry { line, command, status, message, seconds, .. } in entries {
             let message = escape(message.as_deref().unwrap_or_default());
             let summary = message.lines().next().unwrap_or_default();
             let inside = match status {
@@ -135,12 +102,6 @@ pub(crate) fn junit(report: &Report) -> String {
 
 /// Makes text safe in XML and HTML. XML has no way to write most control characters.
 pub(crate) fn escape(text: &str) -> String {
-    let text = text.replace(
-        |c: char| c.is_control() && c != '\n' && c != '\t',
-        "\u{fffd}",
-    );
-    text.replace('&', "&amp;")
-        .replace('<', "&lt;")
-        .replace('>', "&gt;")
-        .replace('"', "&quot;")
+    let text = text.replace(|c: char| c.is_control() && c != '\n' && c != '\t', "\u{fffd}");
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }

@@ -24,10 +24,8 @@ pub(crate) struct Page {
 pub(crate) fn events(text: &str) -> impl Iterator<Item = (Event<'_>, Range<usize>)> {
     let body = text.strip_prefix('\u{feff}').unwrap_or(text);
     let mark = text.len() - body.len();
-    let options = Options::ENABLE_TABLES
-        | Options::ENABLE_FOOTNOTES
-        | Options::ENABLE_DEFINITION_LIST
-        | Options::ENABLE_GFM;
+    let options =
+        Options::ENABLE_TABLES | Options::ENABLE_FOOTNOTES | Options::ENABLE_DEFINITION_LIST | Options::ENABLE_GFM;
     let events = Parser::new_ext(body, options).into_offset_iter();
     events.map(move |(event, span)| (event, span.start + mark..span.end + mark))
 }
@@ -36,15 +34,9 @@ pub(crate) fn events(text: &str) -> impl Iterator<Item = (Event<'_>, Range<usize
 pub(crate) fn margin(text: &str, offset: usize) -> String {
     let before = text[..offset].rsplit('\n').next().unwrap_or_default();
     let before = before.trim_start_matches('\u{feff}').chars();
-    let margin: String = before
-        .map(|c| if matches!(c, '>' | '\t') { c } else { ' ' })
-        .collect();
+    let margin: String = before.map(|c| if matches!(c, '>' | '\t') { c } else { ' ' }).collect();
     // A `>` swallows one space, which must not be the content's.
-    if margin.ends_with('>') {
-        margin + " "
-    } else {
-        margin
-    }
+    if margin.ends_with('>') { margin + " " } else { margin }
 }
 
 /// Gives the snippets of `text`, or every mistake in it.
@@ -80,11 +72,7 @@ pub(crate) fn parse(path: &Path, text: &str) -> Result<Vec<Snippet>> {
             _ => Ok(()),
         };
         if let Err((line, message)) = outcome {
-            mistakes.push(Mistake {
-                path: path.to_owned(),
-                line,
-                message,
-            });
+            mistakes.push(Mistake { path: path.to_owned(), line, message });
         }
     }
     if !mistakes.is_empty() {
@@ -94,8 +82,7 @@ pub(crate) fn parse(path: &Path, text: &str) -> Result<Vec<Snippet>> {
     Ok(snippets)
 }
 
-const MISPLACED: &str =
-    "this `proof` comment applies to nothing. Put it directly after a `console` block";
+const MISPLACED: &str = "this `proof` comment applies to nothing. Put it directly after a `console` block";
 
 type Parsed<T> = Result<T, (usize, String)>;
 
@@ -109,31 +96,15 @@ fn text_until<'a>(events: impl Iterator<Item = (Event<'a>, Range<usize>)>, end: 
     all
 }
 
-fn parse_block(
-    info: &str,
-    body: &str,
-    line: usize,
-    span: Range<usize>,
-    closed: bool,
-) -> Parsed<Option<Snippet>> {
+fn parse_block(info: &str, body: &str, line: usize, span: Range<usize>, closed: bool) -> Parsed<Option<Snippet>> {
     let Some(attributes) = Attributes::parse(info).map_err(|why| (line, why))? else {
         return Ok(None);
     };
     if !closed {
-        return Err((
-            line,
-            "this block is never closed. Add its closing fence".into(),
-        ));
+        return Err((line, "this block is never closed. Add its closing fence".into()));
     }
     let steps = parse_steps(body, line + 1)?;
-    Ok(Some(Snippet {
-        line,
-        span,
-        id: String::new(),
-        attributes,
-        steps,
-        bounds: Vec::new(),
-    }))
+    Ok(Some(Snippet { line, span, id: String::new(), attributes, steps, bounds: Vec::new() }))
 }
 
 /// Markdown takes a fence directly under a tag such as `<details>` for more HTML.
@@ -141,9 +112,7 @@ fn swallowed_fence(html: &str, first_line: usize) -> Parsed<()> {
     let is_fence = |line: &str| {
         let line = line.trim_start();
         (line.starts_with("```") || line.starts_with("~~~"))
-            && line
-                .trim_start_matches(['`', '~', ' '])
-                .starts_with("console")
+            && line.trim_start_matches(['`', '~', ' ']).starts_with("console")
     };
     match html.lines().position(is_fence) {
         Some(index) if !html.trim_start().starts_with("<!--") => {
@@ -156,11 +125,7 @@ fn swallowed_fence(html: &str, first_line: usize) -> Parsed<()> {
 
 /// The inside of a `<!-- proof ... -->` comment.
 fn directives(html: &str) -> Option<&str> {
-    let rest = html
-        .trim_start()
-        .strip_prefix("<!--")?
-        .trim_start()
-        .strip_prefix("proof")?;
+    let rest = html.trim_start().strip_prefix("<!--")?.trim_start().strip_prefix("proof")?;
     let inside = rest.split_once("-->").map_or(rest, |(inside, _)| inside);
     inside.starts_with(char::is_whitespace).then_some(inside)
 }
@@ -168,9 +133,7 @@ fn directives(html: &str) -> Option<&str> {
 fn add_bounds(snippet: &mut Snippet, directives: &str, first_line: usize) -> Parsed<()> {
     for (line, text) in (first_line..).zip(directives.lines()) {
         if !text.trim().is_empty() {
-            snippet
-                .bounds
-                .push(Bound::parse(text, line).map_err(|why| (line, why))?);
+            snippet.bounds.push(Bound::parse(text, line).map_err(|why| (line, why))?);
         }
     }
     Ok(())
@@ -181,37 +144,17 @@ fn add_bounds(snippet: &mut Snippet, directives: &str, first_line: usize) -> Par
 fn identify(snippets: &mut [Snippet]) {
     let mut shells: HashMap<Option<String>, Digest> = HashMap::new();
     for snippet in snippets {
-        let Attributes {
-            fixture,
-            needs,
-            exit,
-            vary,
-            skip,
-            timeout: _,
-        } = &snippet.attributes;
+        let Attributes { fixture, needs, exit, vary, skip, timeout: _ } = &snippet.attributes;
         let shell = shells.entry(fixture.clone()).or_default();
         let mut digest = *shell;
-        snippet
-            .steps
-            .iter()
-            .for_each(|step| digest.add(&step.command));
+        snippet.steps.iter().for_each(|step| digest.add(&step.command));
         if skip.is_none() {
             *shell = digest;
         }
         digest.add(fixture.as_deref().unwrap_or_default());
-        digest.add(&format!(
-            "{} {exit} {vary} {}",
-            needs.join("+"),
-            skip.is_some()
-        ));
-        snippet
-            .steps
-            .iter()
-            .for_each(|step| digest.add(&step.expected.join("\n")));
-        snippet
-            .bounds
-            .iter()
-            .for_each(|bound| digest.add(&bound.to_string()));
+        digest.add(&format!("{} {exit} {vary} {}", needs.join("+"), skip.is_some()));
+        snippet.steps.iter().for_each(|step| digest.add(&step.expected.join("\n")));
+        snippet.bounds.iter().for_each(|bound| digest.add(&bound.to_string()));
         snippet.id = format!("{:016x}", digest.0);
     }
 }

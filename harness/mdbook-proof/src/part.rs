@@ -27,18 +27,10 @@ impl Book {
         for page in &self.pages {
             let first = parts.len();
             for snippet in &page.snippets {
-                let stage = snippet
-                    .attributes
-                    .fixture
-                    .as_deref()
-                    .map_or(Stage::Live, Stage::Fixture);
+                let stage = snippet.attributes.fixture.as_deref().map_or(Stage::Live, Stage::Fixture);
                 match parts[first..].iter_mut().find(|part| part.stage == stage) {
                     Some(part) => part.snippets.push(snippet),
-                    None => parts.push(Part {
-                        page,
-                        stage,
-                        snippets: vec![snippet],
-                    }),
+                    None => parts.push(Part { page, stage, snippets: vec![snippet] }),
                 }
             }
         }
@@ -48,27 +40,15 @@ impl Book {
     /// Each page's fixture snippets once more, if the book tells readers how to paste them.
     pub(crate) fn pasted_parts(&self) -> Vec<Part<'_>> {
         let parts = self.pages.iter().map(|page| {
-            let snippets = page
-                .snippets
-                .iter()
-                .filter(|s| s.attributes.fixture.is_some());
+            let snippets = page.snippets.iter().filter(|s| s.attributes.fixture.is_some());
             let snippets: Vec<_> = snippets.collect();
-            let mut names: Vec<_> = snippets
-                .iter()
-                .flat_map(|s| s.attributes.fixture.as_deref())
-                .collect();
+            let mut names: Vec<_> = snippets.iter().flat_map(|s| s.attributes.fixture.as_deref()).collect();
             names.sort_unstable();
             names.dedup();
-            Part {
-                page,
-                stage: Stage::Pasted(names),
-                snippets,
-            }
+            Part { page, stage: Stage::Pasted(names), snippets }
         });
         let can_paste = !self.config.paste.fixture.is_empty();
-        parts
-            .filter(|part| can_paste && !part.snippets.is_empty())
-            .collect()
+        parts.filter(|part| can_paste && !part.snippets.is_empty()).collect()
     }
 }
 
@@ -79,10 +59,7 @@ impl Part<'_> {
     }
 
     pub(crate) fn needs(&self) -> impl Iterator<Item = &String> {
-        let runnable = self
-            .snippets
-            .iter()
-            .filter(|snippet| snippet.attributes.skip.is_none());
+        let runnable = self.snippets.iter().filter(|snippet| snippet.attributes.skip.is_none());
         runnable.flat_map(|snippet| &snippet.attributes.needs)
     }
 }

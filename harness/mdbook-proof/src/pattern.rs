@@ -40,13 +40,9 @@ fn glob(pattern: &str, text: &str) -> bool {
         return pattern == text;
     };
     let (middle, last) = rest.rsplit_once(ANY_TEXT).unwrap_or(("", rest));
-    let inside = text
-        .strip_prefix(first)
-        .and_then(|text| text.strip_suffix(last));
+    let inside = text.strip_prefix(first).and_then(|text| text.strip_suffix(last));
     let after = |text, piece| str::split_once(text, piece).map(|(_, after)| after);
-    inside
-        .and_then(|text| middle.split(ANY_TEXT).try_fold(text, after))
-        .is_some()
+    inside.and_then(|text| middle.split(ANY_TEXT).try_fold(text, after)).is_some()
 }
 
 /// A line without what `vary` lets differ. Each number becomes one mark, and space remains only
@@ -59,11 +55,7 @@ fn shape(line: &str, comma: Comma) -> String {
     let mut previous = ' ';
     while let Some(first) = rest.chars().next() {
         let is_hyphen = first == '-' && (in_word(previous) || "\0-]".contains(previous));
-        let mut length = if is_hyphen {
-            0
-        } else {
-            number::length(rest, comma)
-        };
+        let mut length = if is_hyphen { 0 } else { number::length(rest, comma) };
         if length > 0 {
             shape.push(NUMBER);
             previous = NUMBER;
@@ -106,14 +98,9 @@ mod tests {
 
     #[test]
     fn vary_keeps_words_units_and_the_count_of_numbers() {
-        for (page, actual) in [
-            ("node0", "node1"),
-            ("2 MiB", "2 GiB"),
-            ("1 2", "12"),
-            ("a b", "ab"),
-            ("1.5", "-"),
-            ("1", "NaN"),
-        ] {
+        for (page, actual) in
+            [("node0", "node1"), ("2 MiB", "2 GiB"), ("1 2", "12"), ("a b", "ab"), ("1.5", "-"), ("1", "NaN")]
+        {
             assert!(!line_matches(page, actual, true), "{page}");
         }
     }

@@ -34,14 +34,10 @@ impl Preprocessor for Proof {
 /// Speaks mdBook's protocol for external preprocessors.
 pub(crate) fn filter(input: impl Read, mut output: impl Write) -> Result<()> {
     let (context, chapters) = mdbook_preprocessor::parse_input(input).map_err(|cause| {
-        Error::Setup(format!(
-            "without a command, this is a preprocessor for mdBook 0.5. See --help ({cause:#})"
-        ))
+        Error::Setup(format!("without a command, this is a preprocessor for mdBook 0.5. See --help ({cause:#})"))
     })?;
     let json = serde_json::to_vec(&preprocess(&context.root, chapters)?).expect("plain data");
-    output
-        .write_all(&json)
-        .map_err(Error::io("standard output".as_ref()))
+    output.write_all(&json).map_err(Error::io("standard output".as_ref()))
 }
 
 /// The book as it is on disk, what is known about it, and where its pages will be.
@@ -55,11 +51,7 @@ pub(crate) struct Site<'a> {
 
 impl<'a> Site<'a> {
     fn page_of(&self, chapter: &Chapter) -> Option<&'a Page> {
-        let source = self
-            .book
-            .root
-            .join(&self.book.config.src)
-            .join(chapter.source_path.as_ref()?);
+        let source = self.book.root.join(&self.book.config.src).join(chapter.source_path.as_ref()?);
         let source = source.canonicalize().ok()?;
         self.book.pages.iter().find(|page| page.path == source)
     }
@@ -68,12 +60,7 @@ impl<'a> Site<'a> {
 fn preprocess(root: &Path, mut chapters: Chapters) -> Result<Chapters> {
     let book = Book::open(root)?;
     let evidence = Evidence::of(&book)?;
-    let mut site = Site {
-        book: &book,
-        evidence,
-        chapters: Vec::new(),
-        evidence_page: None,
-    };
+    let mut site = Site { book: &book, evidence, chapters: Vec::new(), evidence_page: None };
     for chapter in chapters.chapters() {
         let (Some(page), Some(path)) = (site.page_of(chapter), &chapter.path) else {
             continue;
@@ -96,9 +83,7 @@ fn rewrite(site: &Site<'_>, chapter: &mut Chapter) -> Result<()> {
     let (Some(page), Some(path)) = (site.page_of(chapter), &chapter.path) else {
         return Ok(());
     };
-    let depth = path.parent().map_or(0, |folder| {
-        folder.iter().filter(|name| *name != ".").count()
-    });
+    let depth = path.parent().map_or(0, |folder| folder.iter().filter(|name| *name != ".").count());
     let to_top = "../".repeat(depth);
     // Includes have moved the blocks, but only what is on disk was checked.
     let blocks = page::parse(&page.path, &chapter.content)?;

@@ -10,10 +10,7 @@ use crate::snippet::Snippet;
 
 /// It travels in the page, so a book has no copy to install or to keep up to date.
 pub(crate) fn style() -> String {
-    format!(
-        "<style>{}</style>",
-        include_str!("snippet.css").replace(['\r', '\n'], " ")
-    )
+    format!("<style>{}</style>", include_str!("snippet.css").replace(['\r', '\n'], " "))
 }
 
 pub(crate) fn anchor(snippet: &Snippet) -> String {
@@ -32,27 +29,16 @@ pub(crate) fn snippet(site: &Site<'_>, page: &Page, snippet: &Snippet, to_top: &
     let fixture = snippet.attributes.fixture.as_deref();
     let first = site.book.config.paste.line(fixture);
     let commands = snippet.steps.iter().map(|step| step.command.as_str());
-    let copied: Vec<_> = [&*first]
-        .into_iter()
-        .filter(|line| !line.is_empty())
-        .chain(commands)
-        .collect();
+    let copied: Vec<_> = [&*first].into_iter().filter(|line| !line.is_empty()).chain(commands).collect();
 
     let mut result = escape(&result(site, page, snippet, standing));
     if let Some(path) = &site.evidence_page {
         result = format!(r#"<a href="{to_top}{}">{result}</a>"#, escape(path));
     }
     let mut badge = vec![format!(r#"<b class="proof-result">{result}</b>"#)];
-    badge.extend(
-        remarks(snippet)
-            .into_iter()
-            .map(|remark| format!("<span>{remark}</span>")),
-    );
+    badge.extend(remarks(snippet).into_iter().map(|remark| format!("<span>{remark}</span>")));
     if fixture.is_some() && !first.is_empty() {
-        badge.push(format!(
-            r#"<span class="proof-paste">Copying adds <code>{}</code></span>"#,
-            escape(&first)
-        ));
+        badge.push(format!(r#"<span class="proof-paste">Copying adds <code>{}</code></span>"#, escape(&first)));
     }
     // mdBook's button copies the `code` element, and its highlighter takes output such as `97%`
     // for a prompt. So `code` holds only what to copy, and readers see the `samp` beside it.
@@ -68,15 +54,12 @@ pub(crate) fn snippet(site: &Site<'_>, page: &Page, snippet: &Snippet, to_top: &
 }
 
 fn transcript(snippet: &Snippet) -> String {
-    let wildcard =
-        |text, title| format!(r#"<span class="proof-wildcard" title="{title}">{text}</span>"#);
+    let wildcard = |text, title| format!(r#"<span class="proof-wildcard" title="{title}">{text}</span>"#);
     let any_text = wildcard(ANY_TEXT, "Text that differs from run to run");
     let mut lines = Vec::new();
     for step in &snippet.steps {
         let command = escape(&step.command);
-        lines.push(format!(
-            r#"<span class="proof-prompt">$ </span><kbd>{command}</kbd>"#
-        ));
+        lines.push(format!(r#"<span class="proof-prompt">$ </span><kbd>{command}</kbd>"#));
         lines.extend(step.expected.iter().map(|line| match is_any_lines(line) {
             true => wildcard(line, "Lines left out"),
             false => escape(line).replace(ANY_TEXT, &any_text),
@@ -101,10 +84,7 @@ fn result(site: &Site<'_>, page: &Page, snippet: &Snippet, standing: Standing) -
     match standing {
         Standing::Passed => format!("Passed on {}", machines(Status::Passed)),
         Standing::Failed => format!("Failed on {}", machines(Status::Failed)),
-        Standing::Excused => format!(
-            "Not checked: {}",
-            snippet.attributes.skip.as_deref().unwrap_or("")
-        ),
+        Standing::Excused => format!("Not checked: {}", snippet.attributes.skip.as_deref().unwrap_or("")),
         Standing::NeedsRealHardware => "Not run: needs real hardware".into(),
         Standing::RanNowhere => "Not run for this build".into(),
     }
@@ -117,20 +97,9 @@ fn remarks(snippet: &Snippet) -> Vec<String> {
         return Vec::new();
     }
     let code = |text: &String| format!("<code>{}</code>", escape(text));
-    let mut place = attributes
-        .fixture
-        .as_ref()
-        .map_or("Live".into(), |name| format!("Fixture {}", code(name)));
+    let mut place = attributes.fixture.as_ref().map_or("Live".into(), |name| format!("Fixture {}", code(name)));
     if !attributes.needs.is_empty() {
-        place += &format!(
-            ", needs {}",
-            attributes
-                .needs
-                .iter()
-                .map(code)
-                .collect::<Vec<_>>()
-                .join(" + ")
-        );
+        place += &format!(", needs {}", attributes.needs.iter().map(code).collect::<Vec<_>>().join(" + "));
     }
     let mut remarks = vec![place];
     remarks.extend((attributes.exit != 0).then(|| format!("Exits with {}", attributes.exit)));

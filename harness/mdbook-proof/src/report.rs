@@ -64,10 +64,7 @@ pub enum Status {
 impl Report {
     pub(crate) fn new(label: &str) -> Self {
         let system = rustix::system::uname();
-        let (name, release) = (
-            system.sysname().to_string_lossy(),
-            system.release().to_string_lossy(),
-        );
+        let (name, release) = (system.sysname().to_string_lossy(), system.release().to_string_lossy());
         Self {
             schema: SCHEMA,
             label: label.to_owned(),
@@ -80,10 +77,7 @@ impl Report {
 
     /// How many snippets ended with `status`.
     pub fn count(&self, status: Status) -> usize {
-        self.snippets
-            .iter()
-            .filter(|entry| entry.status == status)
-            .count()
+        self.snippets.iter().filter(|entry| entry.status == status).count()
     }
 
     /// Reads a report that [`Report::write`] wrote.
@@ -94,10 +88,7 @@ impl Report {
             Ok(report) => format!("its schema is {}, not {SCHEMA}", report.schema),
             Err(cause) => cause.to_string(),
         };
-        Err(Error::Setup(format!(
-            "{} is not a report: {why}. Remove it",
-            shown(path)
-        )))
+        Err(Error::Setup(format!("{} is not a report: {why}. Remove it", shown(path))))
     }
 
     /// Saves the report as JSON.
@@ -117,21 +108,13 @@ impl From<&Outcome<'_>> for Entry {
         let (status, message) = match &outcome.skipped {
             Some(why) => (Status::Skipped, Some(why.clone())),
             None if outcome.faults.is_empty() => (Status::Passed, None),
-            None => (
-                Status::Failed,
-                Some(crate::output::faults(outcome, &outcome.page.name)),
-            ),
+            None => (Status::Failed, Some(crate::output::faults(outcome, &outcome.page.name))),
         };
         Self {
             file: outcome.page.name.clone(),
             line: outcome.snippet.line,
             id: outcome.snippet.id.clone(),
-            command: outcome.snippet.steps[0]
-                .command
-                .lines()
-                .next()
-                .unwrap_or_default()
-                .into(),
+            command: outcome.snippet.steps[0].command.lines().next().unwrap_or_default().into(),
             status,
             message,
             seconds: outcome.time.as_secs_f64(),

@@ -30,12 +30,7 @@ pub(crate) struct Outcome<'a> {
 impl Outcome<'_> {
     pub(crate) fn fail(&mut self, summary: String) {
         let line = self.snippet.line;
-        self.faults.push(Fault {
-            line,
-            summary,
-            detail: String::new(),
-            updatable: false,
-        });
+        self.faults.push(Fault { line, summary, detail: String::new(), updatable: false });
     }
 }
 
@@ -63,12 +58,7 @@ impl<'a> Runner<'a> {
         let mut unmet = BTreeMap::new();
         if !names.is_empty() {
             let mut session = Session::start(book, &Stage::Live, options)?;
-            for (name, need) in book
-                .config
-                .needs
-                .iter()
-                .filter(|(name, _)| names.contains(name))
-            {
+            for (name, need) in book.config.needs.iter().filter(|(name, _)| names.contains(name)) {
                 // A probe that cannot be parsed is a mistake, and must not pass for a skip.
                 let probe = quote(&need.probe);
                 let code = format!("bash -nc {probe} || exit; (eval {probe})");
@@ -78,9 +68,7 @@ impl<'a> Runner<'a> {
                     End::Status(_) => drop(unmet.insert(name.as_str(), need.reason.as_str())),
                     End::ShellExited(_) => {
                         let why = output.lines.join("\n");
-                        return Err(Error::Setup(format!(
-                            "the probe for `{name}` is broken:\n{why}"
-                        )));
+                        return Err(Error::Setup(format!("the probe for `{name}` is broken:\n{why}")));
                     }
                     End::TimedOut(_) | End::Flooded => {
                         let why = bad_ending(&output, 0).unwrap_or_default();
@@ -90,11 +78,7 @@ impl<'a> Runner<'a> {
             }
             session.finish()?;
         }
-        Ok(Self {
-            book,
-            options,
-            unmet,
-        })
+        Ok(Self { book, options, unmet })
     }
 
     pub(crate) fn plan(&self, snippet: &Snippet) -> Plan {
@@ -102,21 +86,12 @@ impl<'a> Runner<'a> {
             return Plan::Skip(format!("never run: {reason}"));
         }
         let needs = snippet.attributes.needs.iter();
-        let unmet: Vec<_> = needs
-            .filter_map(|n| Some((n, self.unmet.get(n.as_str())?)))
-            .collect();
+        let unmet: Vec<_> = needs.filter_map(|n| Some((n, self.unmet.get(n.as_str())?))).collect();
         if let Some((name, why)) = unmet.iter().find(|(n, _)| self.options.require.contains(n)) {
             return Plan::Fail(format!("PROOF_REQUIRE demands {name}, but {why}"));
         }
-        let reasons: Vec<_> = unmet
-            .iter()
-            .map(|(name, why)| format!("{name} ({why})"))
-            .collect();
-        if reasons.is_empty() {
-            Plan::Run
-        } else {
-            Plan::Skip(format!("needs {}", reasons.join(", ")))
-        }
+        let reasons: Vec<_> = unmet.iter().map(|(name, why)| format!("{name} ({why})")).collect();
+        if reasons.is_empty() { Plan::Run } else { Plan::Skip(format!("needs {}", reasons.join(", "))) }
     }
 
     pub(crate) fn run_part(&self, part: &Part<'a>) -> Vec<Outcome<'a>> {
@@ -124,20 +99,10 @@ impl<'a> Runner<'a> {
         let mut runnable = Vec::new();
         for &snippet in &part.snippets {
             let (outputs, faults, time) = Default::default();
-            let mut outcome = Outcome {
-                page: part.page,
-                snippet,
-                outputs,
-                faults,
-                skipped: None,
-                time,
-            };
+            let mut outcome = Outcome { page: part.page, snippet, outputs, faults, skipped: None, time };
             match self.plan(snippet) {
                 Plan::Run => runnable.push(outcome),
-                Plan::Skip(why) => outcomes.push(Outcome {
-                    skipped: Some(why),
-                    ..outcome
-                }),
+                Plan::Skip(why) => outcomes.push(Outcome { skipped: Some(why), ..outcome }),
                 Plan::Fail(why) => {
                     outcome.fail(why);
                     outcomes.push(outcome);
@@ -164,17 +129,11 @@ impl<'a> Runner<'a> {
         let mut last_line = 0;
         for outcome in outcomes {
             if !session.is_usable() {
-                outcome.fail(format!(
-                    "not run, because its shell was lost at line {last_line}"
-                ));
+                outcome.fail(format!("not run, because its shell was lost at line {last_line}"));
                 continue;
             }
             if let Stage::Pasted(_) = part.stage {
-                let line = self
-                    .book
-                    .config
-                    .paste
-                    .line(outcome.snippet.attributes.fixture.as_deref());
+                let line = self.book.config.paste.line(outcome.snippet.attributes.fixture.as_deref());
                 session.chore("`paste.fixture` in book.toml", &line)?;
             }
             let started = Instant::now();
@@ -200,27 +159,14 @@ pub(crate) fn run<'a>(
     options: &'a Options,
     mut progress: impl FnMut(&Part<'a>, &[Outcome<'a>]),
 ) -> Result<Vec<Outcome<'a>>> {
-    let parts = if options.kind == Some(Kind::Pasted) {
-        book.pasted_parts()
-    } else {
-        book.parts()
-    };
+    let parts = if options.kind == Some(Kind::Pasted) { book.pasted_parts() } else { book.parts() };
     for place in &options.only {
         if !parts.iter().any(|part| place.reach(part).is_some()) {
-            let line = place
-                .line
-                .map(|line| format!(":{line}"))
-                .unwrap_or_default();
-            return Err(Error::Setup(format!(
-                "there is no snippet at {}{line}",
-                shown(&place.file)
-            )));
+            let line = place.line.map(|line| format!(":{line}")).unwrap_or_default();
+            return Err(Error::Setup(format!("there is no snippet at {}{line}", shown(&place.file))));
         }
     }
-    let parts: Vec<_> = parts
-        .into_iter()
-        .filter_map(|part| options.select(part))
-        .collect();
+    let parts: Vec<_> = parts.into_iter().filter_map(|part| options.select(part)).collect();
     let runner = Runner::new(book, options, &parts)?;
     let (alone, together): (Vec<_>, Vec<_>) = parts.iter().partition(|part| part.runs_alone());
     let mut all = Vec::new();
@@ -243,11 +189,7 @@ pub(crate) fn run<'a>(
             }
         });
     }
-    let position = |page| {
-        book.pages
-            .iter()
-            .position(|other| std::ptr::eq(other, page))
-    };
+    let position = |page| book.pages.iter().position(|other| std::ptr::eq(other, page));
     all.sort_by_cached_key(|outcome| (position(outcome.page), outcome.snippet.line));
     Ok(all)
 }

@@ -54,10 +54,7 @@ impl<'a> Session<'a> {
             };
         });
         let alias = |path: &Path, name: String| (path.display().to_string(), name);
-        let mut aliases: Vec<_> = copies
-            .iter()
-            .map(|c| alias(c, format!("${variable}")))
-            .collect();
+        let mut aliases: Vec<_> = copies.iter().map(|c| alias(c, format!("${variable}"))).collect();
         aliases.push(alias(&folder, ANY_TEXT.into()));
         aliases.sort_by_key(|(path, _)| std::cmp::Reverse(path.len()));
         let mut session = Self {
@@ -69,10 +66,7 @@ impl<'a> Session<'a> {
             usable: true,
         };
         // The trap covers the times when `finish` cannot run it: a hang, an `exit`, a Ctrl-C.
-        let teardown = quote(&format!(
-            "eval {} </dev/null &>/dev/null",
-            quote(session.teardown)
-        ));
+        let teardown = quote(&format!("eval {} </dev/null &>/dev/null", quote(session.teardown)));
         session.chore("the shell's wrapper", &format!("trap {teardown} EXIT"))?;
         if let Some(live) = live {
             session.chore("`live.setup` in book.toml", &live.setup)?;
@@ -102,10 +96,7 @@ impl<'a> Session<'a> {
     pub(crate) fn finish(mut self) -> Result<()> {
         let mut outcome = Ok(());
         if self.usable && !self.teardown.is_empty() {
-            outcome = self.chore(
-                "`teardown` in book.toml",
-                &format!("trap - EXIT\n{}", self.teardown),
-            );
+            outcome = self.chore("`teardown` in book.toml", &format!("trap - EXIT\n{}", self.teardown));
         }
         if self.usable {
             let timeout = self.options.scaled(DEFAULT_TIMEOUT);
@@ -132,17 +123,12 @@ fn succeeded(what: &str, output: &Output) -> Result<()> {
         return Ok(());
     };
     let last_words = &output.lines[output.lines.len().saturating_sub(20)..];
-    let last_words: String = last_words
-        .iter()
-        .map(|line| format!("\n    {line}"))
-        .collect();
+    let last_words: String = last_words.iter().map(|line| format!("\n    {line}")).collect();
     Err(Error::Setup(format!("{what} failed: {why}{last_words}")))
 }
 
 fn shell_error(cause: io::Error) -> Error {
-    Error::Setup(format!(
-        "cannot run bash, which snippets need on PATH: {cause}"
-    ))
+    Error::Setup(format!("cannot run bash, which snippets need on PATH: {cause}"))
 }
 
 /// Keeps the caller's locale, terminal and CI service out of the output, and keeps this run's
@@ -153,16 +139,10 @@ pub(crate) fn steady_environment(command: &mut Command) {
     for name in REMOVED.split(' ') {
         command.env_remove(name);
     }
-    for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"LC_"))
-    {
+    for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"LC_")) {
         command.env_remove(name);
     }
-    command.envs([
-        ("LANG", "C.UTF-8"),
-        ("TZ", "UTC"),
-        ("TERM", "dumb"),
-        ("NO_COLOR", "1"),
-    ]);
+    command.envs([("LANG", "C.UTF-8"), ("TZ", "UTC"), ("TERM", "dumb"), ("NO_COLOR", "1")]);
 }
 
 /// Makes the working folder and the fixtures' copies under `top`, and gives their paths.
@@ -171,24 +151,14 @@ fn furnish(book: &Book, stage: &Stage<'_>, top: &Path) -> Result<(PathBuf, Vec<P
     let (names, shelf) = match stage {
         Stage::Live => (&[][..], work.clone()),
         Stage::Fixture(name) => (std::slice::from_ref(name), top.to_owned()),
-        Stage::Pasted(names) => (
-            &names[..],
-            work.join(book.config.fixtures.file_name().unwrap_or_default()),
-        ),
+        Stage::Pasted(names) => (&names[..], work.join(book.config.fixtures.file_name().unwrap_or_default())),
     };
     fs::create_dir_all(&shelf).map_err(Error::io(&shelf))?;
     let copies: Vec<_> = names.iter().map(|name| shelf.join(name)).collect();
     for (name, copy) in names.iter().zip(&copies) {
         copy_folder(&book.fixture(name), copy)?;
     }
-    Ok((
-        if let Stage::Fixture(name) = stage {
-            shelf.join(name)
-        } else {
-            work
-        },
-        copies,
-    ))
+    Ok((if let Stage::Fixture(name) = stage { shelf.join(name) } else { work }, copies))
 }
 
 fn copy_folder(from: &Path, to: &Path) -> Result<()> {

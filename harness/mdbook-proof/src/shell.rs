@@ -52,19 +52,9 @@ impl Shell {
         let mark = format!("\x1e{:016x}", RandomState::new().hash_one(scratch));
         let (lifeline_end, lifeline) = io::pipe()?;
         let mut command = Command::new("bash");
-        command.args([
-            "--norc",
-            "-c",
-            include_str!("supervisor.sh"),
-            "bash",
-            wrapper.trim(),
-            &mark,
-        ]);
+        command.args(["--norc", "-c", include_str!("supervisor.sh"), "bash", wrapper.trim(), &mark]);
         command.arg(scratch).arg(grace.as_secs().max(2).to_string());
-        command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(lifeline_end);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(lifeline_end);
         prepare(&mut command);
         adopt_descendants(&mut command);
         let mut supervisor = command.spawn()?;
@@ -76,23 +66,13 @@ impl Shell {
             "exec 2>&1 97>&1; __proof() {{ builtin printf '%s done %d\\n' '{mark}' $1 >&97; \
              return $1; }}\n"
         );
-        let mut shell = Self {
-            supervisor,
-            commands,
-            output,
-            lifeline: Some(lifeline),
-            mark,
-            unread: Vec::new(),
-        };
+        let mut shell = Self { supervisor, commands, output, lifeline: Some(lifeline), mark, unread: Vec::new() };
         shell.send(&prelude);
         Ok(shell)
     }
 
     pub(crate) fn run(&mut self, command: &str, timeout: Duration) -> io::Result<Output> {
-        self.send(&format!(
-            "eval {} </dev/null 97>&-;__proof $? &&:\n",
-            quote(command)
-        ));
+        self.send(&format!("eval {} </dev/null 97>&-;__proof $? &&:\n", quote(command)));
         self.receive(timeout)
     }
 
@@ -133,10 +113,7 @@ impl Shell {
                 break End::TimedOut(timeout);
             };
             let left = Timespec::try_from(left.min(Duration::from_secs(3600))).ok();
-            match poll(
-                &mut [PollFd::new(&self.output, PollFlags::IN)],
-                left.as_ref(),
-            ) {
+            match poll(&mut [PollFd::new(&self.output, PollFlags::IN)], left.as_ref()) {
                 Ok(0) | Err(rustix::io::Errno::INTR) => continue,
                 other => other?,
             };
@@ -146,31 +123,18 @@ impl Shell {
                 length => self.unread.extend_from_slice(&chunk[..length]),
             }
         };
-        Ok(Output {
-            lines: lines(&std::mem::take(&mut self.unread)),
-            end,
-        })
+        Ok(Output { lines: lines(&std::mem::take(&mut self.unread)), end })
     }
 
     /// Takes the output up to the first whole mark at or after `from`.
     fn take_finished(&mut self, from: usize) -> Option<Output> {
         let mark = self.mark.as_bytes();
-        let start = from
-            + self.unread[from..]
-                .windows(mark.len())
-                .position(|w| w == mark)?;
+        let start = from + self.unread[from..].windows(mark.len()).position(|w| w == mark)?;
         let rest = &self.unread[start + mark.len()..];
         let length = rest.iter().position(|&byte| byte == b'\n')?;
-        let (kind, status) = str::from_utf8(&rest[..length])
-            .ok()?
-            .trim()
-            .split_once(' ')?;
+        let (kind, status) = str::from_utf8(&rest[..length]).ok()?.trim().split_once(' ')?;
         let status = status.parse().ok()?;
-        let end = if kind == "done" {
-            End::Status(status)
-        } else {
-            End::ShellExited(status)
-        };
+        let end = if kind == "done" { End::Status(status) } else { End::ShellExited(status) };
         if let (End::ShellExited(_), Some(lifeline)) = (end, &mut self.lifeline) {
             let _ = lifeline.write_all(b"finished");
         }
@@ -192,6 +156,11 @@ impl Drop for Shell {
 fn adopt_descendants(command: &mut Command) {
     let in_child = || {
         rustix::process::setsid()?;
+        // A harness started with `&` or nohup ignores these, and bash could not undo that.
+        for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT] {
+            // SAFETY: the default action involves no handler.
+            unsafe { libc::signal(signal, libc::SIG_DFL) };
+        }
         // Emulators may refuse this. The process group still covers all but daemons.
         #[cfg(target_os = "linux")]
         let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
@@ -206,18 +175,12 @@ pub(crate) fn quote(text: &str) -> String {
 }
 
 pub(crate) fn lines(bytes: &[u8]) -> Vec<String> {
-    String::from_utf8_lossy(bytes)
-        .trim_end()
-        .lines()
-        .map(as_at_a_prompt)
-        .collect()
+    String::from_utf8_lossy(bytes).trim_end().lines().map(as_at_a_prompt).collect()
 }
 
 /// Drops the line number that bash adds to its messages when it is not interactive.
 fn as_at_a_prompt(line: &str) -> String {
-    let numbered = line
-        .strip_prefix("bash: line ")
-        .or(line.strip_prefix("bash: eval: line "));
+    let numbered = line.strip_prefix("bash: line ").or(line.strip_prefix("bash: eval: line "));
     match numbered.and_then(|rest| rest.split_once(": ")) {
         Some((number, message)) if number.parse::<u32>().is_ok() => {
             format!("bash: {}", message.trim_end())

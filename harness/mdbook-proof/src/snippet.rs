@@ -64,9 +64,7 @@ impl Attributes {
         let mut attributes = Self::default();
         let mut seen = Vec::new();
         for word in words {
-            let (key, value) = word
-                .split_once('=')
-                .map_or((&**word, None), |(k, v)| (k, Some(v)));
+            let (key, value) = word.split_once('=').map_or((&**word, None), |(k, v)| (k, Some(v)));
             if seen.contains(&key) {
                 return Err(format!("`{key}` is given twice. Keep one"));
             }
@@ -90,9 +88,7 @@ impl Attributes {
                 self.needs = names.split('+').map(String::from).collect();
             }
             "exit" => {
-                self.exit = text
-                    .and_then(|n| n.parse().ok())
-                    .ok_or_else(|| misused("exit=1"))?;
+                self.exit = text.and_then(|n| n.parse().ok()).ok_or_else(|| misused("exit=1"))?;
             }
             "timeout" => {
                 let time = text.and_then(|time| humantime::parse_duration(time).ok());
@@ -120,10 +116,7 @@ fn split_words(info: &str) -> Vec<String> {
         quoted ^= c == '"';
         !quoted && (c.is_whitespace() || c == ',')
     };
-    info.split(separator)
-        .filter(|w| !w.is_empty())
-        .map(|w| w.replace('"', ""))
-        .collect()
+    info.split(separator).filter(|w| !w.is_empty()).map(|w| w.replace('"', "")).collect()
 }
 
 /// Splits a block's text, which starts at `first_line`, into steps. An error carries its line.
@@ -141,11 +134,7 @@ pub(crate) fn parse_steps(text: &str, first_line: usize) -> Result<Vec<Step>, (u
                 };
                 command = format!("{command}\n{more}");
             }
-            steps.push(Step {
-                line,
-                command,
-                expected: Vec::new(),
-            });
+            steps.push(Step { line, command, expected: Vec::new() });
         } else if let Some(step) = steps.last_mut() {
             step.expected.push(content.to_owned());
         } else if !content.trim().is_empty() {
@@ -159,11 +148,7 @@ pub(crate) fn parse_steps(text: &str, first_line: usize) -> Result<Vec<Step>, (u
         return Err((first_line - 1, why.into()));
     }
     for step in &mut steps {
-        while step
-            .expected
-            .pop_if(|line| line.trim().is_empty())
-            .is_some()
-        {}
+        while step.expected.pop_if(|line| line.trim().is_empty()).is_some() {}
     }
     Ok(steps)
 }

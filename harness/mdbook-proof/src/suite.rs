@@ -39,10 +39,7 @@ const ALTERATIONS: &str = "every_alteration_is_caught";
 impl Suite {
     /// `book` is a book's folder or a Markdown file, from the package's folder.
     pub fn new(book: impl Into<PathBuf>) -> Self {
-        Self {
-            book: book.into(),
-            programs: Vec::new(),
-        }
+        Self { book: book.into(), programs: Vec::new() }
     }
 
     /// Puts `env!("CARGO_BIN_EXE_name")` on the snippets' `PATH`, with the package's examples.
@@ -77,18 +74,13 @@ impl Suite {
             if !arguments.list {
                 programs::refresh_examples(folder)?;
             }
-            options
-                .path
-                .extend([folder.to_owned(), folder.join("examples")]);
+            options.path.extend([folder.to_owned(), folder.join("examples")]);
         }
         // Tests must be 'static, and these last as long as the process anyway.
         let (book, options) = &*Box::leak(Box::new((Book::open(&self.book)?, options)));
         let mut parts = [book.parts(), book.pasted_parts()].concat();
         if parts.is_empty() {
-            return Err(Error::Setup(format!(
-                "found no `console` block in {}",
-                shown(&book.root)
-            )));
+            return Err(Error::Setup(format!("found no `console` block in {}", shown(&book.root))));
         }
         parts.sort_by_key(Part::runs_alone);
 
@@ -99,28 +91,15 @@ impl Suite {
         };
         parts.retain(|part| {
             let name = part_name(book, part);
-            part.snippets
-                .iter()
-                .any(|snippet| is_wanted(skip_name(&name, snippet)))
+            part.snippets.iter().any(|snippet| is_wanted(skip_name(&name, snippet)))
                 || is_wanted(name)
                 || (is_wanted(ALTERATIONS.into()) && is_altered(part))
         });
         let runner = Runner::new(book, options, &parts)?;
-        let parts = parts
-            .into_iter()
-            .map(|part| (part, OnceLock::new()))
-            .collect();
-        let run = &*Box::leak(Box::new(Run {
-            book,
-            options,
-            runner,
-            parts,
-            test,
-        }));
+        let parts = parts.into_iter().map(|part| (part, OnceLock::new())).collect();
+        let run = &*Box::leak(Box::new(Run { book, options, runner, parts, test }));
 
-        let mut trials: Vec<_> = (0..run.parts.len())
-            .flat_map(|i| run.trials(i, arguments.list))
-            .collect();
+        let mut trials: Vec<_> = (0..run.parts.len()).flat_map(|i| run.trials(i, arguments.list)).collect();
         trials.push(Trial::ignorable_test(ALTERATIONS, || run.alterations()));
         Ok(trials)
     }
@@ -140,13 +119,10 @@ impl Run {
     fn trials(&'static self, index: usize, listing: bool) -> Vec<Trial> {
         let part = &self.parts[index].0;
         let name = part_name(self.book, part);
-        let skips = part
-            .snippets
-            .iter()
-            .filter_map(|&snippet| match self.runner.plan(snippet) {
-                Plan::Skip(why) => Some((skip_name(&name, snippet), why)),
-                Plan::Run | Plan::Fail(_) => None,
-            });
+        let skips = part.snippets.iter().filter_map(|&snippet| match self.runner.plan(snippet) {
+            Plan::Skip(why) => Some((skip_name(&name, snippet), why)),
+            Plan::Run | Plan::Fail(_) => None,
+        });
         let skips: Vec<_> = skips.collect();
         let runs = skips.len() < part.snippets.len();
         let mut trials = Vec::from_iter(runs.then(|| Trial::test(name, move || self.check(index))));
@@ -161,14 +137,8 @@ impl Run {
         let (part, outcomes) = &self.parts[index];
         outcomes.get_or_init(|| {
             // A file lock also holds between the processes that nextest starts.
-            let lock = File::open(&self.test).and_then(|file| {
-                if part.runs_alone() {
-                    file.lock()
-                } else {
-                    file.lock_shared()
-                }
-                .map(|()| file)
-            });
+            let lock = File::open(&self.test)
+                .and_then(|file| if part.runs_alone() { file.lock() } else { file.lock_shared() }.map(|()| file));
             if let Err(cause) = &lock {
                 eprintln!("warning: live chapters may overlap, for want of a file lock: {cause}");
             }
@@ -188,15 +158,8 @@ impl Run {
             }
         }
         let file = shown(&part.page.path);
-        let faults: String = outcomes
-            .iter()
-            .map(|outcome| output::faults(outcome, &file))
-            .collect();
-        if faults.is_empty() {
-            Ok(())
-        } else {
-            Err((faults + &output::annotations(outcomes)).into())
-        }
+        let faults: String = outcomes.iter().map(|outcome| output::faults(outcome, &file)).collect();
+        if faults.is_empty() { Ok(()) } else { Err((faults + &output::annotations(outcomes)).into()) }
     }
 
     fn alterations(&self) -> Result<Completion, Failed> {
@@ -208,10 +171,7 @@ impl Run {
                 for alteration in try_alterations(outcome.snippet, &outcome.outputs) {
                     tried += 1;
                     if !alteration.caught {
-                        missed.push(format!(
-                            "{file}:{}: {} passes",
-                            alteration.line, alteration.what
-                        ));
+                        missed.push(format!("{file}:{}: {} passes", alteration.line, alteration.what));
                     }
                 }
             }
@@ -242,24 +202,13 @@ fn under_nextest() -> bool {
 
 fn skip(why: String) -> Result<Completion, Failed> {
     // nextest was told to skip this. If it runs it all the same, it takes "ignored" for a pass.
-    if under_nextest() {
-        Err(why.into())
-    } else {
-        Ok(Completion::ignored_with(why))
-    }
+    if under_nextest() { Err(why.into()) } else { Ok(Completion::ignored_with(why)) }
 }
 
 fn part_name(book: &Book, part: &Part<'_>) -> String {
     let page = Path::new(&part.page.name);
-    let page = page
-        .strip_prefix(&book.config.src)
-        .unwrap_or(page)
-        .with_extension("");
-    let page = page
-        .display()
-        .to_string()
-        .replace("../", "")
-        .replace('/', "::");
+    let page = page.strip_prefix(&book.config.src).unwrap_or(page).with_extension("");
+    let page = page.display().to_string().replace("../", "").replace('/', "::");
     match part.stage {
         Stage::Fixture(name) => format!("{page}::fixture::{name}"),
         Stage::Live => format!("{page}::live"),
@@ -270,10 +219,6 @@ fn part_name(book: &Book, part: &Part<'_>) -> String {
 fn skip_name(part: &str, snippet: &Snippet) -> String {
     match snippet.attributes.skip {
         Some(_) => format!("{part}::line_{}_never_run", snippet.line),
-        None => format!(
-            "{part}::line_{}_needs_{}",
-            snippet.line,
-            snippet.attributes.needs.join("+")
-        ),
+        None => format!("{part}::line_{}_needs_{}", snippet.line, snippet.attributes.needs.join("+")),
     }
 }

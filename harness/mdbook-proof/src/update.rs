@@ -21,13 +21,10 @@ pub(crate) fn is_curable(outcome: &Outcome<'_>) -> bool {
 /// Rewrites `outcomes`, which are curable snippets of `page` in order, and gives the new text.
 pub(crate) fn update_page(page: &Page, outcomes: &[&Outcome<'_>]) -> Result<String> {
     let refuse = |why: &str| Error::Setup(format!("{} was left alone: {why}", shown(&page.path)));
-    let text = rewrite(page, outcomes).ok_or_else(|| {
-        refuse("the new output would not read back as it was written. Edit the page by hand")
-    })?;
+    let text = rewrite(page, outcomes)
+        .ok_or_else(|| refuse("the new output would not read back as it was written. Edit the page by hand"))?;
     if fs::read(&page.path).map_err(Error::io(&page.path))? != page.text.as_bytes() {
-        return Err(refuse(
-            "it changed while its snippets ran. Run the update again",
-        ));
+        return Err(refuse("it changed while its snippets ran. Run the update again"));
     }
     write_atomically(&page.path, &text)?;
     Ok(text)
@@ -38,18 +35,9 @@ pub(crate) fn rewrite(page: &Page, outcomes: &[&Outcome<'_>]) -> Option<String> 
     let source: Vec<&str> = page.text.split_inclusive('\n').collect();
     let mut text = String::new();
     let mut copied = 0;
-    for &&Outcome {
-        snippet,
-        ref outputs,
-        ..
-    } in outcomes
-    {
+    for &&Outcome { snippet, ref outputs, .. } in outcomes {
         let margin = page::margin(&page.text, snippet.span.start);
-        let newline = if source[snippet.line - 1].ends_with("\r\n") {
-            "\r\n"
-        } else {
-            "\n"
-        };
+        let newline = if source[snippet.line - 1].ends_with("\r\n") { "\r\n" } else { "\n" };
         let fence = fence(&page.text[snippet.span.clone()]);
         for (step, output) in snippet.steps.iter().zip(outputs) {
             let first = step.output_line() - 1;
@@ -69,22 +57,15 @@ pub(crate) fn rewrite(page: &Page, outcomes: &[&Outcome<'_>]) -> Option<String> 
 
     let reread = page::parse(&page.path, &text).ok()?;
     let passes = |outcome: &&Outcome<'_>| {
-        let index = page
-            .snippets
-            .partition_point(|other| other.line < outcome.snippet.line);
-        reread[index].steps.len() == outcome.outputs.len()
-            && judge(&reread[index], &outcome.outputs).is_empty()
+        let index = page.snippets.partition_point(|other| other.line < outcome.snippet.line);
+        reread[index].steps.len() == outcome.outputs.len() && judge(&reread[index], &outcome.outputs).is_empty()
     };
     (reread.len() == page.snippets.len() && outcomes.iter().all(passes)).then_some(text)
 }
 
 fn edits(snippet: &Snippet, step: &Step, output: &Output) -> Vec<Edit> {
-    let in_range = |lines: &[String]| {
-        snippet
-            .bounds
-            .iter()
-            .all(|bound| bound.values(lines).into_iter().all(|v| bound.allows(v)))
-    };
+    let in_range =
+        |lines: &[String]| snippet.bounds.iter().all(|bound| bound.values(lines).into_iter().all(|v| bound.allows(v)));
     let vary = snippet.attributes.vary;
     if pattern::matches(&step.expected, &output.lines, vary) && in_range(&step.expected) {
         return (0..step.expected.len()).map(Edit::Keep).collect();
@@ -96,11 +77,7 @@ fn edits(snippet: &Snippet, step: &Step, output: &Output) -> Vec<Edit> {
         Edit::Remove(_) => None,
     });
     // Old numbers are kept only while they are valid.
-    if in_range(&result.collect::<Vec<_>>()) {
-        gentle
-    } else {
-        align(&step.expected, &output.lines, false)
-    }
+    if in_range(&result.collect::<Vec<_>>()) { gentle } else { align(&step.expected, &output.lines, false) }
 }
 
 /// The run of backticks or tildes that opens `block`.
@@ -133,9 +110,7 @@ pub(crate) fn write_atomically(path: &Path, text: &str) -> Result<()> {
         let folder = path.parent().unwrap_or(&path);
         fs::create_dir_all(folder)?;
         let usual = fs::Permissions::from_mode(0o666);
-        let mut file = tempfile::Builder::new()
-            .permissions(usual)
-            .tempfile_in(folder)?;
+        let mut file = tempfile::Builder::new().permissions(usual).tempfile_in(folder)?;
         file.write_all(text.as_bytes())?;
         if let Ok(old) = fs::metadata(&path) {
             // Only root can give a file away, and only root needs to.
@@ -143,9 +118,7 @@ pub(crate) fn write_atomically(path: &Path, text: &str) -> Result<()> {
             file.as_file().set_permissions(old.permissions())?;
         }
         file.as_file().sync_all()?;
-        file.persist(&path)
-            .map(drop)
-            .map_err(|failure| failure.error)
+        file.persist(&path).map(drop).map_err(|failure| failure.error)
     };
     write().map_err(Error::io(path))
 }

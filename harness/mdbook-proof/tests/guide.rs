@@ -14,19 +14,10 @@ fn the_guide_builds_with_a_badge_on_every_snippet() {
 
     let mut badges = 0;
     for Chapter { path, name, .. } in book.book.chapters() {
-        let page = output
-            .path()
-            .join(path.as_ref().unwrap())
-            .with_extension("html");
+        let page = output.path().join(path.as_ref().unwrap()).with_extension("html");
         let html = fs::read_to_string(page).unwrap();
-        assert!(
-            !html.contains("class=\"language-console"),
-            "{name} has a snippet without a badge"
-        );
-        assert!(
-            !html.contains("<p>{{#"),
-            "{name} has a link that nothing expanded"
-        );
+        assert!(!html.contains("class=\"language-console"), "{name} has a snippet without a badge");
+        assert!(!html.contains("<p>{{#"), "{name} has a link that nothing expanded");
         badges += html.matches("class=\"proof-result\"").count();
     }
     assert!(badges > 0);

@@ -26,14 +26,8 @@ fn main() -> ExitCode {
         return mdbook_proof::Suite::new(book).run();
     }
     let tests: [(&str, fn()); 4] = [
-        (
-            "parts_run_once_and_skips_give_reasons",
-            parts_run_once_and_skips_give_reasons,
-        ),
-        (
-            "nextest_never_sees_a_skip_as_a_pass",
-            nextest_never_sees_a_skip_as_a_pass,
-        ),
+        ("parts_run_once_and_skips_give_reasons", parts_run_once_and_skips_give_reasons),
+        ("nextest_never_sees_a_skip_as_a_pass", nextest_never_sees_a_skip_as_a_pass),
         ("a_required_skip_fails", a_required_skip_fails),
         ("a_wrong_or_empty_book_fails", a_wrong_or_empty_book_fails),
     ];
@@ -51,11 +45,7 @@ fn book(chapter: &str) -> TempDir {
     for folder in ["src", "fixtures/small"] {
         fs::create_dir_all(book.path().join(folder)).unwrap();
     }
-    for (name, text) in [
-        ("book.toml", SETTINGS),
-        ("src/SUMMARY.md", "[A](a.md)"),
-        ("src/a.md", chapter),
-    ] {
+    for (name, text) in [("book.toml", SETTINGS), ("src/SUMMARY.md", "[A](a.md)"), ("src/a.md", chapter)] {
         fs::write(book.path().join(name), text).unwrap();
     }
     book
@@ -63,10 +53,7 @@ fn book(chapter: &str) -> TempDir {
 
 fn suite(book: &TempDir, arguments: &str) -> Command {
     let mut command = Command::new(env::current_exe().unwrap());
-    command
-        .env_clear()
-        .env("PATH", "/usr/bin:/bin")
-        .env("BOOK", book.path());
+    command.env_clear().env("PATH", "/usr/bin:/bin").env("BOOK", book.path());
     command.args(arguments.split_whitespace());
     command
 }
@@ -76,51 +63,28 @@ fn parts_run_once_and_skips_give_reasons() {
     suite(&book, "")
         .assert()
         .success()
-        .stdout(
-            predicate::str::is_match(r"a::live::line_5_needs_gpu +\.\.\. ignored.*no GPU").unwrap(),
-        )
+        .stdout(predicate::str::is_match(r"a::live::line_5_needs_gpu +\.\.\. ignored.*no GPU").unwrap())
         .stdout(contains("alterations were caught").and(contains("2 passed; 0 failed; 1 ignored")));
-    assert_eq!(
-        fs::read_to_string(book.path().join("log")).unwrap(),
-        "ran\n"
-    );
-    assert!(
-        book.path()
-            .join("target/proof/host.a.fixture.small.json")
-            .exists()
-    );
+    assert_eq!(fs::read_to_string(book.path().join("log")).unwrap(), "ran\n");
+    assert!(book.path().join("target/proof/host.a.fixture.small.json").exists());
 }
 
 fn nextest_never_sees_a_skip_as_a_pass() {
     let book = book(CHAPTER);
     let nextest = |arguments| suite(&book, arguments).env("NEXTEST", "1").assert();
-    nextest("--list --format terse --ignored")
-        .success()
-        .stdout("a::live::line_5_needs_gpu: test\n");
-    nextest("--exact a::live::line_5_needs_gpu")
-        .failure()
-        .stdout(contains("no GPU"));
-    nextest("--exact a::fixture::small")
-        .success()
-        .stdout(contains("1 passed"));
+    nextest("--list --format terse --ignored").success().stdout("a::live::line_5_needs_gpu: test\n");
+    nextest("--exact a::live::line_5_needs_gpu").failure().stdout(contains("no GPU"));
+    nextest("--exact a::fixture::small").success().stdout(contains("1 passed"));
 }
 
 fn a_required_skip_fails() {
     let book = book(CHAPTER);
     let result = suite(&book, "live").env("PROOF_REQUIRE", "gpu").assert();
-    result
-        .failure()
-        .stdout(contains("a.md:5: PROOF_REQUIRE demands gpu"));
+    result.failure().stdout(contains("a.md:5: PROOF_REQUIRE demands gpu"));
 }
 
 fn a_wrong_or_empty_book_fails() {
     let wrong = book(&CHAPTER.replace("[..]", "0.0.0"));
-    suite(&wrong, "")
-        .assert()
-        .failure()
-        .stdout(contains("a.md:2: the output differs"));
-    suite(&book(""), "")
-        .assert()
-        .failure()
-        .stderr(contains("found no `console` block"));
+    suite(&wrong, "").assert().failure().stdout(contains("a.md:2: the output differs"));
+    suite(&book(""), "").assert().failure().stderr(contains("found no `console` block"));
 }

@@ -14,31 +14,19 @@ fn a_failure_shows_its_line_command_and_diff() {
 #[test]
 fn exit_applies_to_the_last_command_only() {
     passes(&block("exit=3", "$ true\n$ (exit 3)"));
-    fails(
-        &block("exit=1", "$ false\n$ false"),
-        "a.md:2: exit status 1, not 0",
-    );
+    fails(&block("exit=1", "$ false\n$ false"), "a.md:2: exit status 1, not 0");
     fails(&block("exit=1", "$ true"), "a.md:2: exit status 0, not 1");
 }
 
 #[test]
 fn a_missing_program_fails_even_where_its_status_is_hidden() {
-    fails(
-        &block("", "$ no-such-program | cat\n..."),
-        "`no-such-program` is not on PATH",
-    );
-    passes(&block(
-        "exit=127",
-        "$ no-such-program\nbash: no-such-program: command not found",
-    ));
+    fails(&block("", "$ no-such-program | cat\n..."), "`no-such-program` is not on PATH");
+    passes(&block("exit=127", "$ no-such-program\nbash: no-such-program: command not found"));
 }
 
 #[test]
 fn a_shell_keeps_its_state_between_blocks() {
-    let first = block(
-        "exit=4",
-        "$ mkdir d; cd d; declare x=1; f() { echo $x ${PWD##*/}; }\n$ (exit 4)",
-    );
+    let first = block("exit=4", "$ mkdir d; cd d; declare x=1; f() { echo $x ${PWD##*/}; }\n$ (exit 4)");
     passes(&(first + &block("", "$ echo $?; f\n4\n1 d")));
 }
 
@@ -49,63 +37,41 @@ fn stdin_is_empty_and_stderr_is_merged_in_order() {
 
 #[test]
 fn commands_continue_over_lines() {
-    passes(&block(
-        "",
-        "$ echo a \\\n  b |\n  cat\na b\n$ wc -l <<E\n$ x\n\nE\n2\n$ echo 'a\nb'\na\nb",
-    ));
+    passes(&block("", "$ echo a \\\n  b |\n  cat\na b\n$ wc -l <<E\n$ x\n\nE\n2\n$ echo 'a\nb'\na\nb"));
 }
 
 #[test]
 fn commands_cannot_confuse_the_harness() {
-    passes(&block(
-        "",
-        "$ set -eu -o pipefail; IFS=1; PATH=; printf() { :; }\n$ exec >/dev/null\n$ echo a",
-    ));
+    passes(&block("", "$ set -eu -o pipefail; IFS=1; PATH=; printf() { :; }\n$ exec >/dev/null\n$ echo a"));
     fails(&block("", "$ if then"), "exit status 2");
     let page = block("", "$ exit 0") + &block("", "$ true");
     fails(&page, "a.md:2: the shell itself exited");
-    fails(
-        &page,
-        "a.md:4: not run, because its shell was lost at line 2",
-    );
+    fails(&page, "a.md:4: not run, because its shell was lost at line 2");
 }
 
 #[test]
 fn each_fixture_has_its_own_shell_and_copy() {
     let page = [
-        block(
-            "fixture=small",
-            "$ x=1; echo changed > $HOST/etc/name; echo $HOST\n$HOST",
-        ),
+        block("fixture=small", "$ x=1; echo changed > $HOST/etc/name; echo $HOST\n$HOST"),
         block("fixture=other", "$ echo $x; ls\n\nfile"),
         block("", "$ echo ${HOST-unset} $x; ls\nunset"),
         block("fixture=small", "$ echo $x $(cat etc/name)\n1 changed"),
     ];
     let book = Folder::book("fixture-variable = 'HOST'", &page.concat());
     book.write("fixtures/other/file", "");
-    book.command("check")
-        .env("HOST", "inherited")
-        .assert()
-        .success();
+    book.command("check").env("HOST", "inherited").assert().success();
     assert_eq!(book.read("fixtures/small/etc/name"), "small\n");
 }
 
 #[test]
 fn a_range_bounds_the_run_and_the_page() {
     let page = |shown, range| {
-        block("vary", &format!("$ echo CPI: 2\nCPI: {shown}"))
-            + &format!("<!-- proof\nrange {range}\n-->\n")
+        block("vary", &format!("$ echo CPI: 2\nCPI: {shown}")) + &format!("<!-- proof\nrange {range}\n-->\n")
     };
     passes(&page("1.5", "CPI 1..2"));
-    fails(
-        &page("1.5", "CPI 1..1.9"),
-        "a.md:6: CPI is 2, outside `range CPI 1..1.9`",
-    );
+    fails(&page("1.5", "CPI 1..1.9"), "a.md:6: CPI is 2, outside `range CPI 1..1.9`");
     fails(&page("9", "CPI ..3"), "the page shows CPI as 9");
-    fails(
-        &page("2", "IPC 0..9"),
-        "found no number under or beside `IPC`",
-    );
+    fails(&page("2", "IPC 0..9"), "found no number under or beside `IPC`");
     for range in ["CPI 2..1", "CPI ..", "CPI 1...2", "1..2", "CPI nan..1"] {
         is_refused(&page("2", range), "a.md:6: cannot read");
     }
@@ -113,9 +79,8 @@ fn a_range_bounds_the_run_and_the_page() {
 
 #[test]
 fn an_unmet_requirement_is_a_visible_skip_unless_required() {
-    let page = block("needs=met+gpu", "$ false")
-        + &block("needs=met", "$ true")
-        + &block("skip=\"too slow\"", "$ false");
+    let page =
+        block("needs=met+gpu", "$ false") + &block("needs=met", "$ true") + &block("skip=\"too slow\"", "$ false");
     let book = Folder::book(NEEDS, &page);
     book.run("check")
         .success()
@@ -124,23 +89,14 @@ fn an_unmet_requirement_is_a_visible_skip_unless_required() {
         .stdout(contains("1 passed, 0 failed, 2 skipped"));
     let require = |names| book.command("check").env("PROOF_REQUIRE", names).assert();
     require("met").success();
-    require("met+gpu")
-        .code(1)
-        .stdout(contains("PROOF_REQUIRE demands gpu, but there is no GPU"));
-    require("gpus")
-        .code(1)
-        .stderr(contains("unknown requirement `gpus`"));
+    require("met+gpu").code(1).stdout(contains("PROOF_REQUIRE demands gpu, but there is no GPU"));
+    require("gpus").code(1).stderr(contains("unknown requirement `gpus`"));
 }
 
 #[test]
 fn a_probe_that_cannot_be_parsed_is_not_a_skip() {
-    let book = Folder::book(
-        "needs.a = { probe = 'if', reason = 'r' }",
-        &block("needs=a", "$ true"),
-    );
-    book.run("check")
-        .code(1)
-        .stderr(contains("the probe for `a` is broken"));
+    let book = Folder::book("needs.a = { probe = 'if', reason = 'r' }", &block("needs=a", "$ true"));
+    book.run("check").code(1).stderr(contains("the probe for `a` is broken"));
 }
 
 #[test]
@@ -151,59 +107,43 @@ fn a_book_without_snippets_fails() {
 #[test]
 fn mistakes_in_the_book_are_named() {
     let book = Folder::book("fixture = 'x'", &block("", "$ true"));
-    book.run("check")
-        .code(1)
-        .stderr(contains("unknown field `fixture`"));
+    book.run("check").code(1).stderr(contains("unknown field `fixture`"));
     book.write("book.toml", "");
     book.write("src/SUMMARY.md", "- [A](a.md)\n- [Draft]()\n- [B](b.md)\n");
-    book.run("check")
-        .code(1)
-        .stderr(contains("SUMMARY.md:3: there is no chapter `b.md`"));
-    book.run("check src")
-        .code(1)
-        .stderr(contains("has no book.toml"));
+    book.run("check").code(1).stderr(contains("SUMMARY.md:3: there is no chapter `b.md`"));
+    book.run("check src").code(1).stderr(contains("has no book.toml"));
 }
 
 #[test]
 fn files_outside_the_book_are_checked() {
     let book = Folder::book("also = ['README.md']", &block("", "$ true"));
     book.write("README.md", block("", "$ false"));
-    book.run("check")
-        .code(1)
-        .stdout(contains("README.md:2: exit status 1"));
+    book.run("check").code(1).stdout(contains("README.md:2: exit status 1"));
     fs::remove_file(book.path("book.toml")).unwrap();
-    book.run("check src/a.md README.md")
-        .code(1)
-        .stdout(contains("1 passed, 1 failed"));
+    book.run("check src/a.md README.md").code(1).stdout(contains("1 passed, 1 failed"));
+}
+
+#[test]
+fn a_file_beside_a_book_that_names_it_takes_its_settings() {
+    let folder = Folder::new();
+    folder.write("README.md", block("needs=met", "$ true"));
+    folder.write("guide/book.toml", format!("[preprocessor.proof]{NEEDS}"));
+    folder.run("check README.md").code(1).stderr(contains("unknown requirement"));
+    folder.write("guide/book.toml", folder.read("guide/book.toml") + "also = ['../README.md']");
+    folder.run("check README.md").success();
 }
 
 #[test]
 fn filters_select_parts_and_lines() {
-    let page = [
-        block("", "$ x=1"),
-        block("fixture=small", "$ true"),
-        block("needs=met", "$ test $x"),
-        block("", "$ false"),
-    ];
+    let page =
+        [block("", "$ x=1"), block("fixture=small", "$ true"), block("needs=met", "$ test $x"), block("", "$ false")];
     let book = Folder::book(NEEDS, &page.concat());
-    book.run("check src/a.md:8")
-        .success()
-        .stdout(contains("2 passed, 0 failed"));
-    book.run("check --only a.md:4")
-        .success()
-        .stdout(contains("1 passed, 0 failed"));
-    book.run("check --part fixture")
-        .success()
-        .stdout(contains("live").not());
-    book.run("check --needing met")
-        .code(1)
-        .stdout(contains("2 passed, 1 failed"));
-    book.run("check --only b.md")
-        .code(1)
-        .stderr(contains("there is no snippet at b.md"));
-    book.run("check src/a.md:99")
-        .code(1)
-        .stderr(contains("there is no snippet at src/a.md:99"));
+    book.run("check src/a.md:8").success().stdout(contains("2 passed, 0 failed"));
+    book.run("check --only a.md:4").success().stdout(contains("1 passed, 0 failed"));
+    book.run("check --part fixture").success().stdout(contains("live").not());
+    book.run("check --needing met").code(1).stdout(contains("2 passed, 1 failed"));
+    book.run("check --only b.md").code(1).stderr(contains("there is no snippet at b.md"));
+    book.run("check src/a.md:99").code(1).stderr(contains("there is no snippet at src/a.md:99"));
 }
 
 #[test]
@@ -213,7 +153,5 @@ fn pasting_finds_a_snippet_that_relies_on_its_working_folder() {
         + &block("fixture=small", "$ cat etc/name\nsmall");
     let book = Folder::book(settings, &page);
     book.run("check").success();
-    book.run("check --part pasted")
-        .code(1)
-        .stdout(contains("a.md:6: exit status 1").and(contains("1 passed")));
+    book.run("check --part pasted").code(1).stdout(contains("a.md:6: exit status 1").and(contains("1 passed")));
 }

@@ -60,15 +60,8 @@ impl Folder {
 
     fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(PROGRAM);
-        command
-            .current_dir(self.root())
-            .args(arguments.split_whitespace());
-        for name in [
-            "PROOF_REQUIRE",
-            "PROOF_LABEL",
-            "PROOF_TIMEOUT_SCALE",
-            "GITHUB_ACTIONS",
-        ] {
+        command.current_dir(self.root()).args(arguments.split_whitespace());
+        for name in ["PROOF_REQUIRE", "PROOF_LABEL", "PROOF_TIMEOUT_SCALE", "GITHUB_ACTIONS"] {
             command.env_remove(name);
         }
         command.timeout(Duration::from_secs(120));
@@ -86,27 +79,17 @@ fn block(attributes: &str, body: &str) -> String {
 
 #[track_caller]
 fn passes(page: &str) {
-    Folder::book(NEEDS, page)
-        .run("check")
-        .success()
-        .stdout(contains(" 0 failed, 0 skipped"));
+    Folder::book(NEEDS, page).run("check").success().stdout(contains(" 0 failed, 0 skipped"));
 }
 
 /// The page runs, and fails with `message`.
 #[track_caller]
 fn fails(page: &str, message: &str) {
-    Folder::book(NEEDS, page)
-        .run("check")
-        .code(1)
-        .stdout(contains(message));
+    Folder::book(NEEDS, page).run("check").code(1).stdout(contains(message));
 }
 
 /// The page is refused before anything runs.
 #[track_caller]
 fn is_refused(page: &str, message: &str) {
-    Folder::book(NEEDS, page)
-        .run("check")
-        .code(1)
-        .stdout("")
-        .stderr(contains(message));
+    Folder::book(NEEDS, page).run("check").code(1).stdout("").stderr(contains(message));
 }

@@ -24,60 +24,32 @@ fn bad_attributes_are_refused() {
 
 #[test]
 fn blocks_that_would_check_nothing_are_refused() {
-    is_refused(
-        &block("", "output\n$ true"),
-        "a.md:2: output comes before any command",
-    );
+    is_refused(&block("", "output\n$ true"), "a.md:2: output comes before any command");
     is_refused(&block("", ""), "a.md:1: this block has no command");
-    is_refused(
-        &block("", "$ cat <<E\nx"),
-        "a.md:2: the block ends inside this command",
-    );
+    is_refused(&block("", "$ cat <<E\nx"), "a.md:2: the block ends inside this command");
     is_refused("```console\n$ true\n", "a.md:1: this block is never closed");
-    is_refused(
-        "> ```console\n> $ true\n\ntext\n",
-        "a.md:1: this block is never closed",
-    );
-    is_refused(
-        "```sh fixture=small\n$ true\n```\n",
-        "a.md:1: this block would never run",
-    );
-    is_refused(
-        &format!("<details>\n{}", block("", "$ true")),
-        "a.md:2: this block is inside HTML",
-    );
+    is_refused("> ```console\n> $ true\n\ntext\n", "a.md:1: this block is never closed");
+    is_refused("```sh fixture=small\n$ true\n```\n", "a.md:1: this block would never run");
+    is_refused(&format!("<details>\n{}", block("", "$ true")), "a.md:2: this block is inside HTML");
     let stray = block("", "$ true") + "text\n\n<!-- proof\nrange A 1..2\n-->\n";
     is_refused(&stray, "a.md:6: this `proof` comment applies to nothing");
 }
 
 #[test]
 fn a_block_inside_another_is_only_text() {
-    passes(&format!(
-        "````markdown\n{}````\n{}",
-        block("", "$ false"),
-        block("", "$ true")
-    ));
+    passes(&format!("````markdown\n{}````\n{}", block("", "$ false"), block("", "$ true")));
 }
 
 #[test]
 fn includes_must_resolve() {
     let check = |link: &str| {
         let book = Folder::book("", &format!("{link}\n\n{}", block("", "$ true")));
-        book.write(
-            "src/code.rs",
-            "// ANCHOR: main\nfn main() {}\n// ANCHOR_END: main\n",
-        );
+        book.write("src/code.rs", "// ANCHOR: main\nfn main() {}\n// ANCHOR_END: main\n");
         book.write("src/outer.md", "{{#include gone.md}}");
         book.write("src/more.md", block("", "$ false"));
         book.run("check")
     };
-    for good in [
-        "code.rs",
-        "code.rs:main",
-        "code.rs:2",
-        "code.rs::2",
-        "code.rs:2:",
-    ] {
+    for good in ["code.rs", "code.rs:main", "code.rs:2", "code.rs::2", "code.rs:2:"] {
         check(&format!("{{{{#include {good}}}}}")).success();
     }
     check(r"\{{#include gone.md}}").success();
@@ -88,9 +60,7 @@ fn includes_must_resolve() {
         ("code.rs:9:", "`code.rs` has no anchor or line `9:`"),
         ("more.md", "the snippets in `more.md` would never run"),
     ] {
-        check(&format!("{{{{#include {bad}}}}}"))
-            .code(1)
-            .stderr(contains(format!("a.md:1: {message}")));
+        check(&format!("{{{{#include {bad}}}}}")).code(1).stderr(contains(format!("a.md:1: {message}")));
     }
 }
 
@@ -100,10 +70,7 @@ fn other_encodings_are_refused() {
     for (bytes, message) in [
         (&b"ok\ncaf\xe9\n"[..], "a.md:2: this is not UTF-8"),
         (b"`\0`\0`\0", "a.md:1: this is not UTF-8"),
-        (
-            b"```console\r$ true\r```\r",
-            "a.md:1: a line ends in a bare CR",
-        ),
+        (b"```console\r$ true\r```\r", "a.md:1: a line ends in a bare CR"),
     ] {
         folder.write("a.md", bytes);
         folder.run("check a.md").code(1).stderr(contains(message));

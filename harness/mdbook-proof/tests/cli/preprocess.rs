@@ -6,22 +6,14 @@ use super::*;
 
 fn build(book: &Folder) -> Result<(), mdbook_driver::errors::Error> {
     let mut built = MDBook::load(book.root())?;
-    built
-        .config
-        .set("preprocessor.proof.command", format!("'{PROGRAM}'"))?;
+    built.config.set("preprocessor.proof.command", format!("'{PROGRAM}'"))?;
     MDBook::load_with_config(book.root(), built.config)?.build()
 }
 
 #[track_caller]
 fn assert_shows(book: &Folder, page: &str, expected: &[&str]) {
     let html = book.read(&format!("book/{page}.html"));
-    let main = html
-        .split_once("<main>")
-        .unwrap()
-        .1
-        .split_once("</main>")
-        .unwrap()
-        .0;
+    let main = html.split_once("<main>").unwrap().1.split_once("</main>").unwrap().0;
     for text in expected {
         assert!(main.contains(text), "no {text} in {main}");
     }
@@ -36,34 +28,17 @@ fn init_sets_up_a_book_whose_evidence_follows_its_reports() {
     book.run("init").success();
     let settings = book.read("book.toml");
     assert!(settings.starts_with("[book]\r\nsrc = 'text' # kept\r\n\r\n[preprocessor.proof]\r\n"));
-    book.run("init")
-        .success()
-        .stdout(contains("set up already"));
+    book.run("init").success().stdout(contains("set up already"));
     assert_eq!(book.read("book.toml"), settings);
 
     build(&book).unwrap();
     assert_shows(&book, "evidence", &["built without a report"]);
     assert_shows(&book, "deep/index", &["Not run for this build"]);
 
-    book.command("check --report target/proof/r.json")
-        .env("PROOF_LABEL", "a|<b>")
-        .assert()
-        .success();
+    book.command("check --report target/proof/r.json").env("PROOF_LABEL", "a|<b>").assert().success();
     build(&book).unwrap();
-    assert_shows(
-        &book,
-        "evidence",
-        &[
-            "1 passed",
-            "<td>a|&lt;b&gt;</td>",
-            r#"href="deep/index.html""#,
-        ],
-    );
-    assert_shows(
-        &book,
-        "deep/index",
-        &[r#"<a href="../evidence.html">Passed on a|&lt;b&gt;</a>"#],
-    );
+    assert_shows(&book, "evidence", &["1 passed", "<td>a|&lt;b&gt;</td>", r#"href="deep/index.html""#]);
+    assert_shows(&book, "deep/index", &[r#"<a href="../evidence.html">Passed on a|&lt;b&gt;</a>"#]);
 }
 
 #[test]
@@ -79,25 +54,8 @@ fn badges_say_how_each_snippet_is_checked() {
     book.run("check --report target/proof/r.json").code(1);
     build(&book).unwrap();
     let copied = "use small\necho '&lt;b&gt;'\ntrue\n</code>";
-    assert_shows(
-        &book,
-        "a",
-        &[
-            copied,
-            "Fixture <code>small</code>",
-            "Passed on host",
-            "Failed on host",
-        ],
-    );
-    assert_shows(
-        &book,
-        "a",
-        &[
-            "needs real hardware",
-            "Live, needs <code>gpu</code>",
-            "<code>N</code> at least 1",
-        ],
-    );
+    assert_shows(&book, "a", &[copied, "Fixture <code>small</code>", "Passed on host", "Failed on host"]);
+    assert_shows(&book, "a", &["needs real hardware", "Live, needs <code>gpu</code>", "<code>N</code> at least 1"]);
     assert_shows(&book, "a", &["Not checked: it reboots"]);
 }
 
@@ -110,11 +68,7 @@ fn markdown_around_a_snippet_is_untouched() {
         assert_shows(
             &book,
             "a",
-            &[
-                "a\n\n*b*</samp>",
-                "<em>after</em></li>\n<li>two",
-                "<code>quoted</code></p>\n</blockquote>",
-            ],
+            &["a\n\n*b*</samp>", "<em>after</em></li>\n<li>two", "<code>quoted</code></p>\n</blockquote>"],
         );
     }
 }

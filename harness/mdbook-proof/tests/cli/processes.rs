@@ -13,9 +13,7 @@ const TEARDOWN: &str = "live.teardown = 'echo down >> $PROOF_BOOK/log'";
 fn is_clean(book: &Folder) -> bool {
     let pids = book.read("pids");
     assert_eq!(pids.lines().count(), 2);
-    pids.lines()
-        .all(|pid| !Path::new("/proc").join(pid).exists())
-        && !Path::new(book.read("folder").trim()).exists()
+    pids.lines().all(|pid| !Path::new("/proc").join(pid).exists()) && !Path::new(book.read("folder").trim()).exists()
 }
 
 fn wait_until(condition: impl Fn() -> bool) {
@@ -29,26 +27,10 @@ fn wait_until(condition: impl Fn() -> bool) {
 fn nothing_outlives_a_run_however_it_ends() {
     for (last, code, message) in [
         (block("", "$ true"), 0, "2 passed"),
-        (
-            block("", "$ exit 3"),
-            1,
-            "the shell itself exited, with status 3",
-        ),
-        (
-            block("timeout=500ms", "$ sleep 600"),
-            1,
-            "a.md:6: still running after 500ms",
-        ),
-        (
-            block("timeout=500ms", "$ while :; do :; done"),
-            1,
-            "still running after 500ms",
-        ),
-        (
-            block("", "$ yes 'a line that never ends'"),
-            1,
-            "a.md:6: cut off after 4 MiB",
-        ),
+        (block("", "$ exit 3"), 1, "the shell itself exited, with status 3"),
+        (block("timeout=500ms", "$ sleep 600"), 1, "a.md:6: still running after 500ms"),
+        (block("timeout=500ms", "$ while :; do :; done"), 1, "still running after 500ms"),
+        (block("", "$ yes 'a line that never ends'"), 1, "a.md:6: cut off after 4 MiB"),
     ] {
         let book = Folder::book(TEARDOWN, &(block("", STRAYS) + &last));
         let result = book.run("check").code(code).stdout(contains(message));
@@ -60,19 +42,9 @@ fn nothing_outlives_a_run_however_it_ends() {
 
 #[test]
 fn nothing_outlives_a_harness_that_is_killed() {
-    let book = Folder::book(
-        TEARDOWN,
-        &block(
-            "",
-            &format!("{STRAYS}\n$ touch $PROOF_BOOK/ready; sleep 600"),
-        ),
-    );
+    let book = Folder::book(TEARDOWN, &block("", &format!("{STRAYS}\n$ touch $PROOF_BOOK/ready; sleep 600")));
     let mut harness = std::process::Command::new(PROGRAM);
-    harness
-        .arg("check")
-        .arg(book.root())
-        .env_remove("PROOF_REQUIRE")
-        .stdout(Stdio::null());
+    harness.arg("check").arg(book.root()).env_remove("PROOF_REQUIRE").stdout(Stdio::null());
     let mut harness = harness.spawn().unwrap();
     wait_until(|| book.path("ready").exists());
     harness.kill().unwrap();
@@ -82,55 +54,37 @@ fn nothing_outlives_a_harness_that_is_killed() {
 }
 
 #[test]
-fn a_command_can_be_interrupted() {
-    passes(&block(
-        "exit=130",
-        "$ sh -c 'sh -c \"kill -INT \\$\\$; echo ignored\"; exit $?'",
-    ));
+fn a_command_can_be_interrupted_even_if_the_harness_cannot() {
+    let book = Folder::book("", &block("exit=130", "$ sh -c 'kill -INT $$; echo ignored'"));
+    let mut harness = Command::new("sh");
+    harness.args(["-c", "trap '' INT; exec \"$0\" check", PROGRAM]);
+    harness.current_dir(book.root()).env_remove("PROOF_REQUIRE").assert().success();
 }
 
 #[test]
 fn timeouts_can_be_scaled() {
     let book = Folder::book("", &block("timeout=10ms", "$ sleep 0.2"));
-    book.command("check")
-        .env("PROOF_TIMEOUT_SCALE", "3000")
-        .assert()
-        .success();
-    book.command("check")
-        .env("PROOF_TIMEOUT_SCALE", "0")
-        .assert()
-        .code(1)
-        .stderr(contains("above 0"));
+    book.command("check").env("PROOF_TIMEOUT_SCALE", "3000").assert().success();
+    book.command("check").env("PROOF_TIMEOUT_SCALE", "0").assert().code(1).stderr(contains("above 0"));
 }
 
 #[test]
 fn the_wrapper_and_setup_apply_to_live_shells_and_probes() {
-    let settings = "live = { wrapper = 'env A=1', setup = 'B=2' }\nneeds.ab = { probe = 'test $A$B = 12', reason = 'r' }";
+    let settings =
+        "live = { wrapper = 'env A=1', setup = 'B=2' }\nneeds.ab = { probe = 'test $A$B = 12', reason = 'r' }";
     let page = block("needs=ab", "$ echo $A$B\n12") + &block("fixture=small", "$ echo $A$B");
-    Folder::book(settings, &page)
-        .run("check")
-        .success()
-        .stdout(contains("2 passed"));
+    Folder::book(settings, &page).run("check").success().stdout(contains("2 passed"));
 }
 
 #[test]
 fn a_failing_wrapper_setup_or_teardown_fails_the_run() {
     for (settings, message) in [
-        (
-            "live.wrapper = 'no-such-wrapper'",
-            "no-such-wrapper: command not found",
-        ),
-        (
-            r#"live.wrapper = '''sh -c '"$@"; exit 5' -'''"#,
-            "wrapper failed: exit status 5",
-        ),
+        ("live.wrapper = 'no-such-wrapper'", "no-such-wrapper: command not found"),
+        (r#"live.wrapper = '''sh -c '"$@"; exit 5' -'''"#, "wrapper failed: exit status 5"),
         ("live.setup = 'echo oops; false'", "oops"),
         ("live.teardown = 'false'", "`teardown` in book.toml failed"),
     ] {
-        Folder::book(settings, &block("", "$ true"))
-            .run("check")
-            .code(1)
-            .stdout(contains(message));
+        Folder::book(settings, &block("", "$ true")).run("check").code(1).stdout(contains(message));
     }
 }
 
@@ -139,15 +93,9 @@ fn fixture_parts_run_together_and_live_parts_alone() {
     let book = Folder::book(NEEDS, "");
     book.write("src/SUMMARY.md", "- [A](a.md)\n- [B](b.md)\n");
     for (own, other) in [("a", "b"), ("b", "a")] {
-        let meet =
-            format!("$ cd $PROOF_BOOK; touch {own}; until test -e {other}; do sleep 0.01; done");
+        let meet = format!("$ cd $PROOF_BOOK; touch {own}; until test -e {other}; do sleep 0.01; done");
         let alone = "$ cd $PROOF_BOOK; test -e a -a -e b && mkdir busy && sleep 0.2 && rmdir busy";
-        book.write(
-            &format!("src/{own}.md"),
-            block("needs=met", alone) + &block("fixture=small", &meet),
-        );
+        book.write(&format!("src/{own}.md"), block("needs=met", alone) + &block("fixture=small", &meet));
     }
-    book.run("check --jobs 4")
-        .success()
-        .stdout(contains("4 passed"));
+    book.run("check --jobs 4").success().stdout(contains("4 passed"));
 }
