@@ -62,11 +62,11 @@ impl Scanner {
             }
             match (self.open.last().copied(), c) {
                 (Some(Single | Ansi), '\'') | (Some(Double), '"') | (Some(Substitution | Arithmetic), ')') => {
-                    drop(self.open.pop())
+                    _ = self.open.pop()
                 }
                 (Some(Single), _) => {}
                 (_, '\\') if chars.peek().is_none() => return true,
-                (_, '\\') => drop(chars.next()),
+                (_, '\\') => _ = chars.next(),
                 (Some(Ansi), _) => {}
                 (Some(Arithmetic), '(') => self.open.push(Arithmetic),
                 (Some(Double), '(') if previous != '$' => {}

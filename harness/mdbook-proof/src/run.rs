@@ -65,7 +65,7 @@ impl<'a> Runner<'a> {
                 let output = session.run(&code, None)?;
                 match output.end {
                     End::Status(0) => {}
-                    End::Status(_) => drop(unmet.insert(name.as_str(), need.reason.as_str())),
+                    End::Status(_) => _ = unmet.insert(name.as_str(), need.reason.as_str()),
                     End::ShellExited(_) => {
                         let why = output.lines.join("\n");
                         return Err(Error::Setup(format!("the probe for `{name}` is broken:\n{why}")));
