@@ -29,6 +29,7 @@ mod metrics;
 mod monitor;
 mod output;
 mod quantity;
+mod top;
 mod topology;
 mod workloads;
 

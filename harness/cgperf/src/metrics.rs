@@ -209,6 +209,10 @@ impl Tally {
         self.incomplete = true;
     }
 
+    pub(crate) fn has_baseline(&self) -> bool {
+        self.has_baseline
+    }
+
     pub(crate) fn is_incomplete(&self) -> bool {
         self.incomplete
     }

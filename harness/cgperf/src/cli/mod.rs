@@ -7,6 +7,7 @@ mod ls;
 mod options;
 mod signals;
 mod stat;
+mod top;
 mod topology;
 
 use std::fs::File;
@@ -44,6 +45,8 @@ enum Command {
     Ls,
     /// Count events and CPI
     Stat(stat::Args),
+    /// Watch workloads live, in a sortable table
+    Top(top::Args),
     /// Show hugepage pools by size, NUMA node and cgroup
     Hugepages(hugepages::Args),
     /// Print this node's NodeResourceTopology object
@@ -142,6 +145,7 @@ fn run(Cli { root, format, command }: Cli) -> Outcome {
         Command::Doctor => doctor::run(&mut context),
         Command::Ls => ls::run(&mut context),
         Command::Stat(args) => stat::run(args, &mut context),
+        Command::Top(args) => top::run(args, &mut context),
         Command::Hugepages(args) => hugepages::run(args, &mut context),
         Command::Topology(args) => topology::run(args, &mut context),
         Command::Capture(args) => capture::run(args, &mut context),

@@ -41,7 +41,10 @@ pub(crate) trait CgroupCounters: Send {
     fn release(&mut self, slot: Slot);
 
     /// Brings every slot up to date. Call it before a round of reads.
-    fn flush(&mut self) {}
+    /// Returns false if anything since the last call was lost, or may have gone to the wrong cgroup.
+    fn flush(&mut self) -> bool {
+        true
+    }
 
     fn read(&self, slot: Slot, sink: Sink<'_>);
 }

@@ -22,6 +22,8 @@ typedef unsigned long long u64;
 struct perf_value { u64 counter, enabled, running; };
 
 static void *(*const map_lookup)(void *map, const void *key) = (void *)1;
+static long (*const map_update)(void *map, const void *key, const void *value, u64 flags) = (void *)2;
+static long (*const map_delete)(void *map, const void *key) = (void *)3;
 static u32 (*const current_cpu)(void) = (void *)8;
 static long (*const read_counter)(void *map, u64 index, struct perf_value *value, u32 size) = (void *)55;
 static u64 (*const current_ancestor_id)(int level) = (void *)123;
@@ -154,6 +156,17 @@ int flush(void *context)
 	state->bank ^= 1;
 	state->failed = 0;
 	return result;
+}
+
+// Gives the cgroup args[0] the slot args[1], or none if that is out of range. Returns 0 or an errno.
+// A map call from user space could be preempted, and on_switch would be skipped on its CPU until it resumed.
+SECTION("raw_tracepoint/assign")
+int assign(u64 *args)
+{
+	u64 id = args[0];
+	u32 slot = args[1];
+
+	return -(slot < SLOTS ? map_update(&slots, &id, &slot, 0) : map_delete(&slots, &id));
 }
 
 char SECTION("license") licence[] = "Dual MIT/GPL";

@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::Ordering::Relaxed;
 
-use aya::maps::{Array, HashMap, Map, MapData};
+use aya::maps::{Array, Map, MapData};
 use aya::programs::{PerfEvent, ProgramError, RawTracePoint, RawTracePointRunOptions, TestRun};
 use aya::{Ebpf, EbpfLoader};
 
@@ -32,8 +32,6 @@ const FIX: &str = "use --backend perf, or run with CAP_BPF and CAP_PERFMON on Li
 
 struct Cpu {
     id: u32,
-    /// Whether the last flush lost anything.
-    failed: bool,
     _groups: Vec<OpenGroup>,
     _switches: OwnedFd,
 }
@@ -42,7 +40,6 @@ pub(crate) struct BpfCounters {
     programs: Ebpf,
     /// Each event's counters, then the cgroup-switches event's. Closing a map would empty it.
     _counters: Vec<Array<MapData, RawFd>>,
-    slot_by_id: HashMap<MapData, u64, u32>,
     cells: SharedWords,
     cpus: Vec<Cpu>,
     /// The length of each group's reading. A cell holds them one after another.
@@ -97,7 +94,9 @@ impl BpfCounters {
             .map_max_entries("cells", cell_words.try_into().map_err(too_large)?)
             .load(OBJECT)
             .map_err(refused)?;
-        program::<RawTracePoint>(&mut programs, "flush")?.load().map_err(refused)?;
+        for name in ["flush", "assign"] {
+            program::<RawTracePoint>(&mut programs, name)?.load().map_err(refused)?;
+        }
         let on_switch = program::<PerfEvent>(&mut programs, "on_switch")?;
         on_switch.load().map_err(refused)?;
         let on_switch = on_switch.fd().map_err(refused)?.as_fd().as_raw_fd();
@@ -111,7 +110,6 @@ impl BpfCounters {
         let open = |&cpu: &u32| Cpu::open(cpu, events, plan, on_switch, &mut counters);
         let cpus = cpus.iter().map(open).collect::<Result<_>>()?;
         let mut this = Self {
-            slot_by_id: HashMap::try_from(Map::HashMap(map(&mut programs, "slots"))).map_err(refused)?,
             cells: SharedWords::map(map(&mut programs, "cells").fd(), cell_words).map_err(refused)?,
             programs,
             _counters: counters,
@@ -126,16 +124,19 @@ impl BpfCounters {
             ),
         };
         // The first flush also covers the time before the counters were in place.
-        this.flush();
-        this.flush();
-        if let Some(cpu) = this.cpus.iter().find(|cpu| cpu.failed) {
-            return Err(Error::unsupported(format!(
-                "{UNUSABLE}: its program cannot read the counters on CPU {}",
-                cpu.id
-            ))
-            .with_fix(FIX));
+        if (0..3).any(|_| this.flush()) {
+            return Ok(this);
         }
-        Ok(this)
+        Err(Error::unsupported(format!("{UNUSABLE}: its program cannot read the counters")).with_fix(FIX))
+    }
+
+    fn assign(&mut self, id: u64, slot: Option<Slot>) -> Result<()> {
+        let mut options = RawTracePointRunOptions::new();
+        options.args[..2].copy_from_slice(&[id, slot.unwrap_or(self.capacity) as u64]);
+        match program::<RawTracePoint>(&mut self.programs, "assign")?.test_run(options).map_err(refused)?.return_value {
+            0 => Ok(()),
+            errno => Err(refused(std::io::Error::from_raw_os_error(errno as i32))),
+        }
     }
 }
 
@@ -162,7 +163,7 @@ impl Cpu {
         switches.set_bpf(on_switch).and_then(|()| switches.enable()).map_err(refused)?;
         let switches = into_descriptor(switches);
         store(events.list.len(), &switches)?;
-        Ok(Self { id, failed: false, _groups: groups, _switches: switches })
+        Ok(Self { id, _groups: groups, _switches: switches })
     }
 }
 
@@ -185,7 +186,7 @@ impl CgroupCounters for BpfCounters {
         if slot >= self.capacity {
             return Err(Error::new(ErrorKind::Limit, format!("the BPF map is full at {} cgroups", self.capacity)));
         }
-        self.slot_by_id.insert(id, slot as u32, 0).map_err(refused)?;
+        self.assign(id, Some(slot))?;
         if slot >= self.ids.len() {
             self.ids.resize(slot + 1, 0);
             self.totals.resize((slot + 1) * self.cpus.len() * self.words, 0);
@@ -196,16 +197,17 @@ impl CgroupCounters for BpfCounters {
 
     /// The slot's totals stay: its next user takes differences, as every reader does.
     fn release(&mut self, slot: Slot) {
-        let _ = self.slot_by_id.remove(&self.ids[slot]);
+        let _ = self.assign(self.ids[slot], None);
     }
 
-    fn flush(&mut self) {
-        let Ok(flush) = program::<RawTracePoint>(&mut self.programs, "flush") else { return };
+    fn flush(&mut self) -> bool {
+        let Ok(flush) = program::<RawTracePoint>(&mut self.programs, "flush") else { return false };
+        let mut is_whole = true;
         let slot_words = self.cpus.len() * self.words;
-        for (place, cpu) in self.cpus.iter_mut().enumerate() {
+        for (place, cpu) in self.cpus.iter().enumerate() {
             let result =
                 flush.test_run(RawTracePointRunOptions { cpu: Some(cpu.id), ..RawTracePointRunOptions::new() });
-            cpu.failed = !result.as_ref().is_ok_and(|result| result.return_value & FLUSH_FAILED == 0);
+            is_whole &= result.as_ref().is_ok_and(|result| result.return_value & FLUSH_FAILED == 0);
             let Ok(result) = result else { continue };
             let bank = cpu.id as usize * BANKS + (result.return_value as usize & 1);
             let cells = self.cells.words()[bank * self.capacity * self.words..].chunks_exact(self.words);
@@ -219,6 +221,7 @@ impl CgroupCounters for BpfCounters {
                 }
             }
         }
+        is_whole
     }
 
     fn read(&self, slot: Slot, sink: Sink<'_>) {
@@ -227,7 +230,7 @@ impl CgroupCounters for BpfCounters {
             for (group, &length) in self.group_words.iter().enumerate() {
                 let words;
                 (words, rest) = rest.split_at(length);
-                sink(Reading { lane: cpu.id, group, words: (!cpu.failed).then_some(words) });
+                sink(Reading { lane: cpu.id, group, words: Some(words) });
             }
         }
     }
@@ -242,7 +245,7 @@ where
 
 fn map(programs: &mut Ebpf, name: &str) -> MapData {
     match programs.take_map(name) {
-        Some(Map::Array(data) | Map::HashMap(data) | Map::PerfEventArray(data)) => data,
+        Some(Map::Array(data) | Map::PerfEventArray(data)) => data,
         _ => unreachable!("the object has the map {name}"),
     }
 }

@@ -97,11 +97,14 @@ impl Live {
 
     /// Takes one round of readings for the entries at `places`, and returns its time.
     fn read(&mut self, places: impl IntoIterator<Item = usize>) -> Instant {
-        if let Some(counters) = &mut self.counters {
-            counters.inner.flush();
-        }
+        let is_whole = self.counters.as_mut().is_none_or(|counters| counters.inner.flush());
         let now = Instant::now();
         let t_ns = self.t_ns(now);
+        for at in (0..self.entries.len()).take_while(|_| !is_whole) {
+            if matches!(self.entries[at].feed, Feed::Cgroup { .. }) && self.entries[at].tally.has_baseline() {
+                self.mark_incomplete(at, t_ns, "BPF missed switches between cgroups");
+            }
+        }
         for at in places {
             let Entry { feed, layout, tally, .. } = &mut self.entries[at];
             let mut tape = self.tape.as_mut().zip(self.rows[at].cgroup());

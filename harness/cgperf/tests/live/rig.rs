@@ -1,0 +1,180 @@
+//! Cgroups and processes that clean up after themselves, and cgperf's output as it comes.
+
+use std::fs;
+use std::io::{self, BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{LazyLock, mpsc};
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+/// Only a hang takes this long, even in an emulated guest.
+const PATIENCE: Duration = Duration::from_secs(300);
+
+/// Where perf_event's hierarchy is mounted, and whether that is cgroup v1.
+static MOUNT: LazyLock<(PathBuf, bool)> = LazyLock::new(|| {
+    let table = fs::read_to_string("/proc/self/mounts").unwrap();
+    let mounts = table.lines().rev().map(|line| line.split(' ').collect::<Vec<_>>());
+    let mut mounts = mounts.filter(|fields| Path::new(fields[1]).join("cgroup.procs").exists());
+    let v1 = mounts.clone().find(|fields| fields[2] == "cgroup" && fields[3].contains("perf_event"));
+    let chosen = v1.or_else(|| mounts.find(|fields| fields[2] == "cgroup2"));
+    chosen.map_or(("/no-cgroup-mount".into(), false), |fields| (fields[1].into(), fields[2] == "cgroup"))
+});
+
+pub(crate) fn is_v1() -> bool {
+    MOUNT.1
+}
+
+pub(crate) fn program() -> PathBuf {
+    std::env::var_os("CGPERF_BIN").map_or(env!("CARGO_BIN_EXE_cgperf").into(), PathBuf::from)
+}
+
+/// cgperf with JSON output. `args` is split at spaces.
+pub(crate) fn cgperf(args: &str) -> Command {
+    through(&[], &program(), args)
+}
+
+/// The same, started by `launcher`, such as `unshare -C`.
+pub(crate) fn through(launcher: &[&str], program: &Path, args: &str) -> Command {
+    let mut words = launcher.iter().map(Path::new).chain([program]);
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words).args(["--format", "json"]).args(args.split(' ')).env_remove("CGPERF_ROOT");
+    command
+}
+
+/// The JSON lines and the standard error of a command that must exit with `code`.
+pub(crate) fn run(command: &mut Command, code: i32) -> (Vec<Value>, String) {
+    let output = command.output().unwrap();
+    let (out, said) = (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap());
+    assert_eq!(output.status.code(), Some(code), "{command:?}\n{out}{said}");
+    (out.lines().map(|line| serde_json::from_str(line).unwrap()).collect(), said)
+}
+
+pub(crate) fn count(row: &Value, event: &str) -> u64 {
+    row["counts"][event].as_u64().unwrap_or_else(|| panic!("no count of {event} in {row}"))
+}
+
+pub(crate) fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+/// A cgroup that is removed when it is dropped. It displays as its path in the hierarchy.
+pub(crate) struct Cgroup(String);
+
+impl Cgroup {
+    pub(crate) fn try_new() -> io::Result<Self> {
+        static NEXT: AtomicU32 = AtomicU32::new(0);
+        Self::make(format!("/cgperf-test-{}-{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed)))
+    }
+
+    pub(crate) fn new() -> Self {
+        Self::try_new().unwrap()
+    }
+
+    pub(crate) fn child(&self, name: impl std::fmt::Display) -> Self {
+        Self::make(format!("{self}/{name}")).unwrap()
+    }
+
+    fn make(path: String) -> io::Result<Self> {
+        fs::create_dir(MOUNT.0.join(&path[1..])).map(|()| Self(path))
+    }
+
+    pub(crate) fn dir(&self) -> PathBuf {
+        MOUNT.0.join(&self.0[1..])
+    }
+
+    pub(crate) fn owns(&self, row: &Value) -> bool {
+        row["cgroup"] == self.0
+    }
+
+    /// Starts one of `workload`'s jobs in the cgroup, and waits until it is there.
+    pub(crate) fn start(&self, job: &str) -> Process {
+        let process = Process(crate::workload::command(Some(self), job).spawn().unwrap());
+        let is_listed = || fs::read_to_string(self.dir().join("cgroup.procs")).unwrap().lines().any(|pid| pid == process.0.id().to_string());
+        wait_until("the job is in its cgroup", is_listed);
+        process
+    }
+}
+
+impl std::fmt::Display for Cgroup {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl Drop for Cgroup {
+    fn drop(&mut self) {
+        // A process that has just been killed can hold it for a moment.
+        for _ in 0..1000 {
+            if !fs::remove_dir(self.dir()).is_err_and(|error| error.kind() == io::ErrorKind::ResourceBusy) {
+                return;
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+}
+
+/// A child that is killed when it is dropped.
+pub(crate) struct Process(pub Child);
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+/// A running cgperf and its rows.
+pub(crate) struct Stream {
+    pub process: Process,
+    lines: mpsc::Receiver<String>,
+}
+
+impl Stream {
+    pub(crate) fn start(command: &mut Command) -> Self {
+        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        let (sender, lines) = mpsc::channel();
+        let output = BufReader::new(child.stdout.take().unwrap());
+        std::thread::spawn(move || output.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
+        Self { process: Process(child), lines }
+    }
+
+    /// Skips to the next row for which `wanted` holds.
+    pub(crate) fn until(&self, mut wanted: impl FnMut(&Value) -> bool) -> Value {
+        let deadline = Instant::now() + PATIENCE;
+        let mut last = Value::Null;
+        while Instant::now() < deadline {
+            let line = self.lines.recv_timeout(PATIENCE).unwrap_or_else(|error| panic!("{error}; the last row was {last}"));
+            last = serde_json::from_str(&line).unwrap();
+            if wanted(&last) {
+                return last;
+            }
+        }
+        panic!("the row never came; the last was {last}");
+    }
+
+    /// The remaining rows of a cgperf that ends by itself, with success.
+    pub(crate) fn finish(mut self) -> Vec<Value> {
+        wait_until("cgperf ends", || self.process.0.try_wait().unwrap().is_some());
+        assert!(self.process.0.wait().unwrap().success());
+        self.lines.iter().map(|line| serde_json::from_str(&line).unwrap()).collect()
+    }
+
+    pub(crate) fn descriptors(&self) -> Vec<String> {
+        let entries = fs::read_dir(format!("/proc/{}/fd", self.process.0.id())).unwrap();
+        let targets = entries.filter_map(|entry| Some(fs::read_link(entry.ok()?.path()).ok()?.display().to_string()));
+        // A file that is being read at this moment is not being held.
+        targets.filter(|target| !target.starts_with("/sys") && !target.starts_with("/proc")).collect()
+    }
+
+    /// A number from `/proc/PID/status`.
+    pub(crate) fn status(&self, key: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.process.0.id())).unwrap();
+        status.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().nth(1)?.parse().ok()).unwrap()
+    }
+}
