@@ -72,10 +72,7 @@ fn screens() {
 fn any_size_of_terminal_can_be_drawn_and_scrolled() {
     let mut screen = with_pmu();
     for (width, height) in (1..30).flat_map(|width| (0..7).map(move |height| (width, height))) {
-        assert_eq!(
-            drawn(&mut screen, "jj?", width, height).lines().count() as u16,
-            height
-        );
+        assert_eq!(drawn(&mut screen, "jj?", width, height).lines().count() as u16, height);
     }
 }
 

@@ -29,7 +29,8 @@ fn known_faults_reach_the_cgroup_and_its_parent_alone(backend: &str) {
     let (worker, idle) = (top.child("worker"), top.child("idle"));
     let _neighbour = elsewhere.start("faults+faults+faults+spin");
     let job = workload::command(Some(&worker), "faults");
-    let mut stat = cgperf(&format!("stat {worker} {top} {idle} -e task-clock,{{page-faults,cs}} --backend {backend} --"));
+    let mut stat =
+        cgperf(&format!("stat {worker} {top} {idle} -e task-clock,{{page-faults,cs}} --backend {backend} --"));
     let (rows, _) = run(stat.arg(job.get_program()).args(job.get_args()), 0);
     assert_eq!(rows.iter().map(|row| row["status"].as_str().unwrap()).collect::<Vec<_>>(), ["ok", "ok", "idle"]);
     assert_eq!((&rows[0]["source"], &rows[0]["running_ratio"]), (&backend.into(), &1.0.into()));
@@ -115,7 +116,10 @@ fn a_capture_replays_what_happened(backend: &str) {
     let (worker, idle, brief) = (top.child("a"), top.child("b"), top.child("c"));
     let dir = tempfile::tempdir().unwrap();
     let root = dir.path().join("root");
-    let capture = Stream::start(&mut cgperf(&format!("capture {} --under {top} -e page-faults -d 1h -I 50ms --backend {backend}", root.display())));
+    let capture = Stream::start(&mut cgperf(&format!(
+        "capture {} --under {top} -e page-faults -d 1h -I 50ms --backend {backend}",
+        root.display()
+    )));
     let recorded = || std::fs::read_to_string(root.join("counters.jsonl")).unwrap_or_default();
     wait_until("the recording has begun", || !recorded().is_empty());
     workload::command(Some(&worker), "faults").status().unwrap();

@@ -22,8 +22,13 @@ fn unmet() -> BTreeMap<&'static str, String> {
         let output = cgperf(&format!("stat {cgroup} -e task-clock -d 1ms --backend {backend}")).output().unwrap();
         let said = String::from_utf8_lossy(&output.stderr);
         // Only a refusal by the host is a reason to skip. Any other failure is for the tests to show.
-        let is_refusal = ["BPF cannot be used", "counting is denied", "perf_event_open"].iter().any(|text| said.contains(text));
-        if output.status.code() == Some(1) && is_refusal { Err(said.lines().next().unwrap_or_default().to_owned()) } else { Ok(()) }
+        let is_refusal =
+            ["BPF cannot be used", "counting is denied", "perf_event_open"].iter().any(|text| said.contains(text));
+        if output.status.code() == Some(1) && is_refusal {
+            Err(said.lines().next().unwrap_or_default().to_owned())
+        } else {
+            Ok(())
+        }
     };
     unmet.extend(refusal("perf").err().map(|why| ("cgroup-perf", why)));
     unmet.extend(refusal("bpf").err().map(|why| ("bpf", why)));
@@ -34,7 +39,11 @@ fn unmet() -> BTreeMap<&'static str, String> {
     if level.trim() != "2" {
         unmet.insert("paranoid-2", format!("perf_event_paranoid is {}, not 2", level.trim()));
     }
-    if !std::process::Command::new("setpriv").args(["--bounding-set=-perfmon", "unshare", "-CU", "true"]).output().is_ok_and(|output| output.status.success()) {
+    if !std::process::Command::new("setpriv")
+        .args(["--bounding-set=-perfmon", "unshare", "-CU", "true"])
+        .output()
+        .is_ok_and(|output| output.status.success())
+    {
         unmet.insert("util-linux", "util-linux's setpriv and unshare do not work here".to_owned());
     }
     if !std::path::Path::new("/sys/bus/event_source/devices/msr/events/tsc").exists() {
@@ -70,7 +79,10 @@ fn main() {
         });
     };
     for (backend, needs) in [("perf", &[][..]), ("bpf", &["bpf"][..])] {
-        for (name, test) in backends::TESTS.into_iter().chain([("churn_leaves_nothing_behind", scale::churn_leaves_nothing_behind as fn(_))]) {
+        for (name, test) in backends::TESTS
+            .into_iter()
+            .chain([("churn_leaves_nothing_behind", scale::churn_leaves_nothing_behind as fn(_))])
+        {
             add(format!("{backend}::{name}"), needs, Box::new(move || test(backend)));
         }
     }

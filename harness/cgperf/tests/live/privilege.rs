@@ -11,12 +11,24 @@ use crate::workload::{self, NOBODY};
 const AS_USER: &[&str] = &["root", "paranoid-2"];
 
 pub(crate) const TESTS: [Test; 7] = [
-    ("a_refusal_gives_the_cause_the_fix_and_cpu_use", &["root", "paranoid-2", "v2"], a_refusal_gives_the_cause_the_fix_and_cpu_use),
+    (
+        "a_refusal_gives_the_cause_the_fix_and_cpu_use",
+        &["root", "paranoid-2", "v2"],
+        a_refusal_gives_the_cause_the_fix_and_cpu_use,
+    ),
     ("a_user_counts_their_job_through_its_processes", AS_USER, a_user_counts_their_job_through_its_processes),
-    ("an_instance_without_a_cgroup_is_followed_until_it_ends", &[], an_instance_without_a_cgroup_is_followed_until_it_ends),
+    (
+        "an_instance_without_a_cgroup_is_followed_until_it_ends",
+        &[],
+        an_instance_without_a_cgroup_is_followed_until_it_ends,
+    ),
     ("doctor_sees_a_user_namespace", &["util-linux", "paranoid-2"], doctor_sees_a_user_namespace),
     ("doctor_sees_seccomp", &[], doctor_sees_seccomp),
-    ("paths_are_the_hosts_inside_a_cgroup_namespace", &["root", "util-linux"], paths_are_the_hosts_inside_a_cgroup_namespace),
+    (
+        "paths_are_the_hosts_inside_a_cgroup_namespace",
+        &["root", "util-linux"],
+        paths_are_the_hosts_inside_a_cgroup_namespace,
+    ),
     ("a_host_mounted_elsewhere_is_counted_live", &["root", "util-linux"], a_host_mounted_elsewhere_is_counted_live),
 ];
 
@@ -35,7 +47,8 @@ fn as_nobody() -> impl Fn(&str) -> Command {
 /// Makes one system call fail with EPERM, as a container's seccomp profile does.
 #[allow(unsafe_code)]
 pub(crate) fn forbid(command: &mut Command, call: libc::c_long) {
-    let instruction = |code: u32, skip_if_false, k| libc::sock_filter { code: code as u16, jt: 0, jf: skip_if_false, k };
+    let instruction =
+        |code: u32, skip_if_false, k| libc::sock_filter { code: code as u16, jt: 0, jf: skip_if_false, k };
     let mut filter = [
         instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
         instruction(libc::BPF_JMP | libc::BPF_JEQ, 1, call as u32),
@@ -89,8 +102,17 @@ fn a_user_counts_their_job_through_its_processes() {
 /// A stand-in with a monitor's title; the book's walkthrough counts a real instance.
 fn an_instance_without_a_cgroup_is_followed_until_it_ends() {
     let name = format!("test{}", std::process::id());
-    let monitor = Process(workload::command(None, "fork+fork+spin").arg0(format!("Apptainer instance: nobody [{name}]")).spawn().unwrap());
-    let listed = || run(&mut cgperf("ls"), 0).0[0]["workloads"].as_array().unwrap().iter().find(|workload| workload["name"] == name.as_str()).cloned();
+    let monitor = Process(
+        workload::command(None, "fork+fork+spin").arg0(format!("Apptainer instance: nobody [{name}]")).spawn().unwrap(),
+    );
+    let listed = || {
+        run(&mut cgperf("ls"), 0).0[0]["workloads"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|workload| workload["name"] == name.as_str())
+            .cloned()
+    };
     wait_until("the instance is listed", || listed().is_some());
     assert!(listed().unwrap()["cgroup"].is_null());
     let stat = Stream::start(&mut cgperf(&format!("stat instance://{name} -e task-clock -I 100ms")));
@@ -115,7 +137,8 @@ fn paths_are_the_hosts_inside_a_cgroup_namespace() {
     let (ours, theirs) = (top.child("ours"), top.child("theirs"));
     let sleeper = theirs.start("sleep");
     let enter = format!("echo $$ > {}/cgroup.procs && exec unshare -C \"$0\" \"$@\"", ours.dir().display());
-    let (rows, _) = run(&mut through(&["sh", "-c", &enter], &program(), &format!("stat pid:{} -e cs -d 1ms", sleeper.0.id())), 0);
+    let (rows, _) =
+        run(&mut through(&["sh", "-c", &enter], &program(), &format!("stat pid:{} -e cs -d 1ms", sleeper.0.id())), 0);
     assert!(theirs.owns(&rows[0]), "{}", rows[0]);
 }
 

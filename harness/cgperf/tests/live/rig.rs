@@ -96,7 +96,12 @@ impl Cgroup {
     /// Starts one of `workload`'s jobs in the cgroup, and waits until it is there.
     pub(crate) fn start(&self, job: &str) -> Process {
         let process = Process(crate::workload::command(Some(self), job).spawn().unwrap());
-        let is_listed = || fs::read_to_string(self.dir().join("cgroup.procs")).unwrap().lines().any(|pid| pid == process.0.id().to_string());
+        let is_listed = || {
+            fs::read_to_string(self.dir().join("cgroup.procs"))
+                .unwrap()
+                .lines()
+                .any(|pid| pid == process.0.id().to_string())
+        };
         wait_until("the job is in its cgroup", is_listed);
         process
     }
@@ -149,7 +154,8 @@ impl Stream {
         let deadline = Instant::now() + PATIENCE;
         let mut last = Value::Null;
         while Instant::now() < deadline {
-            let line = self.lines.recv_timeout(PATIENCE).unwrap_or_else(|error| panic!("{error}; the last row was {last}"));
+            let line =
+                self.lines.recv_timeout(PATIENCE).unwrap_or_else(|error| panic!("{error}; the last row was {last}"));
             last = serde_json::from_str(&line).unwrap();
             if wanted(&last) {
                 return last;

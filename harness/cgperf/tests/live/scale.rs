@@ -60,10 +60,12 @@ fn the_soft_limit_is_raised_and_the_hard_one_explained() {
     let top = Cgroup::new();
     let _cgroups = children(&top, 0..40);
     let args = format!("stat --under {top} -e task-clock,cs,faults -d 1ms --backend perf");
-    let limited = |limit: &str| through(&["sh", "-c", &format!("ulimit {limit} 100 && exec \"$0\" \"$@\"")], &program(), &args);
+    let limited =
+        |limit: &str| through(&["sh", "-c", &format!("ulimit {limit} 100 && exec \"$0\" \"$@\"")], &program(), &args);
     assert_eq!(run(&mut limited("-Sn"), 0).0.len(), 40);
     let (error, said) = run(&mut limited("-n"), 1);
-    let cpus = std::fs::read_to_string("/proc/stat").unwrap().lines().filter(|line| line.starts_with("cpu")).count() - 1;
+    let cpus =
+        std::fs::read_to_string("/proc/stat").unwrap().lines().filter(|line| line.starts_with("cpu")).count() - 1;
     assert_eq!(error[0]["error"]["kind"], "limit");
     assert!(said.contains(&format!("needs {} descriptors", 40 * 3 * cpus + cpus + 64)) || cpus > 36, "{said}");
 }
@@ -108,7 +110,11 @@ fn auto_falls_back_and_says_why() {
     let without_bpf = ["setpriv", "--bounding-set=-bpf,-sys_admin"];
     let needs_admin = !through(&without_bpf, &program(), "doctor").output().unwrap().status.success();
     let stat = |backend: &str| {
-        let mut command = through(if needs_admin { &[] } else { &without_bpf }, &program(), &format!("stat --under {top} -e cs -d 1ms --backend {backend}"));
+        let mut command = through(
+            if needs_admin { &[] } else { &without_bpf },
+            &program(),
+            &format!("stat --under {top} -e cs -d 1ms --backend {backend}"),
+        );
         crate::privilege::forbid(&mut command, if needs_admin { libc::SYS_bpf } else { libc::SYS_acct });
         command
     };
@@ -123,5 +129,9 @@ fn sysfs_events_count() {
     let _spinner = cgroup.start("spin");
     let (rows, _) = run(&mut cgperf(&format!("stat {cgroup} -e {{task-clock,msr/tsc/,msr/event=0/,tsc}} -d 300ms")), 0);
     let gigahertz = |event| count(&rows[0], event) as f64 / count(&rows[0], "task-clock") as f64;
-    assert!(["msr/tsc/", "msr/event=0/", "tsc"].iter().all(|event| (0.3..10.0).contains(&gigahertz(event))), "{}", rows[0]);
+    assert!(
+        ["msr/tsc/", "msr/event=0/", "tsc"].iter().all(|event| (0.3..10.0).contains(&gigahertz(event))),
+        "{}",
+        rows[0]
+    );
 }
