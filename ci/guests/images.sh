@@ -1,0 +1,95 @@
+# shellcheck shell=bash
+# Builds what the guests boot, under $LAB: kernels and root file systems from Debian's packages, and our programs.
+
+COMMON_PACKAGES=(bash busybox-static coreutils findutils grep jq libc-bin libcap2-bin linux-perf mawk mount procps sed
+  util-linux)
+SYSTEMD_PACKAGES=(dbus dbus-user-session libpam-systemd sudo systemd)
+
+# guest_apt ARCH PROGRAM ARGUMENT...: apt with the host's sources but a state of its own, in which nothing is installed.
+guest_apt() {
+  local arch=$1 program=$2 state=$LAB/apt-$1
+  shift 2
+  local options=(-qq "-oAPT::Architecture=$arch" "-oAPT::Architectures=$arch" "-oDir::State::Lists=$state/lists"
+    "-oDir::State::status=$state/status" "-oDir::Cache=$state/cache" -oDebug::NoLocking=1 "-oAPT::Sandbox::User=$(id -un)")
+  if [[ ! -e $state/updated ]]; then
+    mkdir -p "$state"/{lists,cache/archives}/partial
+    touch "$state/status"
+    apt-get "${options[@]}" update >&2
+    touch "$state/updated"
+  fi
+  "$program" "${options[@]}" "$@"
+}
+
+archive() { (cd "$1" && find . | cpio --quiet --create --format newc --owner 0:0); }
+
+# build_kernel ARCH PACKAGE: makes $LAB/PACKAGE.vmlinuz.
+build_kernel() {
+  local arch=$1 kernel=$LAB/$2.vmlinuz package
+  [[ ! -e $kernel ]] || return 0
+  step "Fetching $2"
+  package=$(guest_apt "$arch" apt-cache depends "$2" | awk '$1 == "Depends:" && $2 ~ /^linux-image-/ { print $2 }') ||
+    die "apt does not know $2 for $arch. The lab takes its guests from the host's sources, which must be Debian 12's."
+  (cd "$WORK" && guest_apt "$arch" apt-get download "${package:=$2}" && mv "$package"_*.deb kernel.deb)
+  dpkg-deb --fsys-tarfile "$WORK/kernel.deb" | tar -xO --wildcards './boot/vmlinuz-*' >"$WORK/vmlinuz"
+  mv "$WORK/vmlinuz" "$kernel"
+}
+
+# build_root ARCH: makes $LAB/ARCH.cpio, again whenever this file changes.
+build_root() {
+  local arch=$1 image=$LAB/$1.cpio root=$WORK/root-$1 packages=("${COMMON_PACKAGES[@]}") deb folder recipe
+  recipe=$(cat "${BASH_SOURCE[0]}" "$REPO/ci/install-apptainer" | sha256sum)
+  [[ ! -e $image || $(cat "$image.recipe" 2>/dev/null) != "$recipe" ]] || return 0
+  step "Building the $arch root file system"
+  [[ $arch != amd64 ]] || packages+=("${SYSTEMD_PACKAGES[@]}")
+  # Debian's mirrors drop a version once it is replaced, so old lists are of no use.
+  rm -rf "$LAB/apt-$arch"
+  guest_apt "$arch" apt-get install --download-only --no-install-recommends --yes "${packages[@]}" >/dev/null
+
+  mkdir -p "$root"/{dev,home,mnt,opt,proc,root,run,sys,tmp,var/log,var/tmp}
+  for folder in bin lib lib64 sbin; do
+    mkdir -p "$root/usr/$folder"
+    ln -s "usr/$folder" "$root/$folder"
+  done
+  # No maintainer script runs, since the host could not run an arm64 one. guests/init does the little that is needed.
+  for deb in "$LAB/apt-$arch"/cache/archives/*.deb; do
+    dpkg-deb --fsys-tarfile "$deb" | tar -xp --keep-directory-symlink -C "$root"
+    rm "$deb"
+  done
+  # The guest unpacks every byte under emulation.
+  rm -rf "$root"/usr/share/{doc,info,locale,man,perl*} "$root"/usr/lib/{python3*,*/gconv,*/perl,*/perl-base} \
+    "$root"/usr/bin/{perl,python}*
+  ln -s mawk "$root/usr/bin/awk"
+  ln -sf bash "$root/usr/bin/sh"
+  if [[ $arch == amd64 ]]; then
+    "$REPO/ci/install-apptainer" >/dev/null
+    mkdir -p "$root"/opt/apptainer/{bin,var/apptainer/mnt/session}
+    (cd "$TOOLS/apptainer" && cp -a --parents bin/apptainer etc/apptainer libexec/apptainer lib/libseccomp.so* \
+      "$root/opt/apptainer")
+    ln -s /opt/apptainer/bin/apptainer "$root/usr/bin/apptainer"
+  fi
+  archive "$root" >"$WORK/root.cpio"
+  mv "$WORK/root.cpio" "$image"
+  echo "$recipe" >"$image.recipe"
+}
+
+# build_programs ARCH: puts our programs and the live tests, built for the guest, in $WORK/ARCH/.
+build_programs() {
+  local bin=$WORK/$1 strip=strip cargo=(cargo build --manifest-path "$REPO/Cargo.toml" --bins --example demo-load) program
+  step "Building the programs for $1"
+  if [[ $1 == arm64 ]]; then
+    local target=aarch64-unknown-linux-gnu
+    apt_install gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+    [[ -d $(rustc --print target-libdir --target $target) ]] || rustup target add $target ||
+      die "Rust's standard library for $target is missing. Install it as you installed Rust."
+    export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
+    strip=aarch64-linux-gnu-strip
+    cargo+=(--target "$target" --no-default-features)
+    [[ ! -e $REPO/harness/cgperf/tests/live.rs ]] || cargo+=(--test live)
+  fi
+  mkdir -p "$bin"
+  "${cargo[@]}" --message-format json-render-diagnostics | jq -r '.executable // empty' >"$WORK/programs"
+  while read -r program; do
+    # A test's file name ends in a hash.
+    "$strip" -o "$bin/$(basename "$program" | sed -E 's/-[0-9a-f]{16}$/-tests/')" "$program"
+  done <"$WORK/programs"
+}

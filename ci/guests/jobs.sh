@@ -1,0 +1,52 @@
+#!/bin/bash
+# Runs a scenario's commands in its guest. Whatever lands in /lab/out goes back to the host.
+set -u
+set -a
+# shellcheck source=/dev/null
+source /lab/settings
+PATH=/usr/local/bin:/usr/bin:/usr/sbin
+HOME=$(getent passwd "$EUID" | cut -d: -f6)
+FIXTURE=/lab/out/fixture
+PROOF_LABEL="lab $LAB_NAME"
+PROOF_TIMEOUT_SCALE=10
+# What this kind of guest offers cannot be skipped in it.
+case $LAB_GUEST in
+  root) PROOF_REQUIRE=pmu+perf+cgroup-perf+lab ;;
+  bare) PROOF_REQUIRE=lab-bare ;;
+  login) PROOF_REQUIRE=apptainer+lab-login ;;
+esac
+set +a
+
+# snippets FILTER...: checks the book's live snippets.
+snippets() {
+  if [[ $LAB_MODE == update ]]; then
+    mdbook-proof update book --part live "$@"
+  else
+    mdbook-proof check book --part live --report /lab/out/report.json "$@"
+  fi
+}
+
+# checks FILE: checks a page of ci/guests/checks, where snippets that teach nothing live.
+checks() {
+  local verb=check
+  [[ $LAB_MODE != update ]] || verb=update
+  PROOF_REQUIRE='' ci/sandbox mdbook-proof $verb "ci/guests/checks/$1"
+}
+
+live_tests() {
+  [[ $LAB_MODE == update ]] || CGPERF_BIN=/usr/local/bin/cgperf live-tests --test-threads 1 --color never
+}
+
+cd /repo || exit
+find . -name '*.md' -exec md5sum {} + >/tmp/pages.md5
+echo "lab: Linux $(uname -r) on $(uname -m), as $(id -un)"
+failures=0
+while read -r command; do
+  echo "lab: $command"
+  (eval "$command") </dev/null 2>&1 || failures=$((failures + 1))
+done </lab/commands
+
+md5sum --check --quiet /tmp/pages.md5 2>/dev/null | sed 's/: FAILED$//' | while read -r page; do
+  install -D -m 644 "$page" "/lab/out/updated/$page"
+done
+((failures == 0)) && touch /lab/out/passed
