@@ -22,22 +22,28 @@ guest_apt() {
 
 archive() { (cd "$1" && find . | cpio --quiet --create --format newc --owner 0:0); }
 
-# build_kernel ARCH PACKAGE: makes $LAB/PACKAGE.vmlinuz.
+# build_kernel ARCH PACKAGE: makes $LAB/PACKAGE/, with vmlinuz and the one module that Apptainer needs.
 build_kernel() {
-  local arch=$1 kernel=$LAB/$2.vmlinuz package
+  local arch=$1 kernel=$LAB/$2 package
   [[ ! -e $kernel ]] || return 0
   step "Fetching $2"
   package=$(guest_apt "$arch" apt-cache depends "$2" | awk '$1 == "Depends:" && $2 ~ /^linux-image-/ { print $2 }') ||
     die "apt does not know $2 for $arch. The lab takes its guests from the host's sources, which must be Debian 12's."
   (cd "$WORK" && guest_apt "$arch" apt-get download "${package:=$2}" && mv "$package"_*.deb kernel.deb)
-  dpkg-deb --fsys-tarfile "$WORK/kernel.deb" | tar -xO --wildcards './boot/vmlinuz-*' >"$WORK/vmlinuz"
-  mv "$WORK/vmlinuz" "$kernel"
+  mkdir "$WORK/kernel"
+  dpkg-deb --fsys-tarfile "$WORK/kernel.deb" |
+    tar -x -C "$WORK/kernel" --transform 's|.*/||;s|^vmlinuz.*|vmlinuz|' --wildcards './boot/vmlinuz-*' '*/overlay.ko*'
+  mv "$WORK/kernel" "$kernel"
 }
 
-# build_root ARCH: makes $LAB/ARCH.cpio, again whenever this file changes.
+root_recipe() {
+  { declare -f build_root && declare -p COMMON_PACKAGES SYSTEMD_PACKAGES && cat "$REPO/ci/install-apptainer"; } | sha256sum
+}
+
+# build_root ARCH: makes $LAB/ARCH.cpio, again whenever its recipe changes.
 build_root() {
   local arch=$1 image=$LAB/$1.cpio root=$WORK/root-$1 packages=("${COMMON_PACKAGES[@]}") deb folder recipe
-  recipe=$(cat "${BASH_SOURCE[0]}" "$REPO/ci/install-apptainer" | sha256sum)
+  recipe=$(root_recipe)
   [[ ! -e $image || $(cat "$image.recipe" 2>/dev/null) != "$recipe" ]] || return 0
   step "Building the $arch root file system"
   [[ $arch != amd64 ]] || packages+=("${SYSTEMD_PACKAGES[@]}")

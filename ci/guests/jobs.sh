@@ -1,7 +1,6 @@
 #!/bin/bash
 # Runs a scenario's commands in its guest. Whatever lands in /lab/out goes back to the host.
 set -u
-set -a
 # shellcheck source=/dev/null
 source /lab/settings
 PATH=/usr/local/bin:/usr/bin:/usr/sbin
@@ -15,7 +14,8 @@ case $LAB_GUEST in
   bare) PROOF_REQUIRE=lab-bare ;;
   login) PROOF_REQUIRE=apptainer+lab-login ;;
 esac
-set +a
+
+export LAB_GUEST LAB_NAME PATH HOME FIXTURE PROOF_LABEL PROOF_TIMEOUT_SCALE PROOF_REQUIRE
 
 # snippets FILTER...: checks the book's live snippets.
 snippets() {
@@ -32,6 +32,8 @@ checks() {
   [[ $LAB_MODE != update ]] || verb=update
   PROOF_REQUIRE='' ci/sandbox mdbook-proof $verb "ci/guests/checks/$1"
 }
+
+bpf_loads() { cgperf stat / --backend bpf -d 1ms >/dev/null; }
 
 live_tests() {
   [[ $LAB_MODE == update ]] || CGPERF_BIN=/usr/local/bin/cgperf live-tests --test-threads 1 --color never
