@@ -62,7 +62,9 @@ def contrast(first: list[float], second: list[float]) -> float:
 
 
 def rgb(element: WebElement, css_property: str) -> list[float]:
-    return [float(n) for n in re.findall(r"[\d.]+", element.value_of_css_property(css_property))[:3]]
+    colour = element.value_of_css_property(css_property)
+    scale = 255 if colour.startswith("color(srgb") else 1
+    return [float(part) * scale for part in re.findall(r"[\d.]+", colour)[:3]]
 
 
 class BookTest(unittest.TestCase):
@@ -161,12 +163,12 @@ class BookTest(unittest.TestCase):
         for page in self.each_chapter():
             self.assertEqual(self.all("code.language-console"), [], page)
             for figure in self.all("figure.proof"):
-                badge = self.all("figcaption", figure)[0].get_property("textContent")
+                badge = str(self.all("figcaption", figure)[0].get_property("textContent"))
                 self.assertRegex(badge, r"^(Passed on|Failed on|Not run|Not checked:) ?", page)
                 fixture = re.search(r"Fixture ([\w.-]+)", badge)
                 self.assertTrue(fixture or "Live" in badge or "Not checked" in badge, badge)
                 first = f'export CGPERF_ROOT="$FIXTURES/{fixture[1]}"' if fixture else "unset CGPERF_ROOT"
-                commands = [kbd.get_property("textContent") for kbd in self.all("kbd", figure)]
+                commands = [str(kbd.get_property("textContent")) for kbd in self.all("kbd", figure)]
 
                 self.browser.execute_script(
                     "arguments[0].closest('details')?.setAttribute('open', '');"

@@ -65,6 +65,7 @@
     }
     if (to.capability !== from.capability) {
       words.push(words.length ? ", and give" : "give", " the program ", element("code", "", to.capability));
+      if (to.capability === "CAP_SYS_ADMIN") words.push(", which is close to root");
     }
     return [...words, "."];
   }

@@ -105,13 +105,25 @@ fn remarks(snippet: &Snippet) -> Vec<String> {
     remarks.extend((attributes.exit != 0).then(|| format!("Exits with {}", attributes.exit)));
     remarks.extend(attributes.vary.then(|| "Numbers vary".into()));
     for bound in &snippet.bounds {
+        let (from, to) = (grouped(bound.low), grouped(bound.high));
         let limits = match (bound.low, bound.high) {
-            (low, high) if low == high => format!("exactly {low}"),
-            (low, f64::INFINITY) => format!("at least {low}"),
-            (f64::NEG_INFINITY, high) => format!("at most {high}"),
-            (low, high) => format!("{low} to {high}"),
+            (low, high) if low == high => format!("exactly {from}"),
+            (_, f64::INFINITY) => format!("at least {from}"),
+            (f64::NEG_INFINITY, _) => format!("at most {to}"),
+            _ => format!("{from} to {to}"),
         };
         remarks.push(format!("{} {limits}", code(&bound.name)));
     }
     remarks
+}
+
+/// With commas between the thousands.
+fn grouped(value: f64) -> String {
+    let mut text = value.to_string();
+    let first = usize::from(text.starts_with('-'));
+    let point = text.find('.').unwrap_or(text.len());
+    for at in (first + 1..=point).rev().step_by(3).skip(1) {
+        text.insert(at, ',');
+    }
+    text
 }

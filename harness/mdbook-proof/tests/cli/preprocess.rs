@@ -46,7 +46,7 @@ fn badges_say_how_each_snippet_is_checked() {
     let settings = format!("{NEEDS}real-hardware = ['gpu']\npaste.fixture = 'use {{name}}'");
     let page = [
         block("fixture=small", "$ echo '<b>'\n<b>\n$ true"),
-        block("needs=gpu vary", "$ echo N 1\nN 1") + "<!-- proof range N 1.. -->\n",
+        block("needs=gpu vary", "$ echo N 1\nN 1") + "<!-- proof range N -100000.5..1e6 -->\n",
         block("skip=\"it reboots\"", "$ reboot"),
         block("", "$ false"),
     ];
@@ -55,7 +55,11 @@ fn badges_say_how_each_snippet_is_checked() {
     build(&book).unwrap();
     let copied = "use small\necho '&lt;b&gt;'\ntrue\n</code>";
     assert_shows(&book, "a", &[copied, "Fixture <code>small</code>", "Passed on host", "Failed on host"]);
-    assert_shows(&book, "a", &["needs real hardware", "Live, needs <code>gpu</code>", "<code>N</code> at least 1"]);
+    assert_shows(
+        &book,
+        "a",
+        &["needs real hardware", "Live, needs <code>gpu</code>", "<code>N</code> -100,000.5 to 1,000,000"],
+    );
     assert_shows(&book, "a", &["Not checked: it reboots"]);
 }
 
