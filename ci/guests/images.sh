@@ -89,8 +89,7 @@ build_programs() {
       die "Rust's standard library for $target is missing. Install it as you installed Rust."
     export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
     strip=aarch64-linux-gnu-strip
-    cargo+=(--target "$target" --no-default-features)
-    [[ ! -e $REPO/harness/cgperf/tests/live.rs ]] || cargo+=(--test live)
+    cargo+=(--target "$target" --no-default-features --test live)
   fi
   mkdir -p "$bin"
   "${cargo[@]}" --message-format json-render-diagnostics | jq -r '.executable // empty' >"$WORK/programs"

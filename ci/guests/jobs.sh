@@ -36,7 +36,12 @@ checks() {
 bpf_loads() { cgperf stat / --backend bpf -d 1ms >/dev/null; }
 
 live_tests() {
-  [[ $LAB_MODE == update ]] || CGPERF_BIN=/usr/local/bin/cgperf live-tests --test-threads 1 --color never
+  [[ $LAB_MODE != update ]] || return 0
+  # The tests that count as an ordinary user are written for the mainline default.
+  sysctl -q kernel.perf_event_paranoid=2
+  PROOF_REQUIRE=cgroup-perf
+  ! bpf_loads || PROOF_REQUIRE+=+bpf
+  CGPERF_BIN=/usr/local/bin/cgperf live-tests --test-threads 1 --color never "$@"
 }
 
 cd /repo || exit
