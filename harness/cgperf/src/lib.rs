@@ -29,6 +29,8 @@ mod metrics;
 mod monitor;
 mod output;
 mod quantity;
+#[cfg(feature = "serve")]
+mod serve;
 mod top;
 mod topology;
 mod workloads;

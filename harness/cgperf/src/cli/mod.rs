@@ -5,6 +5,10 @@ mod doctor;
 mod hugepages;
 mod ls;
 mod options;
+#[cfg(feature = "kube")]
+mod publish;
+#[cfg(feature = "serve")]
+mod serve;
 mod signals;
 mod stat;
 mod top;
@@ -49,8 +53,11 @@ enum Command {
     Top(top::Args),
     /// Show hugepage pools by size, NUMA node and cgroup
     Hugepages(hugepages::Args),
-    /// Print this node's NodeResourceTopology object
+    /// Print or publish this node's NodeResourceTopology object
     Topology(topology::Args),
+    /// Count continuously, and serve /metrics for Prometheus
+    #[cfg(feature = "serve")]
+    Serve(serve::Args),
     /// Save this host, and raw readings of targets, for replay with --root
     Capture(capture::Args),
     /// Print completions for a shell
@@ -148,6 +155,8 @@ fn run(Cli { root, format, command }: Cli) -> Outcome {
         Command::Top(args) => top::run(args, &mut context),
         Command::Hugepages(args) => hugepages::run(args, &mut context),
         Command::Topology(args) => topology::run(args, &mut context),
+        #[cfg(feature = "serve")]
+        Command::Serve(args) => serve::run(args, &mut context),
         Command::Capture(args) => capture::run(args, &mut context),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -38,6 +38,15 @@ impl Signals {
         self.pipe.as_fd()
     }
 
+    /// Sleeps until `end`, or until we are told to stop.
+    #[cfg(any(feature = "kube", feature = "serve"))]
+    pub(super) fn sleep_until(&self, end: Instant) {
+        use rustix::event::{PollFd, PollFlags, poll};
+        while let Some(left) = end.checked_duration_since(Instant::now()).filter(|_| !self.stopped()) {
+            let _ = poll(&mut [PollFd::new(&self.pipe, PollFlags::IN)], left.try_into().ok().as_ref());
+        }
+    }
+
     /// Whether we have been told to stop. It empties the pipe, so call it after each wake.
     pub(super) fn stopped(&self) -> bool {
         while (&self.pipe).read(&mut [0; 64]).is_ok_and(|length| length > 0) {}

@@ -17,10 +17,18 @@ pub(super) struct Args {
     /// The version of the object
     #[arg(long, value_enum, default_value_t, value_name = "VERSION")]
     api_version: ApiVersion,
+    #[cfg(feature = "kube")]
+    #[command(flatten)]
+    publishing: super::publish::Args,
 }
 
 pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
-    let topology = Topology::read(&context.host, args.node_name, args.api_version, !args.no_hugepages)?;
-    context.print(&output::topology::render(&topology, context.format))?;
+    let host = context.host.clone();
+    let read = || Topology::read(&host, args.node_name.clone(), args.api_version, !args.no_hugepages);
+    #[cfg(feature = "kube")]
+    if args.publishing.publish {
+        return super::publish::run(args.publishing, args.api_version, read, context);
+    }
+    context.print(&output::topology::render(&read()?, context.format))?;
     Ok(ExitCode::SUCCESS)
 }

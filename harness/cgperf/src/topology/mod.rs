@@ -1,5 +1,10 @@
 //! The NodeResourceTopology object, with koordlet's names, quantities and arithmetic.
 
+#[cfg(feature = "kube")]
+mod cluster;
+#[cfg(feature = "kube")]
+pub(crate) mod publish;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 

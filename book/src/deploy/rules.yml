@@ -1,0 +1,56 @@
+groups:
+  - name: cgperf
+    rules:
+      # By workload and not by cgroup, whose path changes with every restart.
+      - record: workload:cgperf_cycles:rate5m
+        expr: sum by (instance, workload) (rate(cgperf_events_total{event="cycles"}[5m]))
+      - record: workload:cgperf_instructions:rate5m
+        expr: sum by (instance, workload) (rate(cgperf_events_total{event="instructions"}[5m]))
+      - record: workload:cgperf_cpi:ratio_rate5m
+        expr: workload:cgperf_cycles:rate5m / (workload:cgperf_instructions:rate5m > 0)
+      # The six hours that ended an hour ago, weighted by work, for workloads that were there three hours ago.
+      - record: workload:cgperf_cpi:baseline
+        expr: |
+          sum_over_time(workload:cgperf_cycles:rate5m[6h] offset 1h)
+          / (sum_over_time(workload:cgperf_instructions:rate5m[6h] offset 1h) > 0)
+          and workload:cgperf_instructions:rate5m offset 3h
+      - record: size:cgperf_hugepages_available:ratio
+        expr: cgperf_hugepages_available_pages / (cgperf_hugepages_pool_pages > 0)
+
+      - alert: CpiDrift
+        # A workload that hardly runs has a noisy CPI, which costs nothing.
+        expr: |
+          workload:cgperf_cpi:ratio_rate5m / workload:cgperf_cpi:baseline > 1.3
+          and workload:cgperf_cycles:rate5m > 1e8
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.workload }} needs {{ printf "%.1f" $value }} times its usual cycles per instruction'
+      - alert: HugepagePoolNearlyExhausted
+        expr: size:cgperf_hugepages_available:ratio < 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ humanizePercentage $value }} of the {{ $labels.size }} pool is available'
+      - alert: HugetlbLimitHit
+        # increase() misses a series that begins with its first hit. Hits from before the exporter began are old news.
+        expr: |
+          increase(cgperf_hugetlb_limit_hits_total{kind!=""}[10m]) > 0
+          or (
+            cgperf_hugetlb_limit_hits_total{kind!=""} > 0
+            unless cgperf_hugetlb_limit_hits_total offset 10m
+            and on (instance) cgperf_info offset 10m
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.workload }} was refused {{ $labels.size }} pages by a limit'
+      - alert: CountsMissing
+        expr: |
+          cgperf_counting == 0 and cgperf_released == 0
+          or
+          sum without (status) (rate(cgperf_intervals_total{status=~"partial|not_counted"}[5m]))
+          / sum without (status) (rate(cgperf_intervals_total{status!="idle"}[5m])) > 0.5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: 'cgperf on {{ $labels.instance }} cannot open its counters, or others hold the PMU'

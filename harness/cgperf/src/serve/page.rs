@@ -1,0 +1,122 @@
+//! What each path answers. The metrics are rendered at most once for each change, however many clients ask.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use procfs::WithCurrentSystemInfo;
+use procfs::process::Process;
+
+use super::exposition::{Exposition, Labels};
+use super::http::{Body, Response, Site};
+use super::{Activity, PATIENCE, Shared, State, gauges};
+
+const INDEX: &str = "cgperf serves /metrics and /healthz\n";
+
+struct Page {
+    generation: u64,
+    plain: Body,
+    gzipped: Option<Body>,
+}
+
+pub(super) struct Pages {
+    shared: Shared,
+    last: Option<Page>,
+    bad_clients: u64,
+}
+
+impl Pages {
+    pub(super) fn new(shared: Shared) -> Self {
+        Self { shared, last: None, bad_clients: 0 }
+    }
+
+    fn metrics(&mut self, gzip: bool) -> Response {
+        let state = self.shared.lock();
+        let page = match self.last.take_if(|page| page.generation == state.generation) {
+            Some(page) => {
+                drop(state);
+                page
+            }
+            None => {
+                let room = self.last.take().map_or(0, |page| page.plain.len() + page.plain.len() / 16);
+                let (generation, mut text) = (state.generation, Exposition(String::with_capacity(room)));
+                render(&mut text, &state, self.bad_clients);
+                drop(state);
+                render_process(&mut text);
+                Page { generation, plain: Arc::new(text.0.into_bytes()), gzipped: None }
+            }
+        };
+        let page = self.last.insert(page);
+        let (headers, body) = if gzip {
+            let body = page.gzipped.get_or_insert_with(|| compress(&page.plain));
+            ("Content-Encoding: gzip\r\nVary: Accept-Encoding\r\n", body.clone())
+        } else {
+            ("Vary: Accept-Encoding\r\n", page.plain.clone())
+        };
+        Response { status: "200 OK", content_type: "text/plain; version=0.0.4; charset=utf-8", headers, body }
+    }
+}
+
+impl Site for Pages {
+    fn get(&mut self, path: &str, gzip: bool) -> Response {
+        let has_stalled = self.shared.lock().heard.elapsed() > PATIENCE;
+        match path {
+            // Old figures must not pass for new ones.
+            "/metrics" | "/healthz" if has_stalled => {
+                Response::text("503 Service Unavailable", "counting has stalled\n")
+            }
+            "/metrics" => self.metrics(gzip),
+            "/healthz" => Response::text("200 OK", "ok\n"),
+            "/" => Response::text("200 OK", INDEX),
+            _ => Response::text("404 Not Found", INDEX),
+        }
+    }
+
+    fn count_bad_client(&mut self) {
+        self.bad_clients += 1;
+    }
+}
+
+fn compress(plain: &[u8]) -> Body {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    Arc::new(encoder.write_all(plain).and_then(|()| encoder.finish()).expect("writing to memory cannot fail"))
+}
+
+fn render(page: &mut Exposition, state: &State, bad_clients: u64) {
+    let info = Labels::new("version", env!("CARGO_PKG_VERSION"))
+        .with_known("source", state.source.map(|source| source.as_str()))
+        .with_known("scope", state.scope);
+    page.gauge("cgperf_info", "The version, where counts come from, and the processor modes they cover.")
+        .sample(&[&info], Some(1));
+    page.gauge("cgperf_pmu_available", "1 if the host has hardware counters.").set(state.has_pmu.map(u8::from));
+    page.gauge("cgperf_counting", "1 while the counters are open.")
+        .set(Some(u8::from(state.activity == Activity::Counting)));
+    page.gauge("cgperf_released", "1 while the counters are closed on request.")
+        .set(Some(u8::from(state.activity == Activity::Released)));
+    state.ledger.render(page, state.koordlet_node.as_deref());
+    gauges::render(page, &state.survey);
+
+    let parts = [("counters", state.sweeps), ("pools", state.survey.pool_reads), ("hugetlb", state.survey.walks)]
+        .map(|(part, effort)| (Labels::new("part", part), effort));
+    let mut family = page.counter("cgperf_reads_total", "Sweeps of the counters, the pools and the hugetlb files.");
+    parts.iter().for_each(|(part, effort)| family.sample(&[part], Some(effort.runs)));
+    let mut family = page.counter("cgperf_read_cpu_seconds_total", "The CPU time of those sweeps.");
+    parts.iter().for_each(|(part, effort)| family.sample(&[part], Some(effort.cpu.as_secs_f64())));
+    let mut family =
+        page.counter("cgperf_errors_total", "Failures to open or read, and clients that were turned away.");
+    parts.iter().for_each(|(part, effort)| family.sample(&[part], Some(effort.errors)));
+    family.sample(&[&Labels::new("part", "http")], Some(bad_clients));
+}
+
+/// The exporter's own cost, under the names that Prometheus's client libraries use.
+fn render_process(page: &mut Exposition) {
+    let Ok(process) = Process::myself() else { return };
+    let stat = process.stat().ok();
+    let seconds = |ticks: u64| ticks as f64 / procfs::ticks_per_second() as f64;
+    page.counter("process_cpu_seconds_total", "The exporter's CPU time.")
+        .set(stat.as_ref().map(|stat| seconds(stat.utime + stat.stime)));
+    page.gauge("process_resident_memory_bytes", "The exporter's resident memory.")
+        .set(stat.as_ref().map(|stat| stat.rss_bytes().get()));
+    page.gauge("process_open_fds", "The exporter's open descriptors.").set(process.fd_count().ok());
+}
