@@ -37,9 +37,21 @@ pub(crate) fn refresh_examples(output: &Path) -> Result<()> {
     }
     let profile = output.file_name().filter(|name| *name != "debug").unwrap_or("dev".as_ref());
     let mut build = Command::new(&cargo);
+    forget_package(&mut build);
     build.current_dir(package).args(["build", "--examples", "--quiet", "--profile"]).arg(profile);
     let status = build.status().map_err(Error::io(Path::new(&cargo)))?;
     if status.success() { Ok(()) } else { Err(Error::Setup("the examples did not build".into())) }
+}
+
+/// Removes what cargo tells a test about its package. Some build scripts watch these variables, so
+/// a cargo that inherited them would rebuild those crates, and the next one would do so again.
+pub(crate) fn forget_package(command: &mut Command) {
+    let prefixes = ["CARGO_PKG_", "CARGO_MANIFEST_", "CARGO_BIN_", "CARGO_CRATE_", "OUT_DIR"];
+    for (name, _) in env::vars_os() {
+        if prefixes.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes())) {
+            command.env_remove(name);
+        }
+    }
 }
 
 /// Whether `program` is newer than every source that cargo lists for it.

@@ -133,7 +133,7 @@ fn shell_error(cause: io::Error) -> Error {
 
 /// Keeps the caller's locale, terminal and CI service out of the output, and keeps this run's
 /// settings from a run that a snippet starts.
-pub(crate) fn steady_environment(command: &mut Command) {
+fn steady_environment(command: &mut Command) {
     const REMOVED: &str = "LANGUAGE COLUMNS LINES CLICOLOR_FORCE FORCE_COLOR CDPATH BASH_ENV \
                            SHELLOPTS BASHOPTS POSIXLY_CORRECT GITHUB_ACTIONS PROOF_REQUIRE PROOF_LABEL";
     for name in REMOVED.split(' ') {
@@ -142,6 +142,7 @@ pub(crate) fn steady_environment(command: &mut Command) {
     for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"LC_")) {
         command.env_remove(name);
     }
+    crate::programs::forget_package(command);
     command.envs([("LANG", "C.UTF-8"), ("TZ", "UTC"), ("TERM", "dumb"), ("NO_COLOR", "1")]);
 }
 

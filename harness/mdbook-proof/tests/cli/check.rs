@@ -36,6 +36,13 @@ fn stdin_is_empty_and_stderr_is_merged_in_order() {
 }
 
 #[test]
+fn the_callers_locale_and_package_stay_outside() {
+    let book = Folder::book("", &block("", "$ echo $LANG $LC_ALL $CARGO_PKG_NAME $KEPT\nC.UTF-8 1"));
+    let variables = [("LC_ALL", "C"), ("CARGO_PKG_NAME", "a"), ("KEPT", "1")];
+    book.command("check").envs(variables).assert().success();
+}
+
+#[test]
 fn commands_continue_over_lines() {
     passes(&block("", "$ echo a \\\n  b |\n  cat\na b\n$ wc -l <<E\n$ x\n\nE\n2\n$ echo 'a\nb'\na\nb"));
 }
