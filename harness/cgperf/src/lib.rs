@@ -23,6 +23,9 @@ mod counters;
 mod doctor;
 mod error;
 mod events;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod host;
 mod hugepages;
 mod metrics;

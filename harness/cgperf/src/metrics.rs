@@ -112,7 +112,8 @@ pub(crate) struct Tally {
     cursor: usize,
     has_baseline: bool,
     groups: Vec<GroupSums>,
-    scaled: Vec<u64>,
+    /// `None` once a sum has overflowed.
+    scaled: Vec<Option<u64>>,
     incomplete: bool,
 }
 
@@ -124,7 +125,7 @@ impl Tally {
             cursor: 0,
             has_baseline: false,
             groups: vec![GroupSums::default(); layout.groups.len()],
-            scaled: vec![0; layout.available.len()],
+            scaled: vec![Some(0); layout.available.len()],
             incomplete: false,
         }
     }
@@ -152,9 +153,9 @@ impl Tally {
                 sums.uncounted += u128::from(enabled);
             } else {
                 for (sum, (now, last)) in self.scaled[events].iter_mut().zip(now.iter().zip(&*last).skip(TIMES)) {
-                    let total = scale(now - last, enabled, running).and_then(|scaled| sum.checked_add(scaled));
-                    self.incomplete |= total.is_none();
-                    *sum = total.unwrap_or(*sum);
+                    *sum =
+                        sum.zip(scale(now - last, enabled, running)).and_then(|(sum, scaled)| sum.checked_add(scaled));
+                    self.incomplete |= sum.is_none();
                 }
             }
             // A difference that spans several rounds belongs to none of them alone.
@@ -225,7 +226,7 @@ impl Tally {
         for (sums, events) in self.groups.iter().zip(&layout.groups) {
             // A group that was never enabled counted a true 0, unless readings are missing.
             let known = sums.running > 0 || (sums.enabled == 0 && sums.read && complete);
-            out.counts.extend(events.clone().map(|at| (known && layout.available[at]).then_some(self.scaled[at])));
+            out.counts.extend(events.clone().map(|at| self.scaled[at].filter(|_| known && layout.available[at])));
         }
         let broken = self.withhold_dead_counters(layout, &mut out.counts);
         let uncounted = self
@@ -252,7 +253,7 @@ impl Tally {
             Some(nonzero(cycles)? as f64 / nonzero(instructions)? as f64)
         });
         self.groups.fill(GroupSums::default());
-        self.scaled.fill(0);
+        self.scaled.fill(Some(0));
         self.incomplete = false;
     }
 

@@ -156,7 +156,10 @@ impl Target {
                 }
                 Err(Error::new(
                     ErrorKind::Ambiguous,
-                    format!("{self} fits several workloads: {}", listing(found.iter().map(|w| distinct(w)))),
+                    format!(
+                        "{self} fits several workloads: {}",
+                        listing(found.iter().map(|workload| distinct(workload, &found)))
+                    ),
                 )
                 .with_fix("name one of them as it is written here"))
             }
@@ -216,8 +219,11 @@ fn whole_pod(mut parts: Vec<&Workload>) -> Vec<&Workload> {
 }
 
 /// A target that tells a workload from its namesakes, and what it is.
-fn distinct(workload: &Workload) -> String {
+fn distinct(workload: &Workload, namesakes: &[&Workload]) -> String {
     match (&workload.user, &workload.cgroup) {
+        (Some(user), _) if namesakes.iter().filter(|other| other.user == workload.user).count() == 1 => {
+            workload.target().replace("://", &format!("://{user}/"))
+        }
         (Some(user), _) => format!("instance://{user}/{} ({})", workload.id, workload.kind.as_str()),
         _ if workload.is_pod() => format!("pod:{} ({})", workload.id, workload.target()),
         (_, Some(cgroup)) if workload.kind == Kind::Slurm => cgroup.to_string(),

@@ -1,0 +1,128 @@
+//! `hugepages --cgroups`.
+
+use predicates::str::contains;
+use serde_json::{Value, json};
+
+use crate::root::{KB_2M, Root, column, lines};
+
+const MIB: u64 = 1 << 20;
+
+fn files(root: &Root, prefix: &str, files: &[(&str, &str)]) {
+    for (name, text) in files {
+        root.file(&format!("sys/fs/cgroup{prefix}.{name}"), format!("{text}\n"));
+    }
+}
+
+fn cgroups(root: &Root) -> Vec<Value> {
+    root.json("hugepages --cgroups")["cgroups"].as_array().unwrap().clone()
+}
+
+#[test]
+fn v2_gives_use_reservations_limits_hits_and_nodes() {
+    let root = Root::v2();
+    root.instance("ann", "db", 100, Some("/db")).file("sys/fs/cgroup/db/memory.stat", "anon 1\nanon_thp 4194304\n");
+    let figures = [
+        ("current", "6291456"),
+        ("rsvd.current", "8388608"),
+        ("max", "8388608"),
+        ("rsvd.max", "max"),
+        ("events", "max 2"),
+        ("numa_stat", "total=6291456 N0=0 N1=6291456"),
+    ];
+    files(&root, "/db/hugetlb.2MB", &figures);
+    files(&root, "/unused/hugetlb.2MB", &[("current", "0"), ("max", "max")]);
+    let [db] = cgroups(&root).try_into().unwrap();
+    assert_eq!(json!([db["name"], db["source"], db["transparent_bytes"]]), json!(["db", "controller", 4 * MIB]));
+    assert_eq!(
+        db["pools"],
+        json!([{"size_bytes": 2 * MIB, "usage_bytes": 6 * MIB, "reserved_bytes": 8 * MIB, "limit_bytes": 8 * MIB, "reserved_limit_bytes": null,
+                "limit_hits": 2, "nodes": {"0": 0, "1": 6 * MIB}}])
+    );
+}
+
+#[test]
+fn sizes_come_from_the_cgroups_own_files() {
+    let root = Root::v2();
+    for size in ["64KB", "16MB", "16GB"] {
+        files(
+            &root,
+            &format!("/a/hugetlb.{size}"),
+            &[("current", "65536"), ("events", "max 0"), ("max", "9223372036854771712")],
+        );
+    }
+    let pools = cgroups(&root)[0]["pools"].as_array().unwrap().clone();
+    assert_eq!(column(&pools, "size_bytes"), json!([64 << 10, 16 * MIB, 16u64 << 30]));
+    assert_eq!(
+        json!([pools[0]["limit_hits"], pools[0]["limit_bytes"], pools[0]["reserved_bytes"]]),
+        json!([0, null, null])
+    );
+}
+
+#[test]
+fn v1_counts_descendants_and_both_kinds_of_hit() {
+    let root = Root::v2();
+    root.file("proc/self/mountinfo", "1 0 0:1 / /sys/fs/cgroup/hugetlb rw - cgroup cgroup rw,hugetlb\n");
+    let numa = "total=0 N0=0\nhierarchical_total=2097152 N0=2097152";
+    files(
+        &root,
+        "/hugetlb/docker/0123456789abcdef/hugetlb.2MB",
+        &[
+            ("usage_in_bytes", "2097152"),
+            ("limit_in_bytes", "0"),
+            ("failcnt", "1"),
+            ("rsvd.failcnt", "2"),
+            ("numa_stat", numa),
+        ],
+    );
+    let [docker] = cgroups(&root).try_into().unwrap();
+    let pool = &docker["pools"][0];
+    assert_eq!(
+        json!([docker["kind"], pool["limit_bytes"], pool["limit_hits"], pool["nodes"]]),
+        json!(["docker", 0, 3, {"0": 2 * MIB}])
+    );
+}
+
+#[test]
+fn one_bad_cgroup_does_not_lose_the_others() {
+    let root = Root::v2();
+    files(&root, "/bad/hugetlb.2MB", &[("current", "lots")]);
+    files(&root, "/good/hugetlb.2MB", &[("current", "2097152")]);
+    let assert = root
+        .run("hugepages --cgroups --format json")
+        .success()
+        .stderr(contains("bad/hugetlb.2MB.current: expected a whole number"));
+    assert_eq!(column(lines(&assert)[0]["cgroups"].as_array().unwrap(), "source"), json!([null, "controller"]));
+}
+
+#[test]
+fn a_missing_controller_gives_nulls_and_advice() {
+    let root = Root::v2();
+    root.pool(KB_2M, [8, 4, 0]).run("hugepages --cgroups").success().stderr(contains("hugetlb controller is off"));
+    assert_eq!(root.json("hugepages --cgroups")["cgroups"], Value::Null);
+    root.instance("ann", "db", 100, Some("/db"));
+    assert_eq!(cgroups(&root)[0]["pools"][0]["usage_bytes"], Value::Null);
+}
+
+#[test]
+fn without_the_controller_processes_are_summed_and_shared_pages_count_once() {
+    let root = Root::v2();
+    root.pool(KB_2M, [64, 0, 0])
+        .instance("ann", "db", 100, Some("/db"))
+        .file("sys/fs/cgroup/db/cgroup.procs", "100\n101\n");
+    let mapping = |inode, shared, private| {
+        format!(
+            "7f00-7f80 rw-s 00000000 00:10 {inode} /a: b\nKernelPageSize: 2048 kB\nShared_Hugetlb: {shared} kB\nPrivate_Hugetlb: {private} kB\nVmFlags: ht\n"
+        )
+    };
+    root.file("proc/100/smaps", mapping(1, 8192, 0) + &mapping(2, 0, 2048))
+        .file("proc/101/smaps", mapping(1, 8192, 2048));
+    let [db] = cgroups(&root).try_into().unwrap();
+    assert_eq!(
+        json!([db["source"], db["pools"][0]["usage_bytes"], db["pools"][0]["limit_hits"]]),
+        json!(["process", 12 * MIB, null])
+    );
+
+    root.file("sys/fs/cgroup/db/cgroup.procs", "100\n").file("proc/100/smaps", mapping(2, 0, 6144));
+    root.file("proc/100/numa_maps", "7f00 default file=/x huge dirty=3 N0=1 N1=2 kernelpagesize_kB=2048\n7f80 default anon=1 N0=1 kernelpagesize_kB=4\n");
+    assert_eq!(cgroups(&root)[0]["pools"][0]["nodes"], json!({"0": 2 * MIB, "1": 4 * MIB}));
+}

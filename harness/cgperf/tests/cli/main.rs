@@ -1,0 +1,12 @@
+//! The command line, on small synthetic roots and on the fixtures.
+
+mod bad_input;
+mod capture;
+mod doctor;
+mod hugepages;
+mod hugetlb;
+mod root;
+mod snapshots;
+mod stat;
+mod topology;
+mod workloads;
