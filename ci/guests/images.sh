@@ -80,8 +80,9 @@ build_root() {
 
 # build_programs ARCH: puts our programs and the live tests, built for the guest, in $WORK/ARCH/.
 build_programs() {
-  local bin=$WORK/$1 strip=strip cargo=(cargo build --manifest-path "$REPO/Cargo.toml" --bins --example demo-load) program
+  local bin=$WORK/$1 strip=strip cargo=(cargo build --manifest-path "$REPO/Cargo.toml" --no-default-features) program
   step "Building the programs for $1"
+  cargo+=(--bins --example demo-load)
   if [[ $1 == arm64 ]]; then
     local target=aarch64-unknown-linux-gnu
     apt_install gcc-aarch64-linux-gnu libc6-dev-arm64-cross
@@ -89,7 +90,7 @@ build_programs() {
       die "Rust's standard library for $target is missing. Install it as you installed Rust."
     export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
     strip=aarch64-linux-gnu-strip
-    cargo+=(--target "$target" --no-default-features --test live)
+    cargo+=(--target "$target" --test live)
   fi
   mkdir -p "$bin"
   "${cargo[@]}" --message-format json-render-diagnostics | jq -r '.executable // empty' >"$WORK/programs"
