@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What demo-cluster and demo-prometheus share: servers that keep their files in $scratch and end with the script.
+# Starts servers on loopback that keep their files in $scratch and end with the script.
 # shellcheck source=ci/lib.sh
 source "$(dirname "${BASH_SOURCE[0]}")/lib.sh"
 

@@ -120,3 +120,21 @@ fn render_process(page: &mut Exposition) {
         .set(stat.as_ref().map(|stat| stat.rss_bytes().get()));
     page.gauge("process_open_fds", "The exporter's open descriptors.").set(process.fd_count().ok());
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::Exporter;
+    use super::*;
+
+    #[test]
+    fn a_stall_is_an_error_and_not_old_figures() {
+        let (_dir, host) = crate::host::testing::host(&[]);
+        let exporter = Exporter::start(&host, ([127, 0, 0, 1], 0).into(), PATIENCE, None).unwrap();
+        let mut pages = Pages::new(exporter.shared.clone());
+        let mut statuses = || ["/metrics", "/healthz"].map(|path| pages.get(path, false).status);
+        exporter.shared.lock().heard -= 2 * PATIENCE;
+        assert_eq!(statuses(), ["503 Service Unavailable"; 2]);
+        exporter.announce(Activity::Counting).unwrap();
+        assert_eq!(statuses(), ["200 OK"; 2]);
+    }
+}

@@ -14,42 +14,47 @@ pub(crate) const TESTS: &[Test] =
     tests!(["cgroup-perf"]: series_follow_cgroups_and_a_release_closes_every_counter, the_lack_of_a_pmu_is_a_metric);
 
 /// A cgroup below this process's own on v2, which is removed with its children.
-struct Parent(PathBuf);
+pub(crate) struct Parent {
+    pub dir: PathBuf,
+    pub cgroup: String,
+}
 
 impl Parent {
-    fn new() -> Option<Self> {
+    pub(crate) fn new() -> Option<Self> {
         static MADE: AtomicUsize = AtomicUsize::new(0);
         let (mounts, own) =
             (fs::read_to_string("/proc/self/mounts").ok()?, fs::read_to_string("/proc/self/cgroup").ok()?);
         let mount = mounts.lines().find(|line| line.contains(" cgroup2 "))?.split(' ').nth(1)?;
         let own = own.lines().find_map(|line| line.strip_prefix("0::/"))?;
         let name = format!("cgperf-serve-{}-{}", std::process::id(), MADE.fetch_add(1, Ordering::Relaxed));
-        let dir = Path::new(mount).join(own).join(name);
-        fs::create_dir(&dir).ok().map(|()| Self(dir))
+        let dir = Path::new(mount).join(own).join(&name);
+        let cgroup = Path::new("/").join(own).join(name).display().to_string();
+        fs::create_dir(&dir).ok().map(|()| Self { dir, cgroup })
     }
 
     fn serve(&self, args: &str) -> Exporter {
-        Exporter::start(Path::new("/"), &format!("--under {} -I 50ms {args}", self.0.display()))
+        Exporter::start(Path::new("/"), &format!("--under {} -I 50ms {args}", self.dir.display()))
     }
 
-    fn work_in(&self, child: &str) {
+    pub(crate) fn work_in(&self, child: &str) {
         let script = r#"echo $$ >"$0/cgroup.procs"; i=0; while [ $i -lt 5000 ]; do i=$((i + 1)); done"#;
-        run(Command::new("sh").args(["-c", script]).arg(self.0.join(child)), "", 0);
+        run(Command::new("sh").args(["-c", script]).arg(self.dir.join(child)), "", 0);
     }
 }
 
 impl Drop for Parent {
     fn drop(&mut self) {
-        for entry in fs::read_dir(&self.0).into_iter().flatten().flatten() {
+        for entry in fs::read_dir(&self.dir).into_iter().flatten().flatten() {
             let _ = fs::remove_dir(entry.path());
         }
-        let _ = fs::remove_dir(&self.0);
+        let _ = fs::remove_dir(&self.dir);
     }
 }
 
-pub(crate) fn can_count() -> bool {
+pub(crate) fn can_count(backend: &str) -> bool {
     Parent::new().is_some_and(|parent| {
-        let stat = cgperf(Path::new("/"), "stat -e task-clock -d 1ms").arg(&parent.0).output();
+        let stat =
+            cgperf(Path::new("/"), &format!("stat -e task-clock -d 1ms --backend {backend}")).arg(&parent.dir).output();
         stat.is_ok_and(|stat| stat.status.success())
     })
 }
@@ -63,7 +68,7 @@ fn series_follow_cgroups_and_a_release_closes_every_counter() {
     let await_count = |wanted: &dyn Fn(Option<f64>) -> bool| {
         exporter.scrape_until("a count", |scrape| wanted(scrape.count(label, "task-clock"))).count(label, "task-clock")
     };
-    fs::create_dir(parent.0.join(name)).unwrap();
+    fs::create_dir(parent.dir.join(name)).unwrap();
     assert_eq!(await_count(&|count| count.is_some()), Some(0.0));
     parent.work_in(name);
     let before = await_count(&|count| count > Some(0.0));
@@ -78,14 +83,14 @@ fn series_follow_cgroups_and_a_release_closes_every_counter() {
     parent.work_in(name);
     await_count(&|count| count > resumed);
 
-    fs::remove_dir(parent.0.join(name)).unwrap();
+    fs::remove_dir(parent.dir.join(name)).unwrap();
     exporter.scrape_until("the series to go", |scrape| !scrape.0.contains(label));
 }
 
 fn the_lack_of_a_pmu_is_a_metric() {
     let parent = Parent::new().unwrap();
-    fs::create_dir(parent.0.join("idle")).unwrap();
-    let stat = cgperf(Path::new("/"), "stat -e cycles -d 1ms").arg(&parent.0).output().unwrap();
+    fs::create_dir(parent.dir.join("idle")).unwrap();
+    let stat = cgperf(Path::new("/"), "stat -e cycles -d 1ms").arg(&parent.dir).output().unwrap();
     let has_pmu = stat.status.success();
     let scrape = parent.serve("").scrape_until("a count", |scrape| scrape.0.contains("cgperf_events_total"));
     assert_eq!(scrape.get("cgperf_pmu_available", &[]), Some(has_pmu.into()));

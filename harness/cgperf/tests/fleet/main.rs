@@ -3,6 +3,7 @@
 //! A test that this host cannot run is listed as ignored, with the reason; `PROOF_REQUIRE` makes it fail instead.
 
 mod cluster;
+mod deploy;
 mod live;
 mod node;
 mod prometheus;
@@ -33,7 +34,10 @@ fn why_unmet(need: &str) -> Option<&'static str> {
             "etcd, kube-apiserver and kubectl are not on PATH (see ci/fleet)",
         ),
         "mount-namespace" => (works("unshare --mount true"), "it takes root to make a mount namespace"),
-        "cgroup-perf" => (live::can_count(), "this user may not make and count cgroups"),
+        "cgroup-perf" => (live::can_count("perf"), "this user may not make and count cgroups"),
+        "bpf" => (live::can_count("bpf"), "this user may not count with BPF on this kernel"),
+        "paranoid-2" => (works("[ $(cat /proc/sys/kernel/perf_event_paranoid) = 2 ]"), "perf_event_paranoid is not 2"),
+        "strace" | "systemd-analyze" => (has(need), "it is not installed (see ci/fleet)"),
         _ => unreachable!("{need} is no requirement"),
     };
     (!is_met).then_some(why)
@@ -42,13 +46,15 @@ fn why_unmet(need: &str) -> Option<&'static str> {
 fn main() {
     let arguments = Arguments::from_args();
     let required = std::env::var("PROOF_REQUIRE").unwrap_or_default();
-    let modules: [(&str, &[Test]); 6] = [
+    let modules: [(&str, &[Test]); 8] = [
         ("serve", serve::TESTS),
         ("serve::live", live::TESTS),
         ("prometheus", prometheus::TESTS),
         ("publish", publish::WITHOUT_CLUSTER),
         ("publish", publish::TESTS),
         ("publish", publish::IN_POD),
+        ("deploy", deploy::DAEMONSET),
+        ("deploy", deploy::UNIT),
     ];
     let tests = modules.into_iter().flat_map(|(module, tests)| tests.iter().map(move |test| (module, test)));
     let trials = tests.map(|(module, &(name, needs, test))| {

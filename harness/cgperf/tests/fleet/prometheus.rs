@@ -52,6 +52,9 @@ fn the_rules_and_the_dashboard_get_answers() {
     assert_eq!(value(&query(r#"size:cgperf_hugepages_available:ratio{size="1Gi"}"#)[0]), 0.75);
 
     let read = |file| std::fs::read_to_string(repo("book/src/deploy").join(file)).unwrap();
+    let chapter = read("../prometheus.md");
+    assert_cpi(chapter.split_once("$ CPI='").unwrap().1.split_once('\'').unwrap().0);
+
     let fill = |expr: &Value| {
         expr.as_str().unwrap().replace("$__rate_interval", "1m").replace("$instance", ".*").replace("$workload", ".*")
     };
