@@ -12,7 +12,7 @@ PROOF_TIMEOUT_SCALE=10
 case $LAB_GUEST in
   root) PROOF_REQUIRE=pmu+perf+cgroup-perf+lab ;;
   bare) PROOF_REQUIRE=lab-bare ;;
-  login) PROOF_REQUIRE=apptainer+lab-login ;;
+  login) PROOF_REQUIRE=apptainer+perf+lab-login ;;
 esac
 
 export LAB_GUEST LAB_NAME PATH HOME FIXTURE PROOF_LABEL PROOF_TIMEOUT_SCALE PROOF_REQUIRE
