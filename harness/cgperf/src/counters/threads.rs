@@ -43,7 +43,8 @@ impl ThreadCounters {
         reserve_descriptors(threads.len() * each, || format!("{} threads x {each} events", threads.len()))?;
 
         let mut this = Self { scope, members, counted: BTreeSet::new(), daemons, lanes: Vec::new(), incomplete: false };
-        let mut refused = BTreeSet::new();
+        // A process in another PID namespace is listed as 0.
+        let mut refused: BTreeSet<u32> = pids.get(&0).copied().into_iter().collect();
         for (pid, thread) in threads {
             match this.attach_thread(&plan, events, thread) {
                 Ok(()) => drop(this.counted.insert(pid)),
@@ -59,7 +60,7 @@ impl ThreadCounters {
             (counted, refused) => {
                 this.incomplete = true;
                 host.advise(format!(
-                    "{refused} of {} processes belong to another user and are not counted",
+                    "{refused} of {} processes are another user's or out of sight, and are not counted",
                     counted + refused
                 ));
             }

@@ -266,7 +266,13 @@ impl Host {
     fn transparent(&self, meminfo: &Meminfo) -> Result<Transparent> {
         let selected = |text: &str| Some(text.split_once('[')?.1.split_once(']')?.0.to_owned());
         Ok(Transparent {
-            mode: self.parse(THP_MODE, "modes with one in brackets, such as `always [madvise] never`", selected)?,
+            mode: self
+                .tolerate(self.parse(
+                    THP_MODE,
+                    "modes with one in brackets, such as `always [madvise] never`",
+                    selected,
+                ))
+                .flatten(),
             anon_bytes: meminfo.bytes("AnonHugePages")?,
             shmem_bytes: meminfo.bytes("ShmemHugePages")?,
             file_bytes: meminfo.bytes("FileHugePages")?,

@@ -189,6 +189,9 @@ impl Monitor {
         } else {
             Engine::Replay(Box::new(Replay::start(host, selection, options)?))
         });
+        if *selection == Selection::All {
+            selection::advise_strays(host)?;
+        }
         Ok(monitor)
     }
 

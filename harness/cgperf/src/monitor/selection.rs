@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, listing};
 use crate::host::Host;
 use crate::host::cgroup::CgroupPath;
 use crate::workloads::Workload;
@@ -54,4 +54,14 @@ pub(super) fn named(cgroups: impl IntoIterator<Item = CgroupPath>, workloads: Ve
     let mut owners: HashMap<CgroupPath, Workload> =
         workloads.into_iter().filter_map(|workload| Some((workload.cgroup.clone()?, workload))).collect();
     cgroups.into_iter().map(|cgroup| Subject { workload: owners.remove(&cgroup), cgroup: Some(cgroup) }).collect()
+}
+
+/// Names the workloads that counting by cgroup passes over.
+pub(super) fn advise_strays(host: &Host) -> Result<()> {
+    let strays: Vec<String> =
+        host.workloads()?.iter().filter(|workload| workload.cgroup.is_none()).map(Workload::target).collect();
+    if !strays.is_empty() {
+        host.advise(format!("left out for want of a cgroup, unless named as targets: {}", listing(strays)));
+    }
+    Ok(())
 }

@@ -7,8 +7,11 @@ use super::*;
 use crate::host::testing::host;
 use crate::monitor::{Monitor, Options, Selection};
 
-/// A screen after four seconds in which each cgroup's counts grow by `step(second)`.
-fn screen(events: &str, cgroups: &[(&str, u64, fn(u64) -> [u64; 3])]) -> Screen {
+/// A cgroup's name, its busy milliseconds in each second, and what its counts grow by in a given second.
+type Cgroup = (&'static str, u64, fn(u64) -> [u64; 3]);
+
+/// The screen after four seconds.
+fn screen(events: &str, cgroups: &[Cgroup]) -> Screen {
     let mut recording = format!(r#"{{"format":1,"events":{events},"scope":"user+kernel"}}"#);
     for (name, busy_ms, step) in cgroups {
         let mut values = [0; 3];

@@ -39,6 +39,8 @@ fn a_shared_cgroup_is_never_an_instances_own() {
         Some("/session"),
     );
     assert_eq!(listed(root.steady(&["/session", "/"]), "cgroup"), json!([null, null, null]));
+    root.instance("ann", "web", 400, Some("/web")).steady(&["/session", "/", "/web"]);
+    root.run("stat --all").success().stderr(contains("left out").and(contains("instance://stray")));
     root.fails("stat instance://stray", "not_found", &["no cgroup of its own"]);
     root.fails("stat pid:200", "not_found", &["no cgroup of its own"]);
 }
