@@ -43,6 +43,10 @@ impl Facts {
         self.caller.unwrap_or_default()
     }
 
+    fn knows_perfmon(&self) -> bool {
+        self.kernel.is_none_or(|version| version >= (5, 8))
+    }
+
     /// Whether the kernel refuses all of perf at this level: as tried, or else as its vendor's patch has it.
     pub(super) fn is_patched(&self) -> Option<bool> {
         let caller = self.caller();
@@ -97,10 +101,11 @@ impl Facts {
 
     pub(super) fn describe(&self, cause: Cause) -> String {
         let level = self.paranoid.map_or("unknown".to_owned(), |level| level.to_string());
+        let needed = if self.knows_perfmon() { "CAP_PERFMON" } else { "CAP_SYS_ADMIN before Linux 5.8" };
         match cause {
-            Cause::ParanoidLevel => format!("perf_event_paranoid is {level}, and above 0 a cgroup takes CAP_PERFMON"),
+            Cause::ParanoidLevel => format!("perf_event_paranoid is {level}, and above 0 a cgroup takes {needed}"),
             Cause::Capability => format!(
-                "perf_event_paranoid is {level}, and above 0 a cgroup takes CAP_PERFMON; CAP_SYS_PTRACE does not help"
+                "perf_event_paranoid is {level}, and above 0 a cgroup takes {needed}; CAP_SYS_PTRACE does not help"
             ),
             Cause::DistributionPatch => {
                 format!("perf_event_paranoid is {level}, where a distribution patch refuses all but CAP_SYS_ADMIN")
@@ -127,13 +132,15 @@ impl Facts {
             "every user can count and sample every cgroup and the kernel",
         );
         let setcap = format!("sudo setcap cap_perfmon=ep {program}");
-        let has_perfmon = self.kernel.is_none_or(|version| version >= (5, 8));
+        // Where the files cannot rule the patch out, the fix has to work with it.
+        let may_be_patched = self.paranoid > Some(2) && self.is_patched().is_none();
+        let cause = if may_be_patched && cause == Cause::ParanoidLevel { Cause::DistributionPatch } else { cause };
         let as_root = Fix::new("run cgperf with sudo", vec![], "cgperf, and any command given to it, runs as root");
         match cause {
             Cause::DistributionPatch if goal == Goal::OwnProcesses || self.caller().perfmon => {
                 vec![Fix::new("lower the level to 2", vec![level(2)], LEVEL_2_COST), as_root]
             }
-            Cause::ParanoidLevel | Cause::Capability | Cause::DistributionPatch if !has_perfmon => {
+            Cause::ParanoidLevel | Cause::Capability | Cause::DistributionPatch if !self.knows_perfmon() => {
                 vec![as_root, level_0]
             }
             Cause::DistributionPatch => {

@@ -111,7 +111,9 @@ pub(crate) fn read(host: &Host, hugepages: &Hugepages) -> Result<Option<Vec<Cgro
 
     let mut uncontrolled: Vec<Workload> = owners.into_values().collect();
     uncontrolled.sort_by(|a, b| a.cgroup.cmp(&b.cgroup));
-    if !has_controller || !uncontrolled.is_empty() {
+    if !host.is_live() && !hierarchy.as_ref().is_some_and(|tree| tree.exists(&tree.top)) {
+        host.advise("the root has no cgroup tree with the hugetlb controller, so use by cgroup is unknown");
+    } else if !has_controller || !uncontrolled.is_empty() {
         host.advise(format!(
             "the hugetlb controller is off{}, so use is summed from processes where they can be read, and limits are unknown; \
              to turn it on, add +hugetlb to cgroup.subtree_control from the top down",

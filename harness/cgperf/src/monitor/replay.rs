@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use super::{Options, Row, Selection, Source, Sweep, advise_unavailable, selection};
-use crate::counters::recording::read::{Record, Recording};
+use crate::counters::recording::read::{Record, Recording, SWEEP_GAP_NS};
 use crate::error::{Error, Result, listing};
 use crate::events::Events;
 use crate::host::cgroup::CgroupPath;
@@ -138,7 +138,7 @@ impl Replay {
             }
         }
         // A cgroup whose readings just stop is neither idle nor complete.
-        let fell_silent = !gone && !recording.cut_off && last < stop && playing.read_ns + FALLEN_SILENT_NS < stop_ns;
+        let fell_silent = !gone && !recording.cut_off && last < stop && stop_ns - playing.read_ns > SWEEP_GAP_NS;
         if fell_silent || between.is_some_and(|between| between.tally.is_incomplete()) {
             playing.tally.mark_incomplete();
         }
@@ -154,9 +154,6 @@ impl Replay {
         Some(row)
     }
 }
-
-/// A cgroup that was last read this long before the end of an interval is missing from it.
-const FALLEN_SILENT_NS: u64 = 5_000_000;
 
 impl Playing {
     fn round<'a>(&mut self, recording: &Recording, layout: &Layout, records: impl Iterator<Item = &'a Record>) {

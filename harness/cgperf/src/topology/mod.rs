@@ -107,7 +107,8 @@ impl Topology {
     pub(crate) fn read(host: &Host, name: NodeName, version: ApiVersion, with_hugepages: bool) -> Result<Self> {
         let hugepages = host.hugepages()?;
         if hugepages.nodes.is_empty() {
-            return Err(lacks(host, "node0", "no NUMA node is listed"));
+            return Err(lacks(host, "node0", "no NUMA node is listed")
+                .with_fix("save the host with `cgperf capture`; if its kernel has no NUMA, run on the host, which is then one zone"));
         }
         let mut sizes = BTreeSet::from(ALWAYS_LISTED);
         sizes.extend(hugepages.pools.iter().map(|pool| pool.size_bytes).filter(|_| with_hugepages));

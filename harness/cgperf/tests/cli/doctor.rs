@@ -28,7 +28,8 @@ fn debian_needs_level_2_as_well_as_the_capability() {
     let report = at_level(3, "#1 SMP Debian 6.1.0").json("doctor");
     assert_eq!(json!([report["cause"], report["can_count_own_processes"]]), json!(["distribution_patch", false]));
     assert_eq!(report["fixes"][0]["commands"][0], "sudo sysctl kernel.perf_event_paranoid=2");
-    assert!(at_level(3, "#1 SMP").json("doctor")["can_count_own_processes"].is_null());
+    let unsure = at_level(3, "#1 SMP").json("doctor");
+    assert_eq!(json!([unsure["can_count_own_processes"], unsure["fixes"]]), json!([null, report["fixes"]]));
 }
 
 #[test]

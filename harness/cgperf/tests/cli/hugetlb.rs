@@ -1,5 +1,6 @@
 //! `hugepages --cgroups`.
 
+use predicates::prelude::*;
 use predicates::str::contains;
 use serde_json::{Value, json};
 
@@ -101,6 +102,13 @@ fn a_missing_controller_gives_nulls_and_advice() {
     assert_eq!(root.json("hugepages --cgroups")["cgroups"], Value::Null);
     root.instance("ann", "db", 100, Some("/db"));
     assert_eq!(cgroups(&root)[0]["pools"][0]["usage_bytes"], Value::Null);
+}
+
+#[test]
+fn a_dump_without_the_tree_is_not_said_to_have_the_controller_off() {
+    let root = Root::new();
+    root.pool(KB_2M, [8, 4, 0]).file("proc/mounts", "cgroup /sys/fs/cgroup/hugetlb cgroup rw,hugetlb 0 0\n");
+    root.run("hugepages --cgroups").success().stderr(contains("no cgroup tree").and(contains("is off").not()));
 }
 
 #[test]

@@ -17,7 +17,7 @@ const READING: &str =
     "a reading with t_ns, cgroup, cpu, enabled_ns, running_ns and values, all whole numbers but cgroup";
 
 /// Readings closer than this, of different counters, belong to one sweep.
-const SWEEP_GAP_NS: u64 = 5_000_000;
+pub(crate) const SWEEP_GAP_NS: u64 = 5_000_000;
 
 #[derive(Debug)]
 pub(crate) struct Recording {

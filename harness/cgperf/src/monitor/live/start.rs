@@ -70,7 +70,7 @@ impl Live {
             self.host.advise("there is nothing to count yet; cgroups are picked up as they appear");
         }
         (self.hierarchy, self.counters) = (Some(hierarchy), Some(counters));
-        for (subject, inode) in wanted {
+        for (inode, subject) in wanted {
             let slot = self.open_cgroup(&subject, inode)?;
             self.push(subject, Feed::Cgroup { inode, slot });
         }

@@ -92,7 +92,7 @@ impl Live {
     }
 
     /// What an open-ended selection comes to now, with each cgroup's inode.
-    pub(super) fn wanted(&self) -> Vec<(Subject, u64)> {
+    pub(super) fn wanted(&self) -> Vec<(u64, Subject)> {
         let Some(follower) = &self.follower else { return Vec::new() };
         let hierarchy = self.host.hierarchy("perf_event").ok().flatten();
         let workloads = workloads::in_cgroups(&self.host, hierarchy.as_ref(), follower.tree.keys(), Search::ForNames);
@@ -100,34 +100,21 @@ impl Live {
             Extent::Everything => workloads::leaves(workloads).into_iter().map(Subject::from).collect(),
             _ => selection::named(follower.tree.keys().cloned(), workloads),
         };
-        subjects
-            .into_iter()
-            .filter_map(|subject| Some((*follower.tree.get(subject.cgroup.as_ref()?)?, subject)))
-            .map(|(inode, subject)| (subject, inode))
-            .collect()
+        let with_inode = |subject: Subject| Some((*follower.tree.get(subject.cgroup.as_ref()?)?, subject));
+        subjects.into_iter().filter_map(with_inode).collect()
     }
 
     fn reconcile(&mut self) {
-        let wanted = self.wanted();
+        let mut wanted: HashMap<u64, Subject> = self.wanted().into_iter().collect();
         let total = wanted.len();
-        let mut wanted: HashMap<u64, Subject> = wanted.into_iter().map(|(subject, inode)| (inode, subject)).collect();
         let mut ended = Vec::new();
         for (at, (entry, row)) in self.entries.iter().zip(&mut self.rows).enumerate() {
             let Feed::Cgroup { inode, .. } = entry.feed else { continue };
             match wanted.remove(&inode) {
-                // kubelet removes the logs before the cgroup; the name is still right.
-                Some(subject)
-                    if subject != *row.subject && !subject.workload.as_ref().is_some_and(Workload::awaits_name) =>
-                {
-                    row.subject = Arc::new(subject)
-                }
-                Some(subject)
-                    if subject.workload.as_ref().is_some_and(|new| {
-                        new.pod_name.is_some() && row.workload().is_none_or(|old| old.pod_name.is_none())
-                    }) =>
-                {
+                Some(subject) if subject != *row.subject && names_known(&subject) >= names_known(&row.subject) => {
                     row.subject = Arc::new(subject);
                 }
+                // kubelet removes the logs before the cgroup, and the old names are still right.
                 Some(_) => {}
                 None => ended.push(at),
             }
@@ -216,4 +203,9 @@ impl Live {
         }
         self.read(places);
     }
+}
+
+fn names_known(subject: &Subject) -> usize {
+    let count = |workload: &Workload| usize::from(!workload.awaits_name()) + usize::from(workload.pod_name.is_some());
+    subject.workload.as_ref().map_or(0, count)
 }
