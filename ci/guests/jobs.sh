@@ -41,7 +41,8 @@ live_tests() {
   sysctl -q kernel.perf_event_paranoid=2
   PROOF_REQUIRE=cgroup-perf
   ! bpf_loads || PROOF_REQUIRE+=+bpf
-  CGPERF_BIN=/usr/local/bin/cgperf live-tests --test-threads 1 --color never "$@"
+  # A task that never yields starves the other emulated CPU for minutes. The host runs that test.
+  CGPERF_BIN=/usr/local/bin/cgperf live-tests --skip never_yields --test-threads 1 --color never "$@"
 }
 
 cd /repo || exit

@@ -95,7 +95,7 @@ struct Cell {
     group: u8,
     /// Whether `last` holds a reading.
     known: bool,
-    /// Whether that reading is from before the previous round.
+    /// Whether that reading is no sound start for a difference: it is from an earlier round, or had no time.
     stale: bool,
     /// Whether this round has read it.
     seen: bool,
@@ -142,6 +142,8 @@ impl Tally {
             return;
         };
         let last = &mut self.last[cell.start as usize..][..now.len()];
+        // Counts without time mean that the kernel has not started the cgroup's clock, which will then jump.
+        let is_untimed = now[0] == last[0] && now[TIMES..] > last[TIMES..];
         if cell.known && now.iter().zip(&*last).all(|(now, last)| now >= last) {
             let sums = &mut self.groups[reading.group];
             let (enabled, running) = (now[0] - last[0], now[1] - last[1]);
@@ -159,13 +161,13 @@ impl Tally {
                 }
             }
             // A difference that spans several rounds belongs to none of them alone.
-            self.incomplete |= cell.stale;
+            self.incomplete |= cell.stale || is_untimed;
         } else {
             // A counter that is new, or that ran backwards, starts over from here.
             self.incomplete |= self.has_baseline;
         }
         last.copy_from_slice(now);
-        (cell.known, cell.stale) = (true, false);
+        (cell.known, cell.stale) = (true, is_untimed);
     }
 
     fn find_cell(&mut self, Reading { lane, group, .. }: Reading<'_>, words: usize) -> usize {

@@ -3,6 +3,7 @@
 pub(crate) mod bpf;
 pub(crate) mod group;
 pub(crate) mod hotplug;
+mod nudge;
 pub(crate) mod perf;
 pub(crate) mod probe;
 pub(crate) mod recording;

@@ -3,7 +3,7 @@
 use std::fs::File;
 
 use super::group::{OpenGroup, Words, reserve_descriptors};
-use super::{CgroupCounters, Reading, Sink, Slot};
+use super::{CgroupCounters, Reading, Sink, Slot, nudge};
 use crate::error::Result;
 use crate::events::plan::{Group, Plan};
 use crate::host::cpus::CpuSet;
@@ -13,7 +13,9 @@ pub(crate) struct PerfCounters {
     lanes: Vec<(u32, usize, Group)>,
     /// For each slot, one open group for each of `lanes`.
     slots: Vec<Vec<OpenGroup>>,
-    cpus: usize,
+    cpus: CpuSet,
+    /// The number of slots in use.
+    watched: usize,
 }
 
 impl PerfCounters {
@@ -22,20 +24,17 @@ impl PerfCounters {
         for &cpu in cpus {
             lanes.extend(plan.groups_on(cpu)?.map(|(number, group)| (cpu, number, group.clone())));
         }
-        let counters = Self { lanes, slots: Vec::new(), cpus: cpus.len() };
+        let counters = Self { lanes, slots: Vec::new(), cpus: cpus.clone(), watched: 0 };
         counters.reserve(cgroups)?;
         Ok(counters)
     }
 
     fn reserve(&self, cgroups: usize) -> Result<()> {
         let each: usize = self.lanes.iter().map(|(.., group)| group.len()).sum();
+        let cpus = self.cpus.len();
         // The hotplug watch has one more on each CPU.
-        reserve_descriptors(cgroups * each + self.cpus, || {
-            format!(
-                "{cgroups} cgroups x {0} CPUs x {1} events, one more for each CPU",
-                self.cpus,
-                each.div_ceil(self.cpus)
-            )
+        reserve_descriptors(cgroups * each + cpus, || {
+            format!("{cgroups} cgroups x {0} CPUs x {1} events, one more for each CPU", cpus, each.div_ceil(cpus))
         })
     }
 }
@@ -57,11 +56,17 @@ impl CgroupCounters for PerfCounters {
             .map_err(|refusal| refusal.explain(Some((dir, *cpu))))
         };
         self.slots[slot] = self.lanes.iter().map(open).collect::<Result<_>>()?;
+        self.watched += 1;
+        // While any cgroup is counted, the kernel keeps the clocks of all.
+        if self.watched == 1 {
+            nudge::visit(self.cpus.iter().copied());
+        }
         Ok(())
     }
 
     fn release(&mut self, slot: Slot) {
         self.slots[slot] = Vec::new();
+        self.watched -= 1;
     }
 
     fn read(&self, slot: Slot, sink: Sink<'_>) {

@@ -49,6 +49,14 @@ fn idle_and_not_counted_are_told_apart() {
 }
 
 #[test]
+fn counts_without_time_are_not_idle_and_the_jump_after_them_is_not_trusted() {
+    let at = |second, time| reading(second, "/a", 0, [time; 2], &[second * 20, second * 10]);
+    let root = Root::new();
+    root.recording(CPI, &[at(0, 0), at(1, 0), at(2, 900_000), at(3, 901_000)]);
+    assert_eq!(column(&root.rows("stat /a -I 1s"), "status"), json!(["partial", "partial", "ok"]));
+}
+
+#[test]
 fn cpus_that_never_counted_may_hold_one_percent() {
     assert_eq!(one_second(&[([990, 990], [20, 10]), ([10, 0], [0, 0])])["cpi"], 2.0);
     assert_eq!(

@@ -27,11 +27,13 @@ fn assert_known_faults(row: &serde_json::Value) {
 fn known_faults_reach_the_cgroup_and_its_parent_alone(backend: &str) {
     let (top, elsewhere) = (Cgroup::new(), Cgroup::new());
     let (worker, idle) = (top.child("worker"), top.child("idle"));
-    let _neighbour = elsewhere.start("faults+faults+faults+spin");
-    let job = workload::command(Some(&worker), "faults");
+    let both = r#""$0" --job faults+faults "$1" & "$0" --job faults "$2"; wait"#;
     let mut stat =
         cgperf(&format!("stat {worker} {top} {idle} -e task-clock,{{page-faults,cs}} --backend {backend} --"));
-    let (rows, _) = run(stat.arg(job.get_program()).args(job.get_args()), 0);
+    let (rows, _) = run(
+        stat.args(["sh", "-c", both]).arg(std::env::current_exe().unwrap()).args([elsewhere.dir(), worker.dir()]),
+        0,
+    );
     assert_eq!(rows.iter().map(|row| row["status"].as_str().unwrap()).collect::<Vec<_>>(), ["ok", "ok", "idle"]);
     assert_eq!((&rows[0]["source"], &rows[0]["running_ratio"]), (&backend.into(), &1.0.into()));
     assert_known_faults(&rows[0]);
@@ -90,7 +92,7 @@ fn all_follows_leaf_workloads(backend: &str) {
     assert_eq!(stat.until(|row| pod.owns(row))["kind"], "kubernetes");
     let container = pod.child("c".repeat(64));
     stat.until(|row| pod.owns(row) && row["status"] == "gone");
-    let _spinner = container.start("spin");
+    let _ticker = container.start("tick");
     stat.until(|row| {
         assert!(!pod.owns(row), "the pod is counted beside its container");
         container.owns(row) && row["status"] == "ok"

@@ -90,7 +90,7 @@ fn a_user_counts_their_job_through_its_processes() {
         wait_until("the job has dropped root", || status().contains(&format!("Uid:\t{NOBODY}")));
         process
     };
-    let _spinner = start("nobody+spin");
+    let _ticker = start("nobody+tick");
     let stat = Stream::start(&mut nobody(&format!("stat job:{number} -e task-clock,context-switches -I 200ms")));
     let row = stat.until(|row| row["status"] != "idle");
     assert_eq!([&row["status"], &row["source"], &row["scope"], &row["kind"]], ["ok", "process", "user", "slurm"]);
@@ -103,7 +103,7 @@ fn a_user_counts_their_job_through_its_processes() {
 fn an_instance_without_a_cgroup_is_followed_until_it_ends() {
     let name = format!("test{}", std::process::id());
     let monitor = Process(
-        workload::command(None, "fork+fork+spin").arg0(format!("Apptainer instance: nobody [{name}]")).spawn().unwrap(),
+        workload::command(None, "fork+fork+tick").arg0(format!("Apptainer instance: nobody [{name}]")).spawn().unwrap(),
     );
     let listed = || {
         run(&mut cgperf("ls"), 0).0[0]["workloads"]
@@ -145,7 +145,7 @@ fn paths_are_the_hosts_inside_a_cgroup_namespace() {
 /// As a DaemonSet sees its node.
 fn a_host_mounted_elsewhere_is_counted_live() {
     let (cgroup, root) = (Cgroup::new(), tempfile::tempdir().unwrap());
-    let _spinner = cgroup.start("spin");
+    let _ticker = cgroup.start("tick");
     let root = root.path().display();
     let mount = format!("mkdir {root}/sys && mount -o rbind /sys {root}/sys && exec \"$0\" \"$@\"");
     let args = format!("--root {root} stat {cgroup} -e task-clock -d 300ms");

@@ -10,7 +10,7 @@ use crate::rig::Cgroup;
 pub(crate) const FAULTS: u64 = 4000;
 pub(crate) const NOBODY: u32 = 65534;
 
-/// `job` is steps joined with `+`: `nobody`, `faults`, `spin`, `sleep`, or `fork`, whose child runs the rest.
+/// `job` is steps joined with `+`: `nobody`, `faults`, `spin`, `tick`, `sleep`, or `fork`, whose child runs the rest.
 pub(crate) fn command(cgroup: Option<&Cgroup>, job: &str) -> Command {
     let mut command = Command::new(std::env::current_exe().unwrap());
     command.args(["--job", job]).args(cgroup.map(Cgroup::dir)).stdin(Stdio::null());
@@ -37,9 +37,14 @@ pub(crate) fn run_if_asked() {
                 rustix::thread::set_thread_uid(Uid::from_raw(NOBODY)).unwrap();
                 rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::Dumpable).unwrap();
             }
-            "faults" => fault(),
+            "faults" => fault(FAULTS),
             "sleep" => loop {
                 std::thread::park();
+            },
+            // Never idle for long, and far cheaper than spinning on an emulated machine.
+            "tick" => loop {
+                fault(20);
+                std::thread::sleep(std::time::Duration::from_millis(20));
             },
             "spin" => loop {
                 std::hint::black_box(());
@@ -53,11 +58,11 @@ pub(crate) fn run_if_asked() {
     std::process::exit(0);
 }
 
-/// Touches `FAULTS` fresh pages, in mappings too small for a transparent hugepage.
+/// Touches fresh pages, in mappings too small for a transparent hugepage.
 #[allow(unsafe_code)]
-fn fault() {
+fn fault(pages: u64) {
     use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
-    for _ in 0..FAULTS {
+    for _ in 0..pages {
         // SAFETY: the page is ours alone from its mapping to its unmapping.
         unsafe {
             let page = mmap_anonymous(std::ptr::null_mut(), 1, ProtFlags::WRITE, MapFlags::PRIVATE).unwrap();
