@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 use rustix::process::{Signal, set_parent_process_death_signal};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
+use crate::measure::median;
 use crate::{cgroup, models};
 
 /// Cgroups that are busy: the first spins, and the others work for 0.2 ms in every 5 ms.
 pub(crate) const BUSY: usize = 8;
-const TRIPS: u32 = 2000;
-const BURSTS: usize = 25;
+const TRIPS: u32 = 100;
+const BURSTS: usize = 101;
 
 /// A child that is killed when it is dropped.
 pub(crate) struct Job(pub Child);
@@ -37,10 +38,15 @@ pub(crate) fn load() -> Vec<Job> {
     (0..BUSY).map(|number| Job(own("load", number).spawn().expect("a load starts"))).collect()
 }
 
-/// The time of one switch between two counted cgroups on one CPU, with a pipe's write and read.
-pub(crate) fn switch_ns() -> f64 {
+/// The time of a switch within a cgroup, with a pipe's write and read, and how much longer one between two cgroups takes.
+pub(crate) fn switch_ns() -> (f64, f64) {
     let output = own("ping", 0).output().expect("the ping-pong runs");
-    String::from_utf8_lossy(&output.stdout).trim().parse().expect("the ping-pong prints its time")
+    let parse = |(within, extra): (&str, &str)| within.parse().ok().zip(extra.parse().ok());
+    String::from_utf8_lossy(&output.stdout)
+        .trim()
+        .split_once(' ')
+        .and_then(parse)
+        .expect("the ping-pong prints its times")
 }
 
 pub(crate) fn run_if_asked() {
@@ -69,24 +75,27 @@ fn work(spins: bool) {
     }
 }
 
-/// Prints the best of several bursts: interference only ever adds time.
+/// Short bursts with a peer in the same cgroup and with one in another take turns, so the machine's drift cancels.
 fn ping() -> std::io::Result<()> {
     let allowed = sched_getaffinity(None)?;
     let mut one = CpuSet::new();
     (0..CpuSet::MAX_CPU).rfind(|&cpu| allowed.is_set(cpu)).inspect(|&cpu| one.set(cpu));
     sched_setaffinity(None, &one)?;
-    let mut peer = Job(own("pong", 1).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?);
-    let (mut to, mut from) = peer.0.stdin.take().zip(peer.0.stdout.take()).expect("both pipes were asked for");
-    let mut best = Duration::MAX;
-    for _ in 0..BURSTS {
+    let peer = |number| own("pong", number).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().map(Job);
+    let (mut near, mut far) = (peer(0)?, peer(1)?);
+    let burst = |Job(peer): &mut Job| {
+        let (to, from) = peer.stdin.as_mut().zip(peer.stdout.as_mut()).expect("both pipes were asked for");
         let start = Instant::now();
-        for _ in 0..TRIPS {
-            to.write_all(&[0])?;
-            from.read_exact(&mut [0])?;
-        }
-        best = best.min(start.elapsed());
+        (0..TRIPS).try_for_each(|_| to.write_all(&[0]).and_then(|()| from.read_exact(&mut [0])))?;
+        std::io::Result::Ok(start.elapsed().as_nanos() as f64 / f64::from(2 * TRIPS))
+    };
+    let (mut within, mut extra) = (Vec::new(), Vec::new());
+    for _ in 0..BURSTS {
+        let base = burst(&mut near)?;
+        extra.push(burst(&mut far)? - base);
+        within.push(base);
     }
-    println!("{}", best.as_nanos() as f64 / f64::from(2 * TRIPS));
+    println!("{} {}", median(within), median(extra));
     Ok(())
 }
 

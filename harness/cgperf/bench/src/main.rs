@@ -35,7 +35,7 @@ struct Args {
     #[arg(long, value_delimiter = ',')]
     only: Vec<Collector>,
     /// Intervals to take the median of, in each round
-    #[arg(long, default_value_t = 7)]
+    #[arg(long, default_value_t = 5)]
     intervals: usize,
     /// Times that every collector takes its turn
     #[arg(long, default_value_t = 3)]

@@ -14,8 +14,6 @@ pub(crate) const OUT_OF_DESCRIPTORS: &str = "out of descriptors";
 
 /// Long enough for a collector to go back to sleep after its last line.
 const SETTLE: Duration = Duration::from_millis(20);
-/// The kernel keeps perf's context-switch hooks on for a second after the last counter closes.
-const HOOKS_OFF: Duration = Duration::from_millis(1200);
 
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Cost {
@@ -47,7 +45,7 @@ impl Cost {
     }
 }
 
-fn median(mut values: Vec<f64>) -> f64 {
+pub(crate) fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]
 }
@@ -64,8 +62,7 @@ pub(crate) fn collector(
     lines_per_interval: usize,
     intervals: usize,
 ) -> Result<[Cost; 2], String> {
-    std::thread::sleep(HOOKS_OFF);
-    let bare_switch_ns = jobs::switch_ns();
+    let uncounted = jobs::switch_ns();
     let mut child = command
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
@@ -74,7 +71,7 @@ pub(crate) fn collector(
     let (output, mut errors) = child.stdout.take().zip(child.stderr.take()).expect("both pipes were asked for");
     let mut running =
         Running { job: Job(child), output: BufReader::with_capacity(1 << 20, output), lines_per_interval };
-    let costs = running.costs(intervals, bare_switch_ns);
+    let costs = running.costs(intervals, uncounted);
     drop(running);
     costs.map_err(|error| {
         let mut said = String::new();
@@ -89,7 +86,7 @@ pub(crate) fn collector(
 }
 
 impl Running {
-    fn costs(&mut self, intervals: usize, bare_switch_ns: f64) -> io::Result<[Cost; 2]> {
+    fn costs(&mut self, intervals: usize, (bare_switch_ns, bare_extra_ns): (f64, f64)) -> io::Result<[Cost; 2]> {
         let start_ms = self.next_interval()?;
         let idle_ms = self.interval_ms(intervals)?;
         let load = jobs::load();
@@ -121,7 +118,7 @@ impl Running {
             memory_mib: (field(&status, "VmHWM:").unwrap_or(f64::NAN)
                 + descriptors.iter().filter_map(map_bytes).sum::<f64>() / 1024.0)
                 / 1024.0,
-            added_switch_ns: jobs::switch_ns() - bare_switch_ns,
+            added_switch_ns: jobs::switch_ns().1 - bare_extra_ns,
             bare_switch_ns,
         };
         Ok([idle, Cost { interval_ms: busy_ms, ..idle }])

@@ -46,9 +46,15 @@ pub(crate) fn run_if_asked() {
                 fault(20);
                 std::thread::sleep(std::time::Duration::from_millis(20));
             },
-            "spin" => loop {
-                std::hint::black_box(());
-            },
+            "spin" => {
+                // On one CPU, as a solver is.
+                let mut here = rustix::thread::CpuSet::new();
+                here.set(rustix::thread::sched_getcpu());
+                rustix::thread::sched_setaffinity(None, &here).unwrap();
+                loop {
+                    std::hint::black_box(());
+                }
+            }
             "fork" => {
                 command(None, std::mem::take(&mut rest)).arg0("child").status().unwrap();
             }

@@ -155,11 +155,11 @@ impl Live {
 
     /// After a CPU came or went, the interval is partial and every counter is opened anew.
     pub(super) fn check_cpus(&mut self) {
+        let changed = self.counters.as_mut().map(|counters| counters.cpus.changed(&self.host));
         let is_cgroup = |at: &usize| matches!(self.entries[*at].feed, Feed::Cgroup { .. });
-        let disturbed = match &self.counters {
-            Some(counters) => counters.cpus.changed(&self.host),
-            None => self.is_open_ended() || (0..self.entries.len()).any(|at| is_cgroup(&at)),
-        };
+        // Counters that could not be reopened last time get another try.
+        let disturbed =
+            changed.unwrap_or_else(|| self.is_open_ended() || (0..self.entries.len()).any(|at| is_cgroup(&at)));
         if disturbed {
             self.host.advise("a CPU went offline or came online, so that interval is partial");
             let cgroups: Vec<usize> = (0..self.entries.len()).filter(is_cgroup).collect();
