@@ -80,8 +80,8 @@ pub(crate) fn plot(outcomes: &[Outcome]) -> String {
     }
     svg += "<text x=\"295\" y=\"332\" text-anchor=\"middle\">cgroups, some busy; a line ends where descriptors run out</text>\n";
     let styles = [
-        (Collector::PerfStat, "#d55e00", "none", -4),
-        (Collector::Reopen, "#cc79a7", "none", 8),
+        (Collector::PerfStat, "#d55e00", "none", 10),
+        (Collector::Reopen, "#cc79a7", "none", -4),
         (Collector::Floor, "currentColor", "4 3", 14),
         (Collector::Perf, "#3b8fd4", "none", -2),
         (Collector::Bpf, "#009e73", "none", 4),
