@@ -9,6 +9,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use super::TIMES;
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::MAX_EVENTS;
+use crate::events::names::SOFTWARE;
 use crate::events::plan::Attribute;
 
 /// Descriptors left for files, sockets and pipes.
@@ -27,6 +28,8 @@ pub(crate) struct OpenGroup(Box<[OwnedFd]>);
 pub(crate) struct Refusal {
     pub event: String,
     pub is_member: bool,
+    /// Whether the kernel counts it without a PMU.
+    pub is_software: bool,
     pub error: io::Error,
 }
 
@@ -34,7 +37,12 @@ impl OpenGroup {
     /// Opens and starts a group. `aim` says what each attribute is to observe.
     pub(crate) fn open<'a>(attributes: &[Attribute], aim: impl Fn(&mut Builder<'a>)) -> Result<Self, Refusal> {
         let mut counters: Vec<Counter> = Vec::with_capacity(attributes.len());
-        let refusal = |at: usize, error| Refusal { event: attributes[at].name.clone(), is_member: at > 0, error };
+        let refusal = |at: usize, error| Refusal {
+            event: attributes[at].name.clone(),
+            is_member: at > 0,
+            is_software: attributes[at].builder.attrs().type_ == SOFTWARE,
+            error,
+        };
         for (at, attribute) in attributes.iter().enumerate() {
             let mut builder: Builder<'a> = attribute.builder.clone();
             aim(&mut builder);

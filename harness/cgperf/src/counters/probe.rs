@@ -42,7 +42,7 @@ pub(crate) fn lacks_pmu() -> bool {
 impl Refusal {
     /// Names the cause. `place` is the cgroup and CPU that were asked for, if any.
     pub(crate) fn explain(self, place: Option<(&File, u32)>) -> Error {
-        let Self { event, is_member, error } = self;
+        let Self { event, is_member, is_software, error } = self;
         let no_controller = || {
             place.is_some_and(|(dir, cpu)| {
                 cgroup(dir, cpu).is_err_and(|error| error.raw_os_error() == Some(libc::ENOENT))
@@ -52,7 +52,7 @@ impl Refusal {
             _ if is_denial(&error) => Error::new(ErrorKind::Denied, "counting is denied"),
             Some(libc::ENOSYS) => Error::unsupported("perf_event_open is missing").with_fix("run `cgperf doctor`"),
             Some(libc::ENOENT) if no_controller() => Error::unsupported(NO_CONTROLLER).with_fix(NO_CONTROLLER_FIX),
-            Some(libc::ENOENT | libc::EOPNOTSUPP) if lacks_pmu() => {
+            Some(libc::ENOENT | libc::EOPNOTSUPP) if !is_software && lacks_pmu() => {
                 Error::unsupported(format!("cannot count {event}: {NO_PMU}")).with_fix(NO_PMU_FIX)
             }
             Some(libc::EINVAL | libc::ENOSPC) if is_member => Error::unsupported(format!(

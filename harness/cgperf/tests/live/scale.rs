@@ -1,4 +1,4 @@
-//! Many cgroups: descriptors, memory, and the choice of backend.
+//! Opening counters: descriptors, memory, the choice of backend, and events from sysfs.
 
 use std::collections::HashSet;
 
@@ -7,7 +7,8 @@ use crate::workload::{self, FAULTS};
 
 pub(crate) type Test = (&'static str, &'static [&'static str], fn());
 
-pub(crate) const TESTS: [Test; 5] = [
+pub(crate) const TESTS: [Test; 6] = [
+    ("a_missing_software_event_is_not_blamed_on_the_pmu", &[], a_missing_software_event_is_not_blamed_on_the_pmu),
     ("the_soft_limit_is_raised_and_the_hard_one_explained", &[], the_soft_limit_is_raised_and_the_hard_one_explained),
     ("bpf_descriptors_do_not_grow_with_cgroups", &["bpf"], bpf_descriptors_do_not_grow_with_cgroups),
     ("auto_moves_to_bpf_as_cgroups_multiply", &["bpf"], auto_moves_to_bpf_as_cgroups_multiply),
@@ -134,4 +135,10 @@ fn sysfs_events_count() {
         "{}",
         rows[0]
     );
+}
+
+fn a_missing_software_event_is_not_blamed_on_the_pmu() {
+    let cgroup = Cgroup::new();
+    let (_, said) = run(&mut cgperf(&format!("stat {cgroup} -e software/config=999/ -d 1ms")), 1);
+    assert!(said.contains("does not offer it"), "{said}");
 }

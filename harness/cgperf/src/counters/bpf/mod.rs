@@ -179,7 +179,8 @@ impl CgroupCounters for BpfCounters {
         if self.unproven_top.is_some_and(|top| top != id) {
             let cpu = self.cpus[0].id;
             probe::cgroup(dir, cpu).map_err(|error| {
-                Refusal { event: "a cgroup".to_owned(), is_member: false, error }.explain(Some((dir, cpu)))
+                Refusal { event: "a cgroup".to_owned(), is_member: false, is_software: true, error }
+                    .explain(Some((dir, cpu)))
             })?;
             self.unproven_top = None;
         }
