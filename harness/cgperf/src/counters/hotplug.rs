@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::events::plan::{Attribute, plain};
 use crate::events::{Scope, names};
 use crate::host::Host;
-use crate::host::cpus::CpuSet;
+use crate::host::cpus::{CpuSet, OnlineFile};
 
 /// Long enough for the coarsest scheduler clock to move.
 const CLOCK_TICK: Duration = Duration::from_millis(11);
@@ -21,10 +21,13 @@ pub(crate) struct CpuWatch {
     /// Each with its enabled time at the last look.
     sentinels: Vec<(OpenGroup, Duration)>,
     looked: Instant,
+    online: OnlineFile,
 }
 
 impl CpuWatch {
     pub(crate) fn new(host: &Host) -> Result<Self> {
+        // Opened first, so that a change between the two shows as a change.
+        let online = host.open_online_cpus()?;
         let cpus = host.require_online_cpus()?;
         reserve_descriptors(cpus.len(), || "one for each CPU".to_owned())?;
         let dummy = [Attribute { name: "on a CPU".to_owned(), builder: plain(names::DUMMY, Scope::UserKernel) }];
@@ -35,11 +38,11 @@ impl CpuWatch {
             .map(|sentinel| (sentinel, Duration::ZERO))
             .map_err(|refusal| refusal.explain(None))
         };
-        Ok(Self { sentinels: cpus.iter().map(open).collect::<Result<_>>()?, cpus, looked: Instant::now() })
+        Ok(Self { sentinels: cpus.iter().map(open).collect::<Result<_>>()?, cpus, looked: Instant::now(), online })
     }
 
     /// Whether any CPU has come or gone since this watch was made.
-    pub(crate) fn changed(&mut self, host: &Host) -> bool {
+    pub(crate) fn changed(&mut self) -> bool {
         let passed = std::mem::replace(&mut self.looked, Instant::now()).elapsed();
         let stopped = |(sentinel, last): &mut (OpenGroup, Duration)| {
             let mut words: Words = [0; _];
@@ -53,6 +56,6 @@ impl CpuWatch {
                 enabled() == now
             }
         };
-        matches!(host.online_cpus(), Ok(Some(cpus)) if cpus != self.cpus) || self.sentinels.iter_mut().any(stopped)
+        self.online.has_changed() || self.sentinels.iter_mut().any(stopped)
     }
 }

@@ -1,6 +1,9 @@
 //! Sets of CPUs, as the kernel writes them.
 
 use std::collections::BTreeSet;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
 
 use super::Host;
 use crate::error::{Error, Result};
@@ -42,7 +45,31 @@ pub(crate) fn parse_mask(text: &str) -> Option<CpuSet> {
     Some(cpus)
 }
 
+/// The list of online CPUs, held open so that a look at it takes one system call.
+pub(crate) struct OnlineFile {
+    file: Option<File>,
+    first: Vec<u8>,
+}
+
+impl OnlineFile {
+    fn read(&self) -> Vec<u8> {
+        let mut page = [0; 4096];
+        let length = self.file.as_ref().and_then(|file| file.read_at(&mut page, 0).ok()).unwrap_or(0);
+        page[..length].to_vec()
+    }
+
+    pub(crate) fn has_changed(&self) -> bool {
+        self.read() != self.first
+    }
+}
+
 impl Host {
+    pub(crate) fn open_online_cpus(&self) -> Result<OnlineFile> {
+        let mut online = OnlineFile { file: self.open_file(Path::new(ONLINE), u64::MAX)?, first: Vec::new() };
+        online.first = online.read();
+        Ok(online)
+    }
+
     pub(crate) fn online_cpus(&self) -> Result<Option<CpuSet>> {
         self.parse(ONLINE, LIST_EXPECTED, parse_list)
     }
@@ -65,6 +92,15 @@ mod tests {
         assert_eq!(parse_list("0-3,5-15"), Some((0..=15).filter(|&cpu| cpu != 4).collect()));
         assert_eq!(parse_list(""), Some(CpuSet::new()));
         assert_eq!(parse_mask("0001,00000000,0000000c"), Some([2, 3, 64].into()));
+    }
+
+    #[test]
+    fn a_cpu_that_comes_online_is_noticed() {
+        let (dir, host) = crate::host::testing::host(&[(&ONLINE[1..], "0\n")]);
+        let online = host.open_online_cpus().unwrap();
+        assert!(!online.has_changed());
+        std::fs::write(dir.path().join(&ONLINE[1..]), "0-1\n").unwrap();
+        assert!(online.has_changed());
     }
 
     #[test]

@@ -155,7 +155,7 @@ impl Live {
 
     /// After a CPU came or went, the interval is partial and every counter is opened anew.
     pub(super) fn check_cpus(&mut self) {
-        let changed = self.counters.as_mut().map(|counters| counters.cpus.changed(&self.host));
+        let changed = self.counters.as_mut().map(|counters| counters.cpus.changed());
         let is_cgroup = |at: &usize| matches!(self.entries[*at].feed, Feed::Cgroup { .. });
         // Counters that could not be reopened last time get another try.
         let disturbed =
