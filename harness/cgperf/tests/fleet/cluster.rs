@@ -47,7 +47,7 @@ impl Cluster {
     pub(crate) fn start() -> Self {
         let scratch = tempfile::tempdir().unwrap();
         let dir = scratch.path().to_owned();
-        let daemon = Daemon::start(Command::new(repo("ci/demo-cluster")).arg(dir.join("admin")));
+        let daemon = Daemon::start(Command::new(repo("ci/demo/cluster")).arg(dir.join("admin")));
         assert_eq!(daemon.line(), "ready");
         let cluster = Self { daemon: Mutex::new(Some(daemon)), dir, scratch: Mutex::new(Some(scratch)) };
         for file in ["rbac.yaml", "daemonset.yaml"] {

@@ -26,7 +26,7 @@ fn promtool_finds_no_fault() {
 fn the_rules_and_the_dashboard_get_answers() {
     let node = Node::new();
     let exporter = Exporter::start(node.root(), "");
-    let prometheus = Daemon::start(Command::new(repo("ci/demo-prometheus")).arg(&exporter.url));
+    let prometheus = Daemon::start(Command::new(repo("ci/demo/prometheus")).arg(&exporter.url));
     let url = prometheus.line();
     // A series can be absent at one scrape, so this waits for an answer.
     let query = |expr: &str| {

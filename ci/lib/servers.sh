@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Starts servers on loopback that keep their files in $scratch and end with the script.
-# shellcheck source=ci/lib.sh
-source "$(dirname "${BASH_SOURCE[0]}")/lib.sh"
+# shellcheck source=ci/lib/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
 declare -A server=()
 scratch=$(mktemp -d)

@@ -56,7 +56,7 @@ build_root() {
     mkdir -p "$root/usr/$folder"
     ln -s "usr/$folder" "$root/$folder"
   done
-  # No maintainer script runs, since the host could not run an arm64 one. guests/init does the little that is needed.
+  # No maintainer script runs, since the host could not run an arm64 one. lab.d/init does the little that is needed.
   for deb in "$LAB/apt-$arch"/cache/archives/*.deb; do
     dpkg-deb --fsys-tarfile "$deb" | tar -xp --keep-directory-symlink -C "$root"
     rm "$deb"

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # What the scripts in ci/ share. Source it; do not run it.
 
-REPO=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+REPO=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 # Programs that the scripts install for themselves.
 TOOLS=${CI_TOOLS:-$REPO/target/tools}
 

@@ -26,11 +26,11 @@ snippets() {
   fi
 }
 
-# checks FILE: checks a page of ci/guests/checks, where snippets that teach nothing live.
+# checks FILE: checks a page of ci/lab.d/checks, where snippets that teach nothing live.
 checks() {
   local verb=check
   [[ $LAB_MODE != update ]] || verb=update
-  PROOF_REQUIRE='' ci/sandbox mdbook-proof $verb "ci/guests/checks/$1"
+  PROOF_REQUIRE='' ci/sandbox mdbook-proof $verb "ci/lab.d/checks/$1"
 }
 
 bpf_loads() { cgperf stat / --backend bpf -d 1ms >/dev/null; }
