@@ -18,7 +18,8 @@ from selenium import webdriver
 from selenium.webdriver.chrome.service import Service
 from selenium.webdriver.common.by import By
 from selenium.webdriver.remote.webelement import WebElement
-from selenium.webdriver.support.ui import Select, WebDriverWait
+from selenium.webdriver.support.select import Select
+from selenium.webdriver.support.wait import WebDriverWait
 
 OUT = Path(os.environ["BROWSER_OUT"])
 SITE = OUT / "site"
@@ -55,7 +56,7 @@ def contrast(first: list[float], second: list[float]) -> float:
     def luminance(colour: list[float]) -> float:
         parts = (part / 255 for part in colour)
         linear = (p / 12.92 if p <= 0.04045 else ((p + 0.055) / 1.055) ** 2.4 for p in parts)
-        return sum(weight * part for weight, part in zip((0.2126, 0.7152, 0.0722), linear))
+        return sum(weight * part for weight, part in zip((0.2126, 0.7152, 0.0722), linear, strict=True))
 
     darker, lighter = sorted((luminance(first), luminance(second)))
     return (lighter + 0.05) / (darker + 0.05)
@@ -90,7 +91,9 @@ class BookTest(unittest.TestCase):
         if os.geteuid() == 0:
             options.add_argument("--no-sandbox")  # Chromium does not start as root with one.
         options.set_capability("goog:loggingPrefs", {"browser": "SEVERE", "performance": "ALL"})
-        cls.browser = webdriver.Chrome(service=Service(shutil.which("chromedriver")), options=options)
+        driver = shutil.which("chromedriver")
+        assert driver, "chromedriver is not on PATH"
+        cls.browser = webdriver.Chrome(service=Service(driver), options=options)
         cls.addClassCleanup(cls.browser.quit)
         (OUT / "shots").mkdir(exist_ok=True)
 
@@ -209,7 +212,7 @@ class BookTest(unittest.TestCase):
 
     def choose(self, level: str, capability: str, scope: int) -> str:
         """Sets the explorer's three menus, and gives its answer."""
-        return self.browser.execute_script(
+        answer: str = self.browser.execute_script(
             """const menus = document.querySelectorAll('.permission-explorer select');
             [menus[0].value, menus[1].value, menus[2].selectedIndex] = arguments;
             menus[0].dispatchEvent(new Event('change', {bubbles: true}));
@@ -218,6 +221,7 @@ class BookTest(unittest.TestCase):
             capability,
             scope,
         )
+        return answer
 
     def test_explorer_agrees_with_the_table_and_each_fix_leads_to_a_yes(self) -> None:
         self.open("permissions.html")

@@ -38,3 +38,15 @@ conda_install() {
   micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@" >&2
   echo "$*" >"$prefix/.specs"
 }
+
+# pip_install NAME REQUIREMENT...: installs PyPI packages in the virtual environment $TOOLS/NAME, once for each list.
+pip_install() {
+  local prefix=$TOOLS/$1
+  shift
+  [[ $(cat "$prefix/.specs" 2>/dev/null) != "$*" ]] || return 0
+  apt_install python3-venv
+  step "Installing $*"
+  /usr/bin/python3 -m venv --clear "$prefix"
+  "$prefix/bin/pip" install --quiet "$@" >&2
+  echo "$*" >"$prefix/.specs"
+}
