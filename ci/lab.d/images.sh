@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Builds what the guests boot, under $LAB: kernels and root file systems from Debian's packages, and our programs.
+# Builds what the guests boot, under $IMAGES: kernels and root file systems from Debian's packages, and our programs.
 
 COMMON_PACKAGES=(bash busybox-static coreutils findutils grep jq libc-bin libcap2-bin linux-perf mawk mount procps sed
   util-linux)
@@ -7,7 +7,7 @@ SYSTEMD_PACKAGES=(dbus dbus-user-session libpam-systemd sudo systemd)
 
 # guest_apt ARCH PROGRAM ARGUMENT...: apt with the host's sources but a state of its own, in which nothing is installed.
 guest_apt() {
-  local arch=$1 program=$2 state=$LAB/apt-$1
+  local arch=$1 program=$2 state=$IMAGES/apt-$1
   shift 2
   local options=(-qq "-oAPT::Architecture=$arch" "-oAPT::Architectures=$arch" "-oDir::State::Lists=$state/lists"
     "-oDir::State::status=$state/status" "-oDir::Cache=$state/cache" -oDebug::NoLocking=1 "-oAPT::Sandbox::User=$(id -un)")
@@ -22,9 +22,9 @@ guest_apt() {
 
 archive() { (cd "$1" && find . | cpio --quiet --create --format newc --owner 0:0); }
 
-# build_kernel ARCH PACKAGE: makes $LAB/PACKAGE/, with vmlinuz and the one module that Apptainer needs.
+# build_kernel ARCH PACKAGE: makes $IMAGES/PACKAGE/, with vmlinuz and the one module that Apptainer needs.
 build_kernel() {
-  local arch=$1 kernel=$LAB/$2 package
+  local arch=$1 kernel=$IMAGES/$2 package
   [[ ! -e $kernel ]] || return 0
   step "Fetching $2"
   package=$(guest_apt "$arch" apt-cache depends "$2" | awk '$1 == "Depends:" && $2 ~ /^linux-image-/ { print $2 }') ||
@@ -40,15 +40,15 @@ root_recipe() {
   { declare -f build_root && declare -p COMMON_PACKAGES SYSTEMD_PACKAGES && cat "$REPO/ci/install-apptainer"; } | sha256sum
 }
 
-# build_root ARCH: makes $LAB/ARCH.cpio, again whenever its recipe changes.
+# build_root ARCH: makes $IMAGES/ARCH.cpio, again whenever its recipe changes.
 build_root() {
-  local arch=$1 image=$LAB/$1.cpio root=$WORK/root-$1 packages=("${COMMON_PACKAGES[@]}") deb folder recipe
+  local arch=$1 image=$IMAGES/$1.cpio root=$WORK/root-$1 packages=("${COMMON_PACKAGES[@]}") deb folder recipe
   recipe=$(root_recipe)
   [[ ! -e $image || $(cat "$image.recipe" 2>/dev/null) != "$recipe" ]] || return 0
   step "Building the $arch root file system"
   [[ $arch != amd64 ]] || packages+=("${SYSTEMD_PACKAGES[@]}")
   # Debian's mirrors drop a version once it is replaced, so old lists are of no use.
-  rm -rf "$LAB/apt-$arch"
+  rm -rf "$IMAGES/apt-$arch"
   guest_apt "$arch" apt-get install --download-only --no-install-recommends --yes "${packages[@]}" >/dev/null
 
   mkdir -p "$root"/{dev,home,mnt,opt,proc,root,run,sys,tmp,var/log,var/tmp}
@@ -57,7 +57,7 @@ build_root() {
     ln -s "usr/$folder" "$root/$folder"
   done
   # No maintainer script runs, since the host could not run an arm64 one. lab.d/init does the little that is needed.
-  for deb in "$LAB/apt-$arch"/cache/archives/*.deb; do
+  for deb in "$IMAGES/apt-$arch"/cache/archives/*.deb; do
     dpkg-deb --fsys-tarfile "$deb" | tar -xp --keep-directory-symlink -C "$root"
     rm "$deb"
   done
@@ -82,7 +82,7 @@ build_root() {
 build_programs() {
   local bin=$WORK/$1 strip=strip cargo=(cargo build --manifest-path "$REPO/Cargo.toml" --no-default-features) program
   step "Building the programs for $1"
-  cargo+=(--bins --example demo-load)
+  cargo+=(--bins --example demo-load --test live)
   if [[ $1 == arm64 ]]; then
     local target=aarch64-unknown-linux-gnu
     apt_install gcc-aarch64-linux-gnu libc6-dev-arm64-cross
@@ -90,7 +90,7 @@ build_programs() {
       die "Rust's standard library for $target is missing. Install it as you installed Rust."
     export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
     strip=aarch64-linux-gnu-strip
-    cargo+=(--target "$target" --test live)
+    cargo+=(--target "$target")
   fi
   mkdir -p "$bin"
   "${cargo[@]}" --message-format json-render-diagnostics | jq -r '.executable // empty' >"$WORK/programs"
