@@ -27,14 +27,6 @@ pub enum Error {
 }
 
 impl Error {
-    /// Under GitHub Actions, the commands that show each mistake beside its line.
-    pub(crate) fn annotations(&self) -> String {
-        let Self::Pages(mistakes) = self else {
-            return String::new();
-        };
-        mistakes.iter().map(|m| crate::output::annotation(&m.path, m.line, &m.message)).collect()
-    }
-
     pub(crate) fn io(path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |source| Self::Io { path: path.to_owned(), source }
     }

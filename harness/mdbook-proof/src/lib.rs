@@ -11,43 +11,26 @@
 //! # Ok::<(), mdbook_proof::Error>(())
 //! ```
 
-mod align;
-mod alter;
+// Each module may import only those before it in this list. `tests/layers.rs` checks that.
+// Layers: error, files, compare, book, run, report, site, command, suite, properties
+
 mod book;
-mod bounds;
-mod check;
-pub mod cli;
-mod config;
-mod continuation;
+mod command;
+mod compare;
 mod error;
-mod evidence;
-mod evidence_page;
-mod include;
-mod init;
-mod number;
-mod options;
-mod output;
-mod page;
-mod part;
-mod pattern;
-mod preprocess;
-mod programs;
+mod files;
 #[cfg(test)]
 mod properties;
-mod render;
 mod report;
 mod run;
-mod session;
-mod shell;
-mod snippet;
+mod site;
 mod suite;
-mod update;
-mod verdict;
 
 pub use book::Book;
+pub use command::cli;
 pub use error::{Error, Mistake, Result};
-pub use evidence::Evidence;
-pub use options::{Kind, Options, Place};
-pub use preprocess::Proof;
-pub use report::{Entry, Report, Status};
+pub use report::evidence::Evidence;
+pub use report::results::{Entry, Report, Status};
+pub use run::options::{Kind, Options, Place};
+pub use site::preprocess::Proof;
 pub use suite::Suite;

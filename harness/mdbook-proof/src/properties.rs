@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::align::{Edit, align};
-use crate::page::{self, Page};
-use crate::pattern::matches;
-use crate::run::Outcome;
-use crate::shell::{self, End, Output};
-use crate::update::rewrite;
+use crate::book::page::{self, Page};
+use crate::command::update::rewrite;
+use crate::compare::diff::{Edit, align};
+use crate::compare::pattern::matches;
+use crate::run::runner::Outcome;
+use crate::run::shell::{self, End, Output};
 
 fn seeds(count: u64) -> impl Iterator<Item = (u64, Rng)> {
     (0..count).map(|seed| (seed, Rng::with_seed(seed)))
@@ -106,7 +106,7 @@ fn no_text_makes_the_parser_or_a_range_panic() {
         "<!-- proof range N 1..2 -->",
         "<!-- proof\n",
     ];
-    let bound = crate::bounds::Bound::parse("range N 0..1", 1).unwrap();
+    let bound = crate::compare::range::Bound::parse("range N 0..1", 1).unwrap();
     let mut parsed = 0;
     for (seed, mut rng) in seeds(20_000) {
         let text = text(&mut rng, &pieces, 14);

@@ -1,0 +1,65 @@
+//! Divides a book into parts, each of which gets a shell of its own.
+
+use crate::book::Book;
+use crate::book::page::Page;
+use crate::book::snippet::Snippet;
+
+/// The snippets of one page that share a shell.
+#[derive(Debug, Clone)]
+pub(crate) struct Part<'a> {
+    pub page: &'a Page,
+    pub stage: Stage<'a>,
+    pub snippets: Vec<&'a Snippet>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Stage<'a> {
+    Fixture(&'a str),
+    Live,
+    /// A reader's shell, with these fixtures at hand.
+    Pasted(Vec<&'a str>),
+}
+
+impl Book {
+    /// Every snippet is in exactly one of these.
+    pub(crate) fn parts(&self) -> Vec<Part<'_>> {
+        let mut parts: Vec<Part<'_>> = Vec::new();
+        for page in &self.pages {
+            let first = parts.len();
+            for snippet in &page.snippets {
+                let stage = snippet.attributes.fixture.as_deref().map_or(Stage::Live, Stage::Fixture);
+                match parts[first..].iter_mut().find(|part| part.stage == stage) {
+                    Some(part) => part.snippets.push(snippet),
+                    None => parts.push(Part { page, stage, snippets: vec![snippet] }),
+                }
+            }
+        }
+        parts
+    }
+
+    /// Each page's fixture snippets once more, if the book tells readers how to paste them.
+    pub(crate) fn pasted_parts(&self) -> Vec<Part<'_>> {
+        let parts = self.pages.iter().map(|page| {
+            let snippets = page.snippets.iter().filter(|s| s.attributes.fixture.is_some());
+            let snippets: Vec<_> = snippets.collect();
+            let mut names: Vec<_> = snippets.iter().flat_map(|s| s.attributes.fixture.as_deref()).collect();
+            names.sort_unstable();
+            names.dedup();
+            Part { page, stage: Stage::Pasted(names), snippets }
+        });
+        let can_paste = !self.config.paste.fixture.is_empty();
+        parts.filter(|part| can_paste && !part.snippets.is_empty()).collect()
+    }
+}
+
+impl Part<'_> {
+    /// A live part with requirements uses the host itself, and may be measuring it.
+    pub(crate) fn runs_alone(&self) -> bool {
+        self.stage == Stage::Live && self.needs().next().is_some()
+    }
+
+    pub(crate) fn needs(&self) -> impl Iterator<Item = &String> {
+        let runnable = self.snippets.iter().filter(|snippet| snippet.attributes.skip.is_none());
+        runnable.flat_map(|snippet| &snippet.attributes.needs)
+    }
+}

@@ -1,0 +1,32 @@
+//! The environment variables that a snippet's shell starts with.
+//!
+//! Output must not depend on who runs the check, or on whether cargo or a CI service started it.
+
+use std::env;
+use std::process::Command;
+
+/// Keeps the caller's locale, terminal and CI service out of the output, and keeps this run's
+/// settings from a run that a snippet starts.
+pub(crate) fn normalize_environment(command: &mut Command) {
+    const REMOVED: &str = "LANGUAGE COLUMNS LINES CLICOLOR_FORCE FORCE_COLOR CDPATH BASH_ENV \
+                           SHELLOPTS BASHOPTS POSIXLY_CORRECT GITHUB_ACTIONS PROOF_REQUIRE PROOF_LABEL";
+    for name in REMOVED.split(' ') {
+        command.env_remove(name);
+    }
+    for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"LC_")) {
+        command.env_remove(name);
+    }
+    remove_cargo_variables(command);
+    command.envs([("LANG", "C.UTF-8"), ("TZ", "UTC"), ("TERM", "dumb"), ("NO_COLOR", "1")]);
+}
+
+/// Removes what cargo tells a test about its package. Some build scripts watch these variables, so
+/// a cargo that inherited them would rebuild those crates, and the next one would do so again.
+pub(crate) fn remove_cargo_variables(command: &mut Command) {
+    let prefixes = ["CARGO_PKG_", "CARGO_MANIFEST_", "CARGO_BIN_", "CARGO_CRATE_", "OUT_DIR"];
+    for (name, _) in env::vars_os() {
+        if prefixes.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes())) {
+            command.env_remove(name);
+        }
+    }
+}
