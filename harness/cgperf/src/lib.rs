@@ -16,34 +16,47 @@
 //! # Ok::<(), cgperf::Error>(())
 //! ```
 
-mod capture;
-#[doc(hidden)]
-pub mod cli;
-mod counters;
-mod doctor;
+// Each module uses only those declared before it. The blank lines keep rustfmt from sorting them.
+mod text;
+
 mod error;
-mod events;
+
+mod host;
+
+mod workload;
+
+mod hugepages;
+
+mod event;
+
+mod measure;
+
+mod counter;
+
+mod access;
+
+mod monitor;
+
+mod kubernetes;
+
+mod app;
+
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzzing;
-mod host;
-mod hugepages;
-mod metrics;
-mod monitor;
-mod output;
-mod quantity;
-#[cfg(feature = "serve")]
-mod serve;
-mod top;
-mod topology;
-mod workloads;
+
+/// The program's entry point. Not part of the library's API.
+#[doc(hidden)]
+pub mod cli {
+    pub use crate::app::main;
+}
 
 pub use error::{Error, ErrorKind, Result};
-pub use events::Events;
+pub use event::Events;
 pub use host::Host;
 pub use host::cgroup::CgroupPath;
 pub use hugepages::{Hugepages, Node, NodePool, Pool, Transparent};
-pub use metrics::Status;
+pub use measure::Status;
 pub use monitor::{Backend, Monitor, Options, Row, Selection, Source, Sweep};
-pub use workloads::target::Target;
-pub use workloads::{Kind, Workload};
+pub use workload::target::Target;
+pub use workload::{Kind, Workload};

@@ -2,16 +2,18 @@
 
 use std::path::Path;
 
-use crate::counters::recording::read::Recording;
-use crate::events::{Events, sysfs};
+use crate::counter::recording::read::Recording;
+use crate::event::{Events, sysfs};
 use crate::host::cgroup::CgroupPath;
 use crate::host::{cpus, memory, mounts};
-use crate::hugepages::{cgroups, fit, mappings};
-use crate::metrics::{Layout, Measurement, Status, Tally};
-use crate::output::text;
-use crate::quantity;
-use crate::workloads::target::Target;
-use crate::workloads::{instances, pods, shapes, slurm};
+use crate::hugepages::{cgroups, mappings};
+use crate::kubernetes::fit;
+use crate::kubernetes::quantity;
+use crate::measure::{Layout, Measurement, Status, Tally};
+use crate::text;
+use crate::workload::runtime::{apptainer, kubernetes, slurm};
+use crate::workload::shapes;
+use crate::workload::target::Target;
 
 /// What people type: events, targets, quantities and annotations. What is printed of them must read back the same.
 pub fn arguments(bytes: &[u8]) {
@@ -45,8 +47,8 @@ pub fn host_files(bytes: &[u8]) {
     let _ = memory::Meminfo::new("meminfo".into(), text.to_string()).bytes("MemTotal");
     let _ = mappings::Mapped::default().add(text.lines().map(str::to_owned));
     let _ = (cgroups::parse_numa_stat(&text), cgroups::split_name(&text), sysfs::Field::parse(&text));
-    let _ = (pods::parse_pod(&text), pods::parse_container(&text), slurm::parse_title(&text));
-    if let Some(title) = instances::Title::parse(&text) {
+    let _ = (kubernetes::parse_pod(&text), kubernetes::parse_container(&text), slurm::parse_title(&text));
+    if let Some(title) = apptainer::Title::parse(&text) {
         assert_eq!(title.text(), text);
     }
     if let Some(cgroup) = CgroupPath::new(&*text) {

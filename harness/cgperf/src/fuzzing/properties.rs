@@ -5,9 +5,9 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::counters::Reading;
-use crate::events::Scope;
-use crate::metrics::scale;
+use crate::counter::Reading;
+use crate::event::Scope;
+use crate::measure::scale;
 
 /// Valid inputs, which the fuzzer starts from too.
 const ARGUMENTS: &str = include_str!("seeds/arguments.txt");

@@ -1,4 +1,9 @@
-//! The host's files. Only this module turns a name into a path, and always under one root.
+//! The host's files: cgroups, CPUs, memory, PMUs, mounts and processes.
+//!
+//! This is the only module that turns a name into a path, and it opens every path under one root folder. The same code
+//! therefore reads this machine, a host that is mounted into a container, and a capture.
+//!
+//! A file that is missing, or that vanishes while it is read, is `None`. A file that is there but malformed is an error.
 
 pub(crate) mod cgroup;
 mod confine;

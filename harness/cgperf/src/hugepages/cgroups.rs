@@ -10,9 +10,9 @@ use crate::error::Result;
 use crate::host::Host;
 use crate::host::cgroup::CgroupPath;
 use crate::host::hierarchy::{Hierarchy, keyed};
-use crate::workloads::members::Members;
-use crate::workloads::target::Subject;
-use crate::workloads::{self, Search, Workload};
+use crate::workload::members::Members;
+use crate::workload::target::Subject;
+use crate::workload::{self, Search, Workload};
 
 /// Kernels write "no limit" as `max` or as a number near 2^63.
 const NO_LIMIT_FROM: u64 = 1 << 60;
@@ -85,16 +85,17 @@ pub(crate) fn read(host: &Host, hugepages: &Hugepages) -> Result<Option<Vec<Cgro
     let mut workloads = host.workloads()?;
     if hierarchy.as_ref().is_some_and(|tree| !tree.is_v2()) {
         // A v1 hugetlb tree may hold workloads that perf_event's does not.
-        let mut others = workloads::in_cgroups(host, hierarchy.as_ref(), &cgroups, Search::ForNames);
+        let mut others = workload::in_cgroups(host, hierarchy.as_ref(), &cgroups, Search::ForNames);
         others.retain(|other| workloads.iter().all(|known| known.cgroup != other.cgroup));
         workloads.retain(|known| {
             known.cgroup.is_some() || others.iter().all(|other| (other.kind, &other.id) != (known.kind, &known.id))
         });
         workloads.extend(others);
     }
-    let (housed, strays): (Vec<_>, Vec<_>) = workloads.into_iter().partition(|workload| workload.cgroup.is_some());
+    let (with_cgroup, without_cgroup): (Vec<_>, Vec<_>) =
+        workloads.into_iter().partition(|workload| workload.cgroup.is_some());
     let mut owners: HashMap<CgroupPath, Workload> =
-        housed.into_iter().filter_map(|workload| Some((workload.cgroup.clone()?, workload))).collect();
+        with_cgroup.into_iter().filter_map(|workload| Some((workload.cgroup.clone()?, workload))).collect();
 
     let memory = host.hierarchy("memory")?;
     let (mut usages, mut has_controller) = (Vec::new(), false);
@@ -120,9 +121,9 @@ pub(crate) fn read(host: &Host, hugepages: &Hugepages) -> Result<Option<Vec<Cgro
             if has_controller { " for some workloads" } else { "" }
         ));
     }
-    for workload in uncontrolled.into_iter().chain(strays) {
+    for workload in uncontrolled.into_iter().chain(without_cgroup) {
         let in_cgroup = workload.cgroup.clone().map(|cgroup| Members::Cgroup { controller: "perf_event", cgroup });
-        let pids = in_cgroup.or(workload.stray.clone()).and_then(|members| host.tolerate(members.pids(host))?);
+        let pids = in_cgroup.or(workload.members.clone()).and_then(|members| host.tolerate(members.pids(host))?);
         let summed = pids.and_then(|pids| host.tolerate(mappings::sum(host, &pids, hugepages))?);
         let source = summed.is_some().then_some(UsageSource::Process);
         let (pools, transparent) = summed.unwrap_or_else(|| (unknown_pools(hugepages), None));

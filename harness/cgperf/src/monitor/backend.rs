@@ -3,13 +3,13 @@
 use std::fs::File;
 
 use super::Source;
-use crate::counters::bpf::BpfCounters;
-use crate::counters::hotplug::CpuWatch;
-use crate::counters::perf::PerfCounters;
-use crate::counters::{CgroupCounters, Slot};
+use crate::counter::bpf::BpfCounters;
+use crate::counter::hotplug::CpuWatch;
+use crate::counter::perf::PerfCounters;
+use crate::counter::{CgroupCounters, Slot};
 use crate::error::Result;
-use crate::events::plan::{Binding, Plan};
-use crate::events::{Events, Scope};
+use crate::event::plan::{Binding, Plan};
+use crate::event::{Events, Scope};
 use crate::host::hierarchy::Hierarchy;
 
 /// From this many groups, one for each cgroup and CPU, BPF soon earns back its slower start.
@@ -57,7 +57,7 @@ impl Counters {
             Backend::Bpf => bpf()?,
             Backend::Auto if is_large => bpf().or_else(|why| {
                 // Any other failure, such as an unknown event, is perf_event's to report.
-                if why.cause().starts_with(crate::counters::bpf::UNUSABLE) {
+                if why.cause().starts_with(crate::counter::bpf::UNUSABLE) {
                     host.advise(format!("{}; counting with perf_event instead", why.cause()));
                 }
                 perf()

@@ -12,14 +12,14 @@ use std::time::{Duration, Instant, SystemTime};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use crate::counters::recording::write::Tape;
+use crate::counter::recording::write::Tape;
 use crate::error::{Error, Result};
-use crate::events::{Events, Scope};
+use crate::event::{Events, Scope};
 use crate::host::Host;
 use crate::host::cgroup::CgroupPath;
-use crate::metrics::{Measurement, Status};
-use crate::workloads::Workload;
-use crate::workloads::target::Subject;
+use crate::measure::{Measurement, Status};
+use crate::workload::Workload;
+use crate::workload::target::Subject;
 pub use backend::Backend;
 use live::Live;
 use replay::Replay;

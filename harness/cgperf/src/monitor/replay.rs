@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use super::{Options, Row, Selection, Source, Sweep, advise_unavailable, selection};
-use crate::counters::recording::read::{Record, Recording, SWEEP_GAP_NS};
+use crate::counter::recording::read::{Record, Recording, SWEEP_GAP_NS};
 use crate::error::{Error, Result, listing};
-use crate::events::Events;
+use crate::event::Events;
 use crate::host::cgroup::CgroupPath;
 use crate::host::{Host, RECORDING};
-use crate::metrics::{Layout, Tally};
-use crate::workloads::target::Subject;
-use crate::workloads::{self, Search};
+use crate::measure::{Layout, Tally};
+use crate::workload::target::Subject;
+use crate::workload::{self, Search};
 
 /// One life of one cgroup: from its first reading until it is gone.
 struct Life {
@@ -236,7 +236,7 @@ fn select(host: &Host, selection: &Selection, recorded: &[CgroupPath]) -> Result
     let mut workloads = host.workloads()?;
     // A cgroup that came and went during the recording has no folder.
     let listed: BTreeSet<&CgroupPath> = workloads.iter().filter_map(|workload| workload.cgroup.as_ref()).collect();
-    let unlisted = workloads::in_cgroups(host, None, recorded.difference(&listed).copied(), Search::ForNames);
+    let unlisted = workload::in_cgroups(host, None, recorded.difference(&listed).copied(), Search::ForNames);
     workloads.extend(unlisted);
     let is_recorded = |cgroup: &Option<CgroupPath>| cgroup.as_ref().is_some_and(|cgroup| recorded.contains(cgroup));
     let missing = |what: String, workloads| {
@@ -263,7 +263,7 @@ fn select(host: &Host, selection: &Selection, recorded: &[CgroupPath]) -> Result
             if workloads.is_empty() {
                 return Err(missing("workload".to_owned(), workloads));
             }
-            Ok(workloads::leaves(workloads).into_iter().map(Subject::from).collect())
+            Ok(workload::leaves(workloads).into_iter().map(Subject::from).collect())
         }
         Selection::Under(target) => {
             let parent = selection::parent(host, target, &workloads)?;

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use crate::error::{Error, Result, listing};
 use crate::host::Host;
 use crate::host::cgroup::CgroupPath;
-use crate::workloads::Workload;
-use crate::workloads::target::{Subject, Target};
+use crate::workload::Workload;
+use crate::workload::target::{Subject, Target};
 
 /// What a [`Monitor`](super::Monitor) counts.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -58,10 +58,10 @@ pub(super) fn named(cgroups: impl IntoIterator<Item = CgroupPath>, workloads: Ve
 
 /// Names the workloads that counting by cgroup passes over.
 pub(super) fn advise_strays(host: &Host) -> Result<()> {
-    let strays: Vec<String> =
+    let without_cgroup: Vec<String> =
         host.workloads()?.iter().filter(|workload| workload.cgroup.is_none()).map(Workload::target).collect();
-    if !strays.is_empty() {
-        host.advise(format!("left out for want of a cgroup, unless named as targets: {}", listing(strays)));
+    if !without_cgroup.is_empty() {
+        host.advise(format!("left out for want of a cgroup, unless named as targets: {}", listing(without_cgroup)));
     }
     Ok(())
 }

@@ -9,14 +9,14 @@ use std::time::Instant;
 use super::backend::{Backend, Counters};
 use super::follow::Follower;
 use super::{Row, Source, Sweep, unix_time_s};
-use crate::counters::recording::write::Tape;
-use crate::counters::threads::ThreadCounters;
-use crate::counters::{Reading, Slot};
-use crate::events::{Events, Scope};
+use crate::counter::recording::write::Tape;
+use crate::counter::threads::ThreadCounters;
+use crate::counter::{Reading, Slot};
+use crate::event::{Events, Scope};
 use crate::host::Host;
 use crate::host::hierarchy::Hierarchy;
-use crate::metrics::{Layout, Status, Tally};
-use crate::workloads::target::Subject;
+use crate::measure::{Layout, Status, Tally};
+use crate::workload::target::Subject;
 
 enum Feed {
     /// A cgroup, with the inode that tells it from a successor. It has no slot while it cannot be opened.

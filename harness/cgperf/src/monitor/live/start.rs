@@ -4,23 +4,24 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Feed, Live};
-use crate::counters::group::OpenGroup;
-use crate::counters::probe;
-use crate::counters::recording::write::Tape;
-use crate::counters::threads::ThreadCounters;
-use crate::doctor;
+use crate::access;
+use crate::counter::group::OpenGroup;
+use crate::counter::probe;
+use crate::counter::recording::write::Tape;
+use crate::counter::threads::ThreadCounters;
 use crate::error::{Error, ErrorKind, Result, listing};
-use crate::events::plan::{Binding, Plan};
-use crate::events::{Events, Scope};
+use crate::event::plan::{Binding, Plan};
+use crate::event::{Events, Scope};
 use crate::host::Host;
 use crate::host::cgroup::CgroupPath;
-use crate::metrics::Layout;
+use crate::measure::Layout;
 use crate::monitor::backend::{Backend, Counters};
 use crate::monitor::follow::{Extent, Follower};
 use crate::monitor::{Options, Selection, advise_unavailable, selection, unix_time_s};
-use crate::workloads::members::Members;
-use crate::workloads::target::{Subject, Target};
-use crate::workloads::{Workload, instances};
+use crate::workload::Workload;
+use crate::workload::members::Members;
+use crate::workload::runtime::apptainer;
+use crate::workload::target::{Subject, Target};
 
 /// How long a refusal watches `cpu.stat` in order to say how busy the cgroup is.
 const USAGE_SAMPLE: Duration = Duration::from_millis(200);
@@ -43,7 +44,7 @@ impl Live {
             tape: options.record.then(|| Tape::new(&events, unix_time_s())),
             events,
         };
-        let denied = |error| explain_denial(host, error, doctor::Goal::Cgroup);
+        let denied = |error| explain_denial(host, error, access::Goal::Cgroup);
         match selection {
             Selection::Targets(targets) => live.start_targets(targets)?,
             Selection::All => live.start_following(Extent::Everything).map_err(denied)?,
@@ -90,7 +91,7 @@ impl Live {
                 Err(error) if error.kind() == ErrorKind::Denied && self.backend != Backend::Bpf => {
                     refusal = Some(error)
                 }
-                Err(error) => return Err(explain_denial(&host, error, doctor::Goal::Cgroup)),
+                Err(error) => return Err(explain_denial(&host, error, access::Goal::Cgroup)),
             }
             self.follower = Some(Follower::new(hierarchy.clone(), Extent::These(cgroups)));
             self.hierarchy = Some(hierarchy);
@@ -102,10 +103,10 @@ impl Live {
                         self.follower.as_ref().and_then(|follower| follower.tree.get(cgroup).copied()).unwrap_or(0);
                     self.open_cgroup(&subject, inode)
                         .map(|slot| Feed::Cgroup { inode, slot })
-                        .map_err(|error| explain_denial(&host, error, doctor::Goal::Cgroup))
+                        .map_err(|error| explain_denial(&host, error, access::Goal::Cgroup))
                 }
                 (Some(_), Some(refusal)) if !target.allows_processes() || self.tape.is_some() => {
-                    Err(explain_denial(&host, refusal.clone(), doctor::Goal::Cgroup))
+                    Err(explain_denial(&host, refusal.clone(), access::Goal::Cgroup))
                 }
                 _ => self.follow_processes(target, &subject),
             };
@@ -121,9 +122,9 @@ impl Live {
                 Members::Cgroup { controller: "perf_event", cgroup: cgroup.clone() },
                 format!("you may not count the cgroup of {target}"),
             ),
-            (None, Some(workload @ Workload { stray: Some(members), .. })) => {
+            (None, Some(workload @ Workload { members: Some(members), .. })) => {
                 let why = if workload.is_instance() {
-                    instances::why_no_cgroup(&self.host, workload)
+                    apptainer::why_no_cgroup(&self.host, workload)
                 } else {
                     "Slurm makes none for perf_event on cgroup v1"
                 };
@@ -135,7 +136,7 @@ impl Live {
             return Err(Error::unsupported(why).with_fix("count its processes with plain `cgperf stat`"));
         }
         let threads = ThreadCounters::attach(&self.host, &self.events, members).map_err(|error| {
-            explain_denial(&self.host, error, doctor::Goal::OwnProcesses)
+            explain_denial(&self.host, error, access::Goal::OwnProcesses)
                 .and(format_args!("\n  {why}, so its processes were tried"))
         })?;
         let mode = if threads.scope == Scope::User { ", in user mode only" } else { "" };
@@ -149,7 +150,7 @@ impl Live {
     fn with_cpu_usage(&self, error: Error, subject: &Subject) -> Error {
         let sample = || {
             let (hierarchy, cgroup) =
-                match (&subject.cgroup, subject.workload.as_ref().and_then(|workload| workload.stray.as_ref())) {
+                match (&subject.cgroup, subject.workload.as_ref().and_then(|workload| workload.members.as_ref())) {
                     (Some(cgroup), _) => (self.hierarchy.clone()?, cgroup),
                     (None, Some(Members::Cgroup { controller, cgroup })) => {
                         (self.host.hierarchy(controller).ok()??, cgroup)
@@ -195,11 +196,11 @@ fn workloads_for(host: &Host, targets: &[Target]) -> Result<Vec<Workload>> {
     let Some(cgroups) = targets.iter().map(|target| target.cgroup(host)).collect::<Result<Option<Vec<_>>>>()? else {
         return host.workloads();
     };
-    Ok(crate::workloads::in_cgroups(
+    Ok(crate::workload::in_cgroups(
         host,
         host.hierarchy("perf_event")?.as_ref(),
         &cgroups,
-        crate::workloads::Search::ForNames,
+        crate::workload::Search::ForNames,
     ))
 }
 
@@ -221,6 +222,6 @@ fn require_cgroup(host: &Host, cgroup: &CgroupPath) -> Result<()> {
 }
 
 /// Gives a bare refusal the cause and the fix that the doctor finds.
-fn explain_denial(host: &Host, error: Error, goal: doctor::Goal) -> Error {
-    if error.kind() == ErrorKind::Denied && error.fix().is_none() { doctor::explain(host, error, goal) } else { error }
+fn explain_denial(host: &Host, error: Error, goal: access::Goal) -> Error {
+    if error.kind() == ErrorKind::Denied && error.fix().is_none() { access::explain(host, error, goal) } else { error }
 }

@@ -7,13 +7,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Feed, Live};
-use crate::counters::Slot;
+use crate::counter::Slot;
 use crate::error::Result;
 use crate::monitor::backend::Counters;
 use crate::monitor::follow::Extent;
 use crate::monitor::selection;
-use crate::workloads::target::Subject;
-use crate::workloads::{self, Search, Workload};
+use crate::workload::target::Subject;
+use crate::workload::{self, Search, Workload};
 
 /// Between sweeps, changes are applied no oftener than this, and take at most a fiftieth of the time.
 const MIN_PAUSE: Duration = Duration::from_millis(20);
@@ -95,9 +95,9 @@ impl Live {
     pub(super) fn wanted(&self) -> Vec<(u64, Subject)> {
         let Some(follower) = &self.follower else { return Vec::new() };
         let hierarchy = self.host.hierarchy("perf_event").ok().flatten();
-        let workloads = workloads::in_cgroups(&self.host, hierarchy.as_ref(), follower.tree.keys(), Search::ForNames);
+        let workloads = workload::in_cgroups(&self.host, hierarchy.as_ref(), follower.tree.keys(), Search::ForNames);
         let subjects = match follower.extent {
-            Extent::Everything => workloads::leaves(workloads).into_iter().map(Subject::from).collect(),
+            Extent::Everything => workload::leaves(workloads).into_iter().map(Subject::from).collect(),
             _ => selection::named(follower.tree.keys().cloned(), workloads),
         };
         let with_inode = |subject: Subject| Some((*follower.tree.get(subject.cgroup.as_ref()?)?, subject));

@@ -1,0 +1,69 @@
+//! Arguments that several commands share.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{OsStringValueParser, TypedValueParser};
+
+use crate::error::Result;
+use crate::monitor::{Backend, Options, Selection};
+use crate::workload::target::Target;
+
+const MAX_DURATION: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
+
+/// What to count.
+#[derive(Debug, clap::Args)]
+#[group(id = "selection", multiple = false)]
+pub(super) struct What {
+    /// instance://NAME, pod:NAMESPACE/NAME, container:ID, job:N, pid:N or a cgroup path
+    #[arg(value_name = "TARGET")]
+    targets: Vec<Target>,
+    /// Each workload that holds no other, as they come and go
+    #[arg(long)]
+    all: bool,
+    /// Each direct child of this cgroup, as they come and go
+    #[arg(long, value_name = "CGROUP")]
+    under: Option<Target>,
+}
+
+impl What {
+    /// `None` if nothing was named.
+    pub(super) fn selection(self) -> Option<Selection> {
+        let targets = (!self.targets.is_empty()).then_some(Selection::Targets(self.targets));
+        targets.or(self.under.map(Selection::Under)).or(self.all.then_some(Selection::All))
+    }
+}
+
+/// How to count.
+#[derive(Debug, clap::Args)]
+pub(super) struct How {
+    /// Events by perf's names, with {a,b} groups, :u and :k [default: cycles,instructions]
+    #[arg(short, long, alias = "event")]
+    events: Vec<String>,
+    /// How cgroups are counted
+    #[arg(long, value_enum, default_value_t, hide_possible_values = true, value_name = "auto|perf|bpf")]
+    backend: Backend,
+}
+
+impl How {
+    pub(super) fn options(&self) -> Result<Options> {
+        let options = Options::default().backend(self.backend);
+        Ok(if self.events.is_empty() { options } else { options.events(self.events.join(",").parse()?) })
+    }
+}
+
+/// Parses `100ms`, `1.5s` or `2m`. A bare number is refused: perf would take it for milliseconds and sleep for seconds.
+pub(super) fn duration(text: &str) -> Result<Duration, String> {
+    let parsed =
+        humantime::parse_duration(text).map_err(|_| "expected a number and a unit, such as 100ms, 1.5s or 2m")?;
+    (Duration::from_millis(1)..=MAX_DURATION)
+        .contains(&parsed)
+        .then_some(parsed)
+        .ok_or_else(|| "expected between 1ms and 10 years".to_owned())
+}
+
+/// A path that may be empty, as a variable can be.
+pub(super) fn any_path() -> impl TypedValueParser<Value = PathBuf> {
+    OsStringValueParser::new().map(|text: OsString| PathBuf::from(text))
+}

@@ -1,0 +1,265 @@
+//! The output of `hugepages`.
+
+use serde::Serialize;
+
+use super::table::{Table, csv_line};
+use super::workloads::Identity;
+use super::{Format, json};
+use crate::hugepages::Hugepages;
+use crate::hugepages::cgroups::{CgroupUsage, PoolUsage, UsageSource};
+use crate::kubernetes::fit::Fit;
+use crate::text::{UNKNOWN, or_empty, or_unknown, size};
+
+/// `cgroups` is `None` unless they were asked for and the host can tell.
+pub(crate) fn render(
+    hugepages: &Hugepages,
+    cgroups: Option<&[CgroupUsage]>,
+    fit: Option<&Fit>,
+    format: Format,
+) -> String {
+    match (format, fit) {
+        (Format::Json, _) => as_json(hugepages, cgroups, fit),
+        (Format::Csv, Some(fit)) => fit_csv(fit),
+        (Format::Csv, None) => cgroups.map_or_else(|| pools_csv(hugepages), cgroups_csv),
+        (Format::Table, _) => {
+            let first = fit.map_or_else(|| pools_tables(hugepages), |fit| vec![fit_table(fit)]);
+            first.into_iter().chain(cgroups.into_iter().flat_map(cgroups_tables)).collect::<Vec<_>>().join("\n")
+        }
+    }
+}
+
+fn as_json(hugepages: &Hugepages, cgroups: Option<&[CgroupUsage]>, fit: Option<&Fit>) -> String {
+    #[derive(Serialize)]
+    struct Cgroup<'a> {
+        #[serde(flatten)]
+        identity: Identity<'a>,
+        source: Option<UsageSource>,
+        pools: &'a [PoolUsage],
+        transparent_bytes: Option<u64>,
+    }
+    #[derive(Serialize)]
+    struct Report<'a> {
+        #[serde(flatten)]
+        hugepages: &'a Hugepages,
+        cgroups: Option<Vec<Cgroup<'a>>>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        fit: Option<&'a Fit>,
+    }
+    let cgroups = cgroups.map(|usages| {
+        let cgroups = usages.iter().map(|CgroupUsage { subject, source, pools, transparent_bytes }| Cgroup {
+            identity: Identity::of(subject),
+            source: *source,
+            pools,
+            transparent_bytes: *transparent_bytes,
+        });
+        cgroups.collect()
+    });
+    json(Report { hugepages, cgroups, fit })
+}
+
+fn pools_tables(hugepages: &Hugepages) -> Vec<String> {
+    let pages = |pages: Option<u64>| or_unknown(pages, |pages| pages.to_string());
+    let mut host = Table::new([">PAGE", ">TOTAL", ">FREE", ">RESERVED", ">SURPLUS", ">AVAILABLE", ">POOL"]);
+    for pool in &hugepages.pools {
+        let figures = [Some(pool.total), pool.free, pool.reserved, pool.surplus, pool.available].map(pages);
+        host.push([size(pool.size_bytes)].into_iter().chain(figures).chain([size(pool.total * pool.size_bytes)]));
+    }
+    // A size of which the host has no page would be a column of zeros.
+    let sizes: Vec<u64> = hugepages.pools.iter().filter(|pool| pool.total > 0).map(|pool| pool.size_bytes).collect();
+    let headings = [">NODE", ">CPUS", ">MEMORY", ">WITHOUT POOLS"].map(str::to_owned).into_iter();
+    let mut nodes = Table::new(headings.chain(sizes.iter().map(|&bytes| format!(">{} FREE/TOTAL", size(bytes)))));
+    for node in &hugepages.nodes {
+        let memory = [node.memory_bytes, node.memory_without_hugepages_bytes].map(|bytes| or_unknown(bytes, size));
+        let shares = sizes
+            .iter()
+            .map(|&bytes| or_unknown(node.pool(bytes), |pool| format!("{}/{}", pages(pool.free), pool.total)));
+        nodes.push(
+            [node.id.to_string(), pages(node.cpus.as_ref().map(|cpus| cpus.len() as u64))]
+                .into_iter()
+                .chain(memory)
+                .chain(shares),
+        );
+    }
+    let thp = &hugepages.transparent;
+    let kinds = [(thp.anon_bytes, "private"), (thp.shmem_bytes, "shared"), (thp.file_bytes, "page cache")];
+    let used: Vec<String> =
+        kinds.iter().filter_map(|(bytes, kind)| Some(format!("{} {kind}", size((*bytes)?)))).collect();
+    let mode = thp.mode.as_ref().map(|mode| format!(" ({})", crate::text::printable(mode))).unwrap_or_default();
+    [
+        Some(if host.is_empty() { "No hugepage pools.\n".to_owned() } else { host.render() }),
+        (!nodes.is_empty()).then(|| nodes.render()),
+        (!used.is_empty()).then(|| format!("Transparent hugepages{mode}, outside the pools: {}\n", used.join(", "))),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
+}
+
+fn placement(pool: &PoolUsage, show: fn(u64) -> String) -> Option<String> {
+    let used = pool.nodes.as_ref()?.iter().filter(|(_, bytes)| **bytes > 0);
+    Some(used.map(|(node, bytes)| format!("N{node}={}", show(*bytes))).collect::<Vec<_>>().join(" "))
+}
+
+fn source_name(usage: &CgroupUsage) -> Option<&'static str> {
+    usage.source.map(|source| if source == UsageSource::Controller { "controller" } else { "process" })
+}
+
+fn cgroups_tables(usages: &[CgroupUsage]) -> Vec<String> {
+    let is_uniform = usages.iter().all(|usage| usage.source == Some(UsageSource::Controller));
+    let headings = ["WORKLOAD", ">PAGE", ">USED", ">RESERVED", ">LIMIT", ">HITS", "NODES", "SOURCE"];
+    let mut pools = Table::new(&headings[..headings.len() - usize::from(is_uniform)]);
+    let mut transparent = Table::new(["WORKLOAD", ">TRANSPARENT"]);
+    let mut barred = 0;
+    for usage in usages {
+        let title = usage.subject.title();
+        if usage.source.is_none() {
+            pools.push([title.clone()].into_iter().chain(std::iter::repeat_n(UNKNOWN.to_owned(), headings.len() - 1)));
+        }
+        for pool in usage.pools.iter().filter(|pool| pool.is_active()) {
+            let no_limit = if usage.source == Some(UsageSource::Controller) { "none" } else { UNKNOWN };
+            let limit = [pool.limit_bytes, pool.reserved_limit_bytes].into_iter().flatten().min();
+            pools.push([
+                title.clone(),
+                size(pool.size_bytes),
+                or_unknown(pool.usage_bytes, size),
+                or_unknown(pool.reserved_bytes, size),
+                limit.map_or(no_limit.to_owned(), size),
+                or_unknown(pool.limit_hits, |hits| hits.to_string()),
+                placement(pool, size).filter(|nodes| !nodes.is_empty()).unwrap_or(UNKNOWN.to_owned()),
+                or_empty(source_name(usage)),
+            ]);
+        }
+        barred += usize::from(
+            !usage.pools.iter().any(PoolUsage::is_active) && usage.pools.iter().any(|pool| pool.limit_bytes == Some(0)),
+        );
+        if let Some(bytes) = usage.transparent_bytes.filter(|&bytes| bytes > 0) {
+            transparent.push([title, size(bytes)]);
+        }
+    }
+    let mut first = if pools.is_empty() { "No cgroup uses the pools.\n".to_owned() } else { pools.render() };
+    if barred > 0 {
+        first += &format!("Cgroups with a limit of 0 and no use, left out: {barred}\n");
+    }
+    [first].into_iter().chain((!transparent.is_empty()).then(|| transparent.render())).collect()
+}
+
+fn fit_table(fit: &Fit) -> String {
+    let mut table = Table::new([">NODE", "RESOURCE", ">WANTED", ">ROOM", "FITS", "WHY"]);
+    let word = |fits| if fits { "yes" } else { "no" }.to_owned();
+    for node in &fit.nodes {
+        if node.resources.is_empty() {
+            table.push([node.node.to_string(), UNKNOWN.into(), UNKNOWN.into(), UNKNOWN.into(), word(node.fits)]);
+        }
+        for resource in &node.resources {
+            let amount =
+                |amount| if resource.name == "cpu" { (amount as f64 / 1000.0).to_string() } else { size(amount) };
+            let (wanted, room) = (amount(resource.requested), or_unknown(resource.available, amount));
+            table.push([
+                node.node.to_string(),
+                resource.name.clone(),
+                wanted,
+                room,
+                or_unknown(resource.fits, word),
+                resource.reason.clone(),
+            ]);
+        }
+    }
+    match (table.is_empty(), fit.fits) {
+        (true, _) => "It asks nothing of any NUMA node, so it fits.\n".to_owned(),
+        (_, true) => table.render() + "It fits now.\n",
+        (_, false) => table.render() + "It does not fit now.\n",
+    }
+}
+
+/// The host's pools, with `node` empty, then each node's share.
+fn pools_csv(hugepages: &Hugepages) -> String {
+    let mut csv = csv_line([
+        "node",
+        "size_bytes",
+        "total",
+        "free",
+        "reserved",
+        "surplus",
+        "available",
+        "memory_bytes",
+        "memory_without_hugepages_bytes",
+    ]);
+    for pool in &hugepages.pools {
+        csv += &csv_line(
+            [
+                None,
+                Some(pool.size_bytes),
+                Some(pool.total),
+                pool.free,
+                pool.reserved,
+                pool.surplus,
+                pool.available,
+                None,
+                None,
+            ]
+            .map(or_empty),
+        );
+    }
+    for node in &hugepages.nodes {
+        let shares = node.pools.iter().map(|pool| [Some(pool.size_bytes), Some(pool.total), pool.free, pool.surplus]);
+        for [bytes, total, free, surplus] in shares.chain(node.pools.is_empty().then_some([None; 4])) {
+            let row = [
+                Some(node.id.into()),
+                bytes,
+                total,
+                free,
+                None,
+                surplus,
+                None,
+                node.memory_bytes,
+                node.memory_without_hugepages_bytes,
+            ];
+            csv += &csv_line(row.map(or_empty));
+        }
+    }
+    csv
+}
+
+fn cgroups_csv(usages: &[CgroupUsage]) -> String {
+    let figures = [
+        "size_bytes",
+        "usage_bytes",
+        "reserved_bytes",
+        "limit_bytes",
+        "reserved_limit_bytes",
+        "limit_hits",
+        "transparent_bytes",
+    ];
+    let mut csv = csv_line(Identity::COLUMNS.into_iter().chain(["source"]).chain(figures).chain(["nodes"]));
+    for (usage, pool) in usages.iter().flat_map(|usage| usage.pools.iter().map(move |pool| (usage, pool))) {
+        let figures = [
+            Some(pool.size_bytes),
+            pool.usage_bytes,
+            pool.reserved_bytes,
+            pool.limit_bytes,
+            pool.reserved_limit_bytes,
+            pool.limit_hits,
+            usage.transparent_bytes,
+        ];
+        let lead = Identity::of(&usage.subject).cells().chain([or_empty(source_name(usage))]).collect::<Vec<_>>();
+        csv += &csv_line(
+            lead.into_iter().chain(figures.map(or_empty)).chain([or_empty(placement(pool, |bytes| bytes.to_string()))]),
+        );
+    }
+    csv
+}
+
+fn fit_csv(fit: &Fit) -> String {
+    let rows = fit.nodes.iter().flat_map(|node| {
+        node.resources.iter().map(|resource| {
+            let amounts = [Some(resource.requested), resource.available].map(or_empty);
+            csv_line(
+                [node.node.to_string(), resource.name.clone()]
+                    .into_iter()
+                    .chain(amounts)
+                    .chain([or_empty(resource.fits), resource.reason.clone()]),
+            )
+        })
+    });
+    csv_line(["node", "resource", "requested", "available", "fits", "reason"]) + &rows.collect::<String>()
+}

@@ -1,0 +1,37 @@
+//! Results as tables, JSON and CSV. Nothing here reads the host.
+
+pub(crate) mod doctor;
+pub(crate) mod hugepages;
+pub(crate) mod stat;
+pub(crate) mod table;
+pub(crate) mod topology;
+pub(crate) mod workloads;
+
+use serde::Serialize;
+
+/// The version of every JSON object but the Kubernetes one.
+pub(crate) const SCHEMA: u32 = 1;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Format {
+    #[default]
+    Table,
+    Json,
+    Csv,
+}
+
+/// `body`'s fields after `"schema"`, on one line.
+pub(crate) fn json(body: impl Serialize) -> String {
+    #[derive(Serialize)]
+    struct Versioned<T> {
+        schema: u32,
+        #[serde(flatten)]
+        body: T,
+    }
+    bare_json(Versioned { schema: SCHEMA, body })
+}
+
+pub(crate) fn bare_json(value: impl Serialize) -> String {
+    let json = serde_json::to_string(&value).expect("results are plain data");
+    crate::text::safe_json(&json).into_owned() + "\n"
+}

@@ -1,0 +1,89 @@
+//! `cgperf topology --publish`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use super::options::duration;
+use super::signals::Signals;
+use super::{Context, Outcome, tell};
+use crate::app::output::{self, Format};
+use crate::error::Result;
+use crate::kubernetes::publish::{Change, Failure, Publisher};
+use crate::kubernetes::topology::{ApiVersion, Topology};
+
+/// The pause after a failure. It doubles until it reaches the interval.
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+
+#[derive(Debug, clap::Args)]
+#[group(id = "publishing")]
+pub(super) struct Args {
+    /// Apply the object to the cluster, if it has changed
+    #[arg(long)]
+    pub publish: bool,
+    /// Keep it up to date, looking this often
+    #[arg(short = 'I', long, value_parser = duration, value_name = "TIME", requires = "publish")]
+    interval: Option<Duration>,
+    /// The cluster [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
+    #[arg(long, value_name = "FILE", requires = "publish")]
+    kubeconfig: Option<PathBuf>,
+}
+
+pub(super) fn run(
+    args: Args,
+    version: ApiVersion,
+    read: impl Fn() -> Result<Topology>,
+    context: &mut Context,
+) -> Outcome {
+    let publisher = Publisher { host: context.host.clone(), kubeconfig: args.kubeconfig, version };
+    let publish = || {
+        let topology = read().map_err(Failure::Refused)?;
+        publisher.publish(&topology).map(|change| (topology.metadata.name.0, change))
+    };
+    let Some(interval) = args.interval else {
+        let (name, change) = publish().map_err(Failure::into_error)?;
+        context.print(&line(&name, change, context.format, true))?;
+        return Ok(ExitCode::SUCCESS);
+    };
+
+    let signals = Signals::catch()?;
+    let (mut has_worked, mut trouble, mut retry) = (false, None, FIRST_RETRY);
+    while !signals.stopped() {
+        let pause = match publish() {
+            Ok((name, change)) => {
+                if trouble.take().is_some() {
+                    tell("note: publishing works again");
+                }
+                if change != Change::Unchanged || !has_worked {
+                    context.print(&line(&name, change, context.format, !has_worked))?;
+                }
+                (has_worked, retry) = (true, FIRST_RETRY);
+                interval
+            }
+            Err(Failure::Foreign(error)) => return Err(error.into()),
+            // A server that is starting up also refuses for a moment, so only the first refusal is believed.
+            Err(Failure::Refused(error)) if !has_worked && trouble.is_none() => return Err(error.into()),
+            Err(Failure::Refused(error) | Failure::Unreachable(error)) => {
+                if trouble.as_ref() != Some(&error) {
+                    tell(&format!("note: will try again: {error}"));
+                }
+                trouble = Some(error);
+                let pause = retry.min(interval);
+                retry = pause * 2;
+                pause
+            }
+        };
+        context.print_advice();
+        signals.sleep_until(Instant::now() + pause);
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn line(name: &str, change: Change, format: Format, is_first: bool) -> String {
+    let change = change.as_str();
+    match format {
+        Format::Table => format!("noderesourcetopology/{name} {change}\n"),
+        Format::Json => output::json(serde_json::json!({"name": name, "result": change})),
+        Format::Csv => format!("{}{name},{change}\n", if is_first { "name,result\n" } else { "" }),
+    }
+}

@@ -1,0 +1,96 @@
+//! Prometheus's text format, version 0.0.4.
+
+use std::fmt::{Display, Write};
+
+use crate::workload::target::Subject;
+
+/// Escaped `name="value"` pairs, joined with commas.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(super) struct Labels(String);
+
+impl Labels {
+    pub(super) fn new(name: &str, value: impl Display) -> Self {
+        Self::default().with(name, value)
+    }
+
+    pub(super) fn with(mut self, name: &str, value: impl Display) -> Self {
+        let value = value.to_string().replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+        let comma = if self.0.is_empty() { "" } else { "," };
+        let _ = write!(self.0, "{comma}{name}=\"{value}\"");
+        self
+    }
+
+    pub(super) fn with_known(self, name: &str, value: Option<impl Display>) -> Self {
+        value.into_iter().fold(self, |labels, value| labels.with(name, value))
+    }
+
+    /// The labels that name a cgroup and its workload.
+    pub(super) fn of(subject: &Subject) -> Self {
+        let labels = Self::default().with_known("cgroup", subject.cgroup.as_ref()).with("workload", subject.title());
+        let Some(workload) = &subject.workload else { return labels };
+        let is_container = workload.pod_uid.is_some() && !workload.is_pod();
+        labels
+            .with("kind", workload.kind.as_str())
+            .with_known("namespace", workload.namespace.as_ref())
+            .with_known("pod", workload.pod_name.as_ref())
+            .with_known("container", workload.name.as_ref().filter(|_| is_container))
+            .with_known("user", workload.user.as_ref())
+            // Two instances without cgroups can share a name.
+            .with_known("id", subject.cgroup.is_none().then_some(&workload.id))
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Exposition(pub String);
+
+/// The samples of one metric. Its heading is written with the first, so that a metric without any is absent.
+pub(super) struct Family<'a> {
+    text: &'a mut String,
+    name: &'a str,
+    /// The type and the help text, until they are written.
+    heading: Option<(&'static str, &'a str)>,
+}
+
+impl Exposition {
+    pub(super) fn counter<'a>(&'a mut self, name: &'a str, help: &'a str) -> Family<'a> {
+        Family { text: &mut self.0, name, heading: Some(("counter", help)) }
+    }
+
+    pub(super) fn gauge<'a>(&'a mut self, name: &'a str, help: &'a str) -> Family<'a> {
+        Family { text: &mut self.0, name, heading: Some(("gauge", help)) }
+    }
+}
+
+impl Family<'_> {
+    /// Adds a sample, if its value is known.
+    pub(super) fn sample(&mut self, labels: &[&Labels], value: Option<impl Display>) {
+        let (Some(value), name) = (value, self.name) else { return };
+        if let Some((kind, help)) = self.heading.take() {
+            let _ = write!(self.text, "# HELP {name} {help}\n# TYPE {name} {kind}\n");
+        }
+        self.text.push_str(name);
+        for (at, Labels(pairs)) in labels.iter().enumerate() {
+            self.text.push(if at == 0 { '{' } else { ',' });
+            self.text.push_str(pairs);
+        }
+        let _ = writeln!(self.text, "{} {value}", if labels.is_empty() { "" } else { "}" });
+    }
+
+    /// Adds the metric's only sample.
+    pub(super) fn set(mut self, value: Option<impl Display>) {
+        self.sample(&[], value);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_are_escaped_and_unknowns_leave_no_trace() {
+        let mut page = Exposition::default();
+        page.gauge("unknown", "Nothing.").set(None::<u64>);
+        page.counter("a_total", "A.").sample(&[&Labels::new("x", "\\\"\n"), &Labels::new("y", 2)], Some(3));
+        assert_eq!(page.0, "# HELP a_total A.\n# TYPE a_total counter\na_total{x=\"\\\\\\\"\\n\",y=\"2\"} 3\n");
+    }
+}

@@ -1,0 +1,179 @@
+//! The Prometheus exporter. Counting and the hugepage reader write into one [`State`], and scrapes only read it.
+
+mod exposition;
+mod gauges;
+mod http;
+mod koordlet;
+mod ledger;
+mod page;
+mod survey;
+
+use std::net::{SocketAddr, TcpListener};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::counter::probe;
+use crate::error::{Error, ErrorKind, Result};
+use crate::host::Host;
+use crate::monitor::{Monitor, Source};
+use ledger::Ledger;
+use survey::{Survey, Surveyor};
+
+/// Counting has stalled when its thread has been silent for this long.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// What the counters are doing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Activity {
+    Counting,
+    /// Closed on request.
+    Released,
+    /// They could not be opened, or the root has no recording.
+    Unavailable,
+}
+
+/// What one kind of work has cost.
+#[derive(Debug, Clone, Copy, Default)]
+struct Effort {
+    runs: u64,
+    cpu: Duration,
+    errors: u64,
+}
+
+/// All that a scrape shows.
+struct State {
+    /// Changes whenever the page would.
+    generation: u64,
+    /// When the counting thread was last heard from.
+    heard: Instant,
+    activity: Activity,
+    source: Option<Source>,
+    scope: Option<&'static str>,
+    has_pmu: Option<bool>,
+    /// The `node` label of koordlet's metric, if that is wanted.
+    koordlet_node: Option<String>,
+    ledger: Ledger,
+    survey: Survey,
+    sweeps: Effort,
+}
+
+#[derive(Clone)]
+struct Shared(Arc<Mutex<State>>);
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn update(&self, change: impl FnOnce(&mut State)) {
+        let mut state = self.lock();
+        change(&mut state);
+        state.generation += 1;
+    }
+}
+
+/// A running exporter. Its threads hold nothing that needs tidying, and end with the process.
+pub(crate) struct Exporter {
+    shared: Shared,
+    threads: [std::thread::JoinHandle<()>; 2],
+    pub address: SocketAddr,
+}
+
+impl Exporter {
+    /// Reads the hugepages once, and starts to answer on `address`.
+    pub(crate) fn start(
+        host: &Host,
+        address: SocketAddr,
+        interval: Duration,
+        koordlet_node: Option<String>,
+    ) -> Result<Self> {
+        let (listener, address) = listen(address)?;
+        let shared = Shared(Arc::new(Mutex::new(State {
+            generation: 0,
+            heard: Instant::now(),
+            activity: Activity::Unavailable,
+            source: None,
+            scope: None,
+            has_pmu: (host.is_live() && !host.has_recording()).then(|| !probe::lacks_pmu()),
+            ledger: Ledger::new(koordlet_node.is_some()),
+            koordlet_node,
+            survey: Survey::default(),
+            sweeps: Effort::default(),
+        })));
+        let mut surveyor = Surveyor::new(host.clone(), shared.clone(), interval);
+        surveyor.read();
+        let site = page::Pages::new(shared.clone());
+        let threads = [spawn("hugepages", || surveyor.run())?, spawn("http", || http::serve(listener, site))?];
+        Ok(Self { shared, threads, address })
+    }
+
+    /// Says what the counters do from now on. Each call is also a sign of life.
+    pub(crate) fn announce(&self, activity: Activity) -> Result<()> {
+        if let Some(thread) = self.threads.iter().find(|thread| thread.is_finished()) {
+            let name = thread.thread().name().unwrap_or_default();
+            return Err(Error::new(ErrorKind::Io, format!("the {name} thread has ended"))
+                .with_fix("start cgperf again, and report this as a bug"));
+        }
+        let mut state = self.shared.lock();
+        state.heard = Instant::now();
+        if std::mem::replace(&mut state.activity, activity) != activity {
+            state.ledger.pause();
+            state.generation += 1;
+        }
+        Ok(())
+    }
+
+    /// Takes note of what a new monitor counts.
+    pub(crate) fn adopt(&self, monitor: &Monitor) {
+        self.shared.update(|state| {
+            state.ledger.set_events(monitor.events());
+            if monitor.is_replay() && monitor.events().cpi_places().is_some() {
+                state.has_pmu = Some(true);
+            }
+        });
+    }
+
+    /// Ends an interval. The counters are read outside the lock.
+    pub(crate) fn sweep(&self, monitor: &mut Monitor) {
+        let start = thread_cpu();
+        let rows = monitor.sweep().map_or(&[][..], |sweep| sweep.rows);
+        self.shared.update(|state| {
+            state.ledger.add(rows);
+            if let Some(row) = rows.first() {
+                (state.source, state.scope) = (Some(row.source()), Some(row.scope()));
+            }
+            state.sweeps.runs += 1;
+            state.sweeps.cpu += thread_cpu() - start;
+        });
+    }
+
+    pub(crate) fn count_error(&self) {
+        self.shared.update(|state| state.sweeps.errors += 1);
+    }
+}
+
+fn listen(address: SocketAddr) -> Result<(TcpListener, SocketAddr)> {
+    let bind = || {
+        let listener = TcpListener::bind(address)?;
+        listener.set_nonblocking(true)?;
+        let bound = listener.local_addr()?;
+        Ok((listener, bound))
+    };
+    bind().map_err(|error: std::io::Error| {
+        Error::system(format_args!("listen on {address}"), error)
+            .with_fix("give --listen an address of this host and a free port above 1023; port 0 picks one")
+    })
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<std::thread::JoinHandle<()>> {
+    std::thread::Builder::new()
+        .name(name.to_owned())
+        .spawn(work)
+        .map_err(|error| Error::system("start a thread", error))
+}
+
+fn thread_cpu() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}

@@ -1,0 +1,202 @@
+//! `cgperf serve`.
+
+mod exporter;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use signal_hook::consts::{SIGUSR1, SIGUSR2};
+
+use super::options::{How, duration};
+use super::signals::{Signals, Ticker};
+use super::{Context, Outcome, tell};
+use crate::app::output::{self, Format};
+use crate::error::{Error, Result};
+use crate::host::{Host, RECORDING};
+use crate::monitor::{Monitor, Options, Selection};
+use crate::workload::target::Target;
+use exporter::{Activity, Exporter};
+
+/// How often requests to release the counters are looked for, whatever the interval.
+const RELEASE_CHECK: Duration = Duration::from_millis(500);
+/// The least time between attempts to open the counters again.
+const RETRY: Duration = Duration::from_secs(2);
+/// A recording whose readings share one time must not be replayed in a busy loop.
+const MIN_PACE: Duration = Duration::from_millis(1);
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "SIGUSR1 closes the counters, for a job that needs the PMU. SIGUSR2 opens them again.")]
+pub(super) struct Args {
+    /// Where to listen. Port 0 picks a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9847", value_parser = address)]
+    listen: SocketAddr,
+    /// Count each direct child of this cgroup [default: each workload that holds no other]
+    #[arg(long, value_name = "CGROUP")]
+    under: Option<Target>,
+    #[command(flatten)]
+    how: How,
+    /// How often to read the counters. A recording keeps its own pace
+    #[arg(short = 'I', long, value_parser = duration, value_name = "TIME", default_value = "1s")]
+    interval: Duration,
+    /// Keep the counters closed while this folder holds a file
+    #[arg(long, value_name = "DIR")]
+    release_while: Option<PathBuf>,
+    /// Also serve koordlet_container_cpi, with koordlet's labels
+    #[arg(long)]
+    koordlet: bool,
+    /// That metric's node label [default: the host's name]
+    #[arg(long, value_name = "NAME", requires = "koordlet")]
+    node_name: Option<String>,
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let local = || Some((Ipv4Addr::LOCALHOST, text.strip_prefix("localhost:")?.parse().ok()?).into());
+    text.parse().ok().or_else(local).ok_or("expected an IP address and a port, such as 127.0.0.1:9847 or [::]:9847")
+}
+
+pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
+    let host = context.host.clone();
+    let options = args.how.options()?;
+    let node = args.koordlet.then(|| node_name(args.node_name, &host)).transpose()?;
+    let release = Release::watch(args.release_while)?;
+    let signals = Signals::catch()?;
+    let selection = args.under.map_or(Selection::All, Selection::Under);
+    let can_count = host.is_live() || host.has_recording();
+    if !can_count {
+        // Without pools either, there would be nothing to serve.
+        host.hugepages()?;
+        host.advise(format!("{} is missing, so only hugepages are served", host.shown(RECORDING).display()));
+    }
+    let mut counting = Counting { host: host.clone(), selection, options, interval: args.interval, running: None };
+    let exporter = Exporter::start(&host, args.listen, args.interval, node)?;
+    let mut is_released = release.is_asked()?;
+    if can_count && !is_released {
+        counting.start(&exporter)?;
+    }
+    exporter.announce(counting.activity(is_released))?;
+    let url = format!("http://{}/metrics", exporter.address);
+    context.print(&match context.format {
+        Format::Json => output::json(serde_json::json!({ "url": url })),
+        Format::Csv => format!("url\n{url}\n"),
+        Format::Table => format!("{url}\n"),
+    })?;
+
+    let mut next_attempt = Instant::now();
+    loop {
+        counting.run_until(Instant::now() + RELEASE_CHECK, &signals, &exporter)?;
+        if signals.stopped() {
+            return Ok(ExitCode::SUCCESS);
+        }
+        let failed = |error: &Error| {
+            exporter.count_error();
+            host.advise(error);
+        };
+        if release.is_asked().inspect_err(failed).is_ok_and(|is_asked| is_asked != is_released) {
+            is_released = !is_released;
+            tell(if is_released { "note: releasing the counters" } else { "note: resuming" });
+        }
+        if is_released {
+            counting.stop(&exporter);
+        } else if can_count && counting.running.is_none() && Instant::now() >= next_attempt {
+            let pause = if counting.start(&exporter).inspect_err(failed).is_ok() { Duration::ZERO } else { RETRY };
+            next_attempt = Instant::now() + pause;
+        }
+        exporter.announce(counting.activity(is_released))?;
+        context.print_advice();
+    }
+}
+
+fn node_name(given: Option<String>, host: &Host) -> Result<String> {
+    given.or_else(|| host.hostname()).ok_or_else(|| {
+        Error::not_found("this root does not name its host, and koordlet's metric has a node label")
+            .with_fix("add --node-name NAME")
+    })
+}
+
+/// The counters, which can be closed and opened again.
+struct Counting {
+    host: Host,
+    selection: Selection,
+    options: Options,
+    interval: Duration,
+    running: Option<(Monitor, Ticker)>,
+}
+
+impl Counting {
+    fn start(&mut self, exporter: &Exporter) -> Result<()> {
+        let mut monitor = Monitor::start(&self.host, &self.selection, &self.options)?;
+        exporter.adopt(&monitor);
+        let ticker = Ticker::new(Instant::now(), pace(&mut monitor).unwrap_or(self.interval));
+        self.running = Some((monitor, ticker));
+        Ok(())
+    }
+
+    fn stop(&mut self, exporter: &Exporter) {
+        // What has been counted so far is kept. A recording has no part intervals.
+        if let Some((mut monitor, _)) = self.running.take().filter(|(monitor, _)| !monitor.is_replay()) {
+            exporter.sweep(&mut monitor);
+        }
+    }
+
+    fn activity(&self, is_released: bool) -> Activity {
+        match self.running {
+            Some(_) => Activity::Counting,
+            None if is_released => Activity::Released,
+            None => Activity::Unavailable,
+        }
+    }
+
+    /// Returns at `end`, after a sweep, or on a signal.
+    fn run_until(&mut self, end: Instant, signals: &Signals, exporter: &Exporter) -> Result<()> {
+        let Some((monitor, ticker)) = &mut self.running else {
+            signals.sleep_until(end);
+            return Ok(());
+        };
+        monitor.wait(Some(end.min(ticker.next)), signals.fd())?;
+        if Instant::now() >= ticker.next {
+            exporter.sweep(monitor);
+            match pace(monitor) {
+                Some(pace) => *ticker = Ticker::new(Instant::now(), pace),
+                None => ticker.advance(),
+            }
+        }
+        Ok(())
+    }
+}
+
+fn pace(monitor: &mut Monitor) -> Option<Duration> {
+    monitor.looping_pace().map(|pace| pace.max(MIN_PACE))
+}
+
+/// Requests to leave the PMU to others. Both kinds take rights on this host, which no scraper has.
+struct Release {
+    signalled: Arc<AtomicUsize>,
+    folder: Option<PathBuf>,
+}
+
+impl Release {
+    fn watch(folder: Option<PathBuf>) -> Result<Self> {
+        let signalled = Arc::new(AtomicUsize::new(0));
+        for (signal, value) in [(SIGUSR1, 1), (SIGUSR2, 0)] {
+            signal_hook::flag::register_usize(signal, signalled.clone(), value)
+                .map_err(|error| Error::system("catch signals", error))?;
+        }
+        Ok(Self { signalled, folder })
+    }
+
+    fn is_asked(&self) -> Result<bool> {
+        let is_signalled = self.signalled.load(Ordering::SeqCst) == 1;
+        let Some(folder) = self.folder.as_ref().filter(|_| !is_signalled) else { return Ok(is_signalled) };
+        match std::fs::read_dir(folder) {
+            Ok(mut entries) => Ok(entries.next().is_some()),
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(false),
+            Err(error) => {
+                Err(Error::file("list", folder, error).with_fix("give --release-while a folder that cgperf may list"))
+            }
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Signals as something to poll, and the ticker of intervals.
+
+use std::io::Read;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use signal_hook::consts::{SIGCHLD, SIGINT, SIGTERM};
+
+use crate::error::{Error, Result};
+
+/// Readable after SIGINT, SIGTERM or a child's end.
+pub(super) struct Signals {
+    pipe: UnixStream,
+    stop: Arc<AtomicBool>,
+}
+
+impl Signals {
+    pub(super) fn catch() -> Result<Self> {
+        let register = || {
+            let (pipe, writer) = UnixStream::pair()?;
+            pipe.set_nonblocking(true)?;
+            let stop = Arc::new(AtomicBool::new(false));
+            for signal in [SIGINT, SIGTERM] {
+                signal_hook::flag::register(signal, stop.clone())?;
+            }
+            for signal in [SIGINT, SIGTERM, SIGCHLD] {
+                signal_hook::low_level::pipe::register(signal, writer.try_clone()?)?;
+            }
+            Ok(Self { pipe, stop })
+        };
+        register().map_err(|error: std::io::Error| Error::system("catch signals", error))
+    }
+
+    pub(super) fn fd(&self) -> BorrowedFd<'_> {
+        self.pipe.as_fd()
+    }
+
+    /// Sleeps until `end`, or until we are told to stop.
+    #[cfg(any(feature = "kube", feature = "serve"))]
+    pub(super) fn sleep_until(&self, end: Instant) {
+        use rustix::event::{PollFd, PollFlags, poll};
+        while let Some(left) = end.checked_duration_since(Instant::now()).filter(|_| !self.stopped()) {
+            let _ = poll(&mut [PollFd::new(&self.pipe, PollFlags::IN)], left.try_into().ok().as_ref());
+        }
+    }
+
+    /// Whether we have been told to stop. It empties the pipe, so call it after each wake.
+    pub(super) fn stopped(&self) -> bool {
+        while (&self.pipe).read(&mut [0; 64]).is_ok_and(|length| length > 0) {}
+        self.stop.load(Ordering::SeqCst)
+    }
+}
+
+/// Ends of intervals that do not drift, and that skip ahead after a stall instead of bunching up.
+pub(super) struct Ticker {
+    pub next: Instant,
+    interval: Duration,
+}
+
+impl Ticker {
+    pub(super) fn new(start: Instant, interval: Duration) -> Self {
+        Self { next: start + interval, interval }
+    }
+
+    pub(super) fn advance(&mut self) {
+        let now = Instant::now();
+        self.next = Some(self.next + self.interval).filter(|&next| next > now).unwrap_or(now + self.interval);
+    }
+}

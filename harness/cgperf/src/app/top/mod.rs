@@ -1,0 +1,94 @@
+//! `cgperf top`.
+
+mod screen;
+
+use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use ratatui::DefaultTerminal;
+use ratatui::crossterm::event::{self, Event, KeyEventKind};
+
+use super::options::{How, What, duration};
+use super::signals::Signals;
+use super::{Context, Outcome, Stop};
+use crate::app::output::Format;
+use crate::error::Error;
+use crate::event::Events;
+use crate::host::Host;
+use crate::monitor::{Monitor, Selection, Wake};
+use screen::Screen;
+
+/// How soon a signal or a new size of window is noticed.
+const TICK: Duration = Duration::from_millis(200);
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    what: What,
+    #[command(flatten)]
+    how: How,
+    /// Refresh this often; a recording keeps its own pace
+    #[arg(short = 'I', long, value_parser = duration, value_name = "TIME", default_value = "1s")]
+    interval: Duration,
+}
+
+pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
+    if !io::stdin().is_terminal() || !context.out.is_terminal() || context.format != Format::Table {
+        return Err(Error::usage("top needs a terminal, and has no other format")
+            .with_fix("use `cgperf stat --all -I 1s` in pipes and scripts")
+            .into());
+    }
+    let mut options = args.how.options()?;
+    options.preferred = Some(Events::built_in("cycles,instructions,cache-misses,branch-misses"));
+    let signals = Signals::catch()?;
+    let mut monitor = Monitor::start(&context.host, &args.what.selection().unwrap_or(Selection::All), &options)?;
+    let shown = ratatui::try_init()
+        .map_err(Stop::from)
+        .and_then(|terminal| show(terminal, &mut monitor, &context.host, &signals, args.interval));
+    let restored = ratatui::try_restore();
+    shown?;
+    restored?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn show(
+    mut terminal: DefaultTerminal,
+    monitor: &mut Monitor,
+    host: &Host,
+    signals: &Signals,
+    interval: Duration,
+) -> Result<(), Stop> {
+    let mut screen = Screen::new(monitor.events(), host.hostname());
+    let pace = |monitor: &mut Monitor| Instant::now() + monitor.looping_pace().unwrap_or(interval);
+    let (mut due, mut is_stale) = (pace(monitor), true);
+    screen.show_hugepages(host.tolerate(host.hugepages()));
+    while !signals.stopped() {
+        if std::mem::take(&mut is_stale) {
+            host.take_advice().iter().for_each(|note| screen.show_note(note));
+            terminal.draw(|frame| screen.draw(frame))?;
+        }
+        let wake = monitor.wait(Some(due.min(Instant::now() + TICK)), io::stdin().as_fd())?;
+        // A terminal that has hung up is always readable, and never has a key.
+        if !io::stdin().is_terminal() {
+            break;
+        }
+        if wake == Wake::Finished || Instant::now() >= due {
+            let Some(sweep) = monitor.sweep() else {
+                host.advise("every target is gone");
+                break;
+            };
+            screen.show(sweep);
+            screen.show_hugepages(host.tolerate(host.hugepages()));
+            (due, is_stale) = (pace(monitor), true);
+        }
+        while event::poll(Duration::ZERO)? {
+            is_stale = true;
+            if matches!(event::read()?, Event::Key(key) if key.kind == KeyEventKind::Press && !screen.press(key)) {
+                return Ok(());
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,193 @@
+//! `cgperf top` without its terminal: what is on the screen, and what keys do to it.
+
+#[cfg(test)]
+mod tests;
+mod view;
+
+use std::cmp::Ordering;
+use std::collections::{HashMap, VecDeque};
+
+use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+
+use crate::app::output::stat::miss_rates;
+use crate::event::Events;
+use crate::hugepages::Hugepages;
+use crate::measure::{Status, per_thousand};
+use crate::monitor::{Row, Sweep};
+use crate::text::printable;
+
+/// The intervals of history that a row shows.
+const HISTORY: usize = 12;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Figure {
+    Cpi,
+    Cpus,
+    /// Misses per thousand instructions, by the places of both counts.
+    Misses((usize, usize)),
+    /// Events per second, by the place of the count.
+    Rate(usize),
+    Running,
+}
+
+#[derive(Debug)]
+struct Column {
+    heading: String,
+    figure: Figure,
+}
+
+#[derive(Debug)]
+struct Line {
+    title: String,
+    status: Status,
+    /// One for each column.
+    values: Vec<Option<f64>>,
+    /// Of the first column, oldest first.
+    history: VecDeque<Option<f64>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Mode {
+    Browsing,
+    Filtering,
+    Help,
+}
+
+#[derive(Debug)]
+pub(crate) struct Screen {
+    hostname: String,
+    /// The scope and source of the rows.
+    method: Option<String>,
+    columns: Vec<Column>,
+    lines: HashMap<u64, Line>,
+    hugepages: Option<Hugepages>,
+    note: Option<String>,
+    /// The column to sort by, largest first; `None` for names.
+    sort: Option<usize>,
+    reversed: bool,
+    filter: String,
+    mode: Mode,
+    scroll: usize,
+    /// How many lines the last drawing had room for.
+    page: usize,
+}
+
+impl Figure {
+    fn of(self, row: &Row) -> Option<f64> {
+        match self {
+            Self::Cpi => row.cpi(),
+            Self::Cpus => row.cpus(),
+            Self::Misses(places) => per_thousand(&row.measurement, places),
+            Self::Rate(at) => {
+                Some(row.counts()[at].filter(|_| !row.elapsed.is_zero())? as f64 / row.elapsed.as_secs_f64())
+            }
+            Self::Running => row.running_ratio(),
+        }
+    }
+}
+
+impl Screen {
+    pub(crate) fn new(events: &Events, hostname: Option<String>) -> Self {
+        let column = |heading: &str, figure| Column { heading: heading.to_owned(), figure };
+        let (cpi, rates) = (events.cpi_places(), miss_rates(events));
+        let mut columns: Vec<Column> = cpi.map(|_| column("CPI", Figure::Cpi)).into_iter().collect();
+        let cpus = columns.len();
+        columns.push(column("CPUS", Figure::Cpus));
+        for (at, event) in events.list.iter().enumerate() {
+            match rates.iter().find(|(_, (misses, _))| *misses == at) {
+                Some((name, places)) => columns.push(column(&format!("{name}/ki"), Figure::Misses(*places))),
+                None if event.is_clock()
+                    || cpi.is_some_and(|(cycles, instructions)| at == cycles || at == instructions) => {}
+                None => columns.push(column(&format!("{}/s", event.name), Figure::Rate(at))),
+            }
+        }
+        // Software events never wait for a counter.
+        columns.extend((!events.list.iter().all(|event| event.is_software())).then(|| column("RUN", Figure::Running)));
+        Self {
+            hostname: printable(&hostname.unwrap_or_default()).into_owned(),
+            method: None,
+            columns,
+            lines: HashMap::new(),
+            hugepages: None,
+            note: None,
+            sort: Some(cpus),
+            reversed: false,
+            filter: String::new(),
+            mode: Mode::Browsing,
+            scroll: 0,
+            page: 1,
+        }
+    }
+
+    /// Shows an interval's rows. A workload that is not among them is forgotten.
+    pub(crate) fn show(&mut self, sweep: Sweep<'_>) {
+        let mut before = std::mem::take(&mut self.lines);
+        for row in sweep.rows {
+            let values: Vec<_> = self.columns.iter().map(|column| column.figure.of(row)).collect();
+            let mut history = before.remove(&row.id).map(|line| line.history).unwrap_or_default();
+            if history.len() == HISTORY {
+                history.pop_front();
+            }
+            history.push_back(values[0]);
+            self.lines.insert(
+                row.id,
+                Line { title: printable(&row.subject.title()).into_owned(), status: row.status(), values, history },
+            );
+        }
+        let mut methods: Vec<String> =
+            sweep.rows.iter().map(|row| format!("{}, {}", row.scope, row.source.as_str())).collect();
+        methods.sort_unstable();
+        methods.dedup();
+        self.method = Some(methods.join("; "));
+    }
+
+    pub(crate) fn show_hugepages(&mut self, hugepages: Option<Hugepages>) {
+        self.hugepages = hugepages;
+    }
+
+    pub(crate) fn show_note(&mut self, note: &str) {
+        self.note = Some(printable(note).into_owned());
+    }
+
+    /// Acts on a key. Returns false to quit.
+    pub(crate) fn press(&mut self, key: KeyEvent) -> bool {
+        let last = self.columns.len() - 1;
+        match (self.mode, key.code) {
+            (_, KeyCode::Char('c')) if key.modifiers.contains(KeyModifiers::CONTROL) => return false,
+            (Mode::Help, _) | (Mode::Filtering, KeyCode::Enter) => self.mode = Mode::Browsing,
+            (_, KeyCode::Esc) => (self.mode, self.filter) = (Mode::Browsing, String::new()),
+            (Mode::Filtering, KeyCode::Backspace) => drop(self.filter.pop()),
+            (Mode::Filtering, KeyCode::Char(c)) if !c.is_control() => self.filter.push(c),
+            (_, KeyCode::Char('q')) => return false,
+            (_, KeyCode::Char('?' | 'h')) => self.mode = Mode::Help,
+            (_, KeyCode::Char('/')) => self.mode = Mode::Filtering,
+            (_, KeyCode::Char('r')) => self.reversed = !self.reversed,
+            (_, KeyCode::Right | KeyCode::Char('s' | '>')) => {
+                self.sort = self.sort.map_or(Some(0), |at| (at < last).then_some(at + 1))
+            }
+            (_, KeyCode::Left | KeyCode::Char('<')) => self.sort = self.sort.map_or(Some(last), |at| at.checked_sub(1)),
+            (_, KeyCode::Down | KeyCode::Char('j')) => self.scroll = self.scroll.saturating_add(1),
+            (_, KeyCode::Up | KeyCode::Char('k')) => self.scroll = self.scroll.saturating_sub(1),
+            (_, KeyCode::PageDown) => self.scroll = self.scroll.saturating_add(self.page),
+            (_, KeyCode::PageUp) => self.scroll = self.scroll.saturating_sub(self.page),
+            (_, KeyCode::Home) => self.scroll = 0,
+            (_, KeyCode::End) => self.scroll = self.lines.len(),
+            _ => {}
+        }
+        true
+    }
+
+    /// The lines that pass the filter, in order. Unknown values come last either way.
+    fn visible(&self) -> Vec<&Line> {
+        let filter = self.filter.to_lowercase();
+        let mut lines: Vec<&Line> =
+            self.lines.values().filter(|line| line.title.to_lowercase().contains(&filter)).collect();
+        let directed = |order: Ordering| if self.reversed { order.reverse() } else { order };
+        lines.sort_by(|a, b| match self.sort.map(|at| (a.values[at], b.values[at])) {
+            None => directed(a.title.cmp(&b.title)),
+            Some((Some(first), Some(second))) => directed(second.total_cmp(&first)).then_with(|| a.title.cmp(&b.title)),
+            Some((first, second)) => (first.is_none(), &a.title).cmp(&(second.is_none(), &b.title)),
+        });
+        lines
+    }
+}

@@ -1,0 +1,104 @@
+//! One open group of counters, and the descriptors that it takes.
+
+use std::io;
+use std::os::fd::{FromRawFd, IntoRawFd, OwnedFd};
+
+use perf_event::{Builder, Counter};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::TIMES;
+use crate::error::{Error, ErrorKind, Result};
+use crate::event::MAX_EVENTS;
+use crate::event::names::SOFTWARE;
+use crate::event::plan::Attribute;
+
+/// Descriptors left for files, sockets and pipes.
+const SPARE_DESCRIPTORS: u64 = 64;
+
+/// Room for any group: the number of members, both times and the values.
+pub(crate) type Buffer = [[u8; 8]; 1 + TIMES + MAX_EVENTS];
+pub(crate) type Words = [u64; TIMES + MAX_EVENTS];
+
+/// The leader's descriptor, then the members'.
+#[derive(Debug)]
+pub(crate) struct OpenGroup(Box<[OwnedFd]>);
+
+/// The event that the kernel would not open.
+#[derive(Debug)]
+pub(crate) struct Refusal {
+    pub event: String,
+    pub is_member: bool,
+    /// Whether the kernel counts it without a PMU.
+    pub is_software: bool,
+    pub error: io::Error,
+}
+
+impl OpenGroup {
+    /// Opens and starts a group. `aim` says what each attribute is to observe.
+    pub(crate) fn open<'a>(attributes: &[Attribute], aim: impl Fn(&mut Builder<'a>)) -> Result<Self, Refusal> {
+        let mut counters: Vec<Counter> = Vec::with_capacity(attributes.len());
+        let refusal = |at: usize, error| Refusal {
+            event: attributes[at].name.clone(),
+            is_member: at > 0,
+            is_software: attributes[at].builder.attrs().type_ == SOFTWARE,
+            error,
+        };
+        for (at, attribute) in attributes.iter().enumerate() {
+            let mut builder: Builder<'a> = attribute.builder.clone();
+            aim(&mut builder);
+            let counter =
+                counters.first_mut().map_or_else(|| builder.build(), |leader| builder.build_with_group(leader));
+            counters.push(counter.map_err(|error| refusal(at, error))?);
+        }
+        counters[0].enable().map_err(|error| refusal(0, error))?;
+        Ok(Self(counters.into_iter().map(into_descriptor).collect()))
+    }
+
+    pub(crate) fn descriptors(&self) -> &[OwnedFd] {
+        &self.0
+    }
+
+    /// Reads both times and every value with one system call and no allocation.
+    /// A short read fails too: the kernel takes a group apart when its CPU goes offline.
+    pub(crate) fn read<'w>(&self, words: &'w mut Words) -> Option<&'w [u64]> {
+        let mut buffer: Buffer = [[0; 8]; _];
+        let length = TIMES + self.0.len();
+        let bytes = buffer[..=length].as_flattened_mut();
+        if rustix::io::read(&self.0[0], &mut *bytes) != Ok(bytes.len()) {
+            return None;
+        }
+        for (word, bytes) in words.iter_mut().zip(&buffer[1..=length]) {
+            *word = u64::from_ne_bytes(*bytes);
+        }
+        Some(&words[..length])
+    }
+}
+
+/// A `Counter` allocates at each group read and is many times the size of its descriptor.
+#[allow(unsafe_code)]
+pub(crate) fn into_descriptor(counter: Counter) -> OwnedFd {
+    // SAFETY: `into_raw_fd` gives up the ownership of an open descriptor.
+    unsafe { OwnedFd::from_raw_fd(counter.into_raw_fd()) }
+}
+
+/// Raises the soft limit so that `counters` descriptors fit. `sum` shows the user how that number comes about.
+pub(crate) fn reserve_descriptors(counters: usize, sum: impl FnOnce() -> String) -> Result<()> {
+    let needed = counters as u64 + SPARE_DESCRIPTORS;
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    if let Some(maximum) = maximum.filter(|&maximum| maximum < needed) {
+        let cause = format!(
+            "counting needs {needed} descriptors ({}, and {SPARE_DESCRIPTORS} spare), but the hard limit is {maximum}",
+            sum()
+        );
+        return Err(Error::new(ErrorKind::Limit, cause).with_fix(format!(
+            "raise it with `ulimit -n {needed}` as root or LimitNOFILE= in a unit, count less, or use --backend bpf for cgroups"
+        )));
+    }
+    // Twice the need leaves room for a server's clients and for a backend that is being replaced.
+    if current.is_some_and(|current| current < 2 * needed) {
+        let raised = maximum.map_or(2 * needed, |maximum| maximum.min(2 * needed));
+        setrlimit(Resource::Nofile, Rlimit { current: Some(raised), maximum })
+            .map_err(|errno| Error::system("raise the limit on descriptors", errno))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,171 @@
+//! Apptainer and SingularityCE instances: monitor, then instance file, then PID, then cgroup.
+//!
+//! The search starts from running monitors, so stale files and those of other hosts never count, and none is touched.
+
+use std::cell::LazyCell;
+use std::env;
+use std::path::{Path, PathBuf};
+
+use serde_json::{Map, Value};
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::host::Host;
+use crate::host::cgroup::CgroupPath;
+use crate::host::hierarchy::Hierarchy;
+use crate::workload::members::Members;
+use crate::workload::shapes::{self, Shape};
+use crate::workload::{Kind, Workload};
+
+/// The process that watches over an instance from outside it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Title {
+    pub kind: Kind,
+    pub user: String,
+    pub name: String,
+}
+
+#[derive(Debug)]
+pub(crate) struct Instance {
+    pub title: Title,
+    pub monitor: u32,
+    /// The container's init.
+    pub pid: u32,
+    /// The cgroup that it has to itself.
+    pub cgroup: Option<CgroupPath>,
+    /// Its instance file, without `config`, which holds the environment of the shell that started it.
+    pub file: Option<Map<String, Value>>,
+}
+
+impl Title {
+    /// Parses `Apptainer instance: USER [NAME]`.
+    pub(crate) fn parse(title: &str) -> Option<Self> {
+        let (program, rest) = title.split_once(" instance: ")?;
+        let kind = [Kind::Apptainer, Kind::Singularity].into_iter().find(|&kind| program == program_name(kind))?;
+        let (user, name) = rest.strip_suffix(']')?.split_once(" [")?;
+        // Anyone can take a title, and both parts become folder names.
+        let is_name = |text: &str| !["", ".", ".."].contains(&text) && !text.contains('/');
+        (is_name(user) && is_name(name)).then(|| Self { kind, user: user.to_owned(), name: name.to_owned() })
+    }
+
+    pub(crate) fn text(&self) -> String {
+        format!("{} instance: {} [{}]", program_name(self.kind), self.user, self.name)
+    }
+
+    /// The configuration folder in a home that needs no `passwd` to find.
+    pub(crate) fn usual_config_dir(&self) -> PathBuf {
+        self.config_dir_in(&if self.user == "root" { "/root".into() } else { Path::new("/home").join(&self.user) })
+    }
+
+    fn config_dir_in(&self, home: &Path) -> PathBuf {
+        home.join(format!(".{}", self.kind.as_str()))
+    }
+
+    fn hosts_dir(&self, config_dir: &Path) -> PathBuf {
+        config_dir.join("instances").join(if self.kind == Kind::Apptainer { "app" } else { "sing" })
+    }
+
+    pub(crate) fn file_in(&self, config_dir: &Path, hostname: &str) -> PathBuf {
+        self.hosts_dir(config_dir).join(hostname).join(&self.user).join(&self.name).join(format!("{}.json", self.name))
+    }
+
+    fn config_dirs(&self, host: &Host) -> Vec<PathBuf> {
+        let passwd = host.read("/etc/passwd").ok().flatten().unwrap_or_default();
+        let listed =
+            passwd.lines().find_map(|line| line.strip_prefix(&self.user)?.strip_prefix(':')?.split(':').nth(4));
+        let homes = [listed.map(PathBuf::from), env::var_os("HOME").map(PathBuf::from)];
+        let custom =
+            ["APPTAINER_CONFIGDIR", "SINGULARITY_CONFIGDIR"].into_iter().filter_map(env::var_os).map(PathBuf::from);
+        custom
+            .chain(homes.iter().flatten().map(|home| self.config_dir_in(home)))
+            .chain([self.usual_config_dir()])
+            .collect()
+    }
+}
+
+fn program_name(kind: Kind) -> &'static str {
+    if kind == Kind::Apptainer { "Apptainer" } else { "Singularity" }
+}
+
+impl Instance {
+    pub(crate) fn workload(&self) -> Workload {
+        Workload {
+            name: Some(self.title.name.clone()),
+            user: Some(self.title.user.clone()),
+            members: self.cgroup.is_none().then_some(Members::Instance { init: self.pid, monitor: self.monitor }),
+            ..Workload::new(self.title.kind, self.pid.to_string(), self.cgroup.clone())
+        }
+    }
+}
+
+pub(crate) fn find(host: &Host, hierarchy: Option<&Hierarchy>) -> Vec<Instance> {
+    let parents = LazyCell::new(|| host.parents());
+    let instance = |monitor: u32| {
+        let title = Title::parse(&host.title(monitor)?)?;
+        let file = instance_file(host, &title, monitor);
+        let pid = match &file {
+            Some(file) => id_in(file, "pid").filter(|pid| host.exists(format!("/proc/{pid}")))?,
+            // The file is in a folder that we cannot guess or read. The monitor's first child is the init.
+            None => *parents.iter().find(|(_, parent)| **parent == monitor)?.0,
+        };
+        let claimed = file.as_ref().and_then(|file| file.get("cgroup")?.as_bool());
+        let cgroup = hierarchy.and_then(|tree| own_cgroup(tree, pid, monitor, claimed));
+        Some(Instance { title, monitor, pid, cgroup, file })
+    };
+    let mut instances: Vec<_> = host.pids().into_iter().filter_map(instance).collect();
+    instances.sort_by(|a, b| (&a.title.name, a.pid).cmp(&(&b.title.name, b.pid)));
+    instances
+}
+
+/// The init's cgroup, if Apptainer made it for this instance: the monitor always stays outside such a one.
+fn own_cgroup(hierarchy: &Hierarchy, pid: u32, monitor: u32, claimed: Option<bool>) -> Option<CgroupPath> {
+    let cgroup = hierarchy.host().tolerate(hierarchy.cgroup_of(pid))??;
+    let made_for_it = claimed.unwrap_or_else(
+        || matches!(shapes::classify(&cgroup), Some(Shape::Instance { pid: owner, .. }) if owner == pid.to_string()),
+    );
+    let shared = cgroup.is_root() || matches!(hierarchy.cgroup_of(monitor), Ok(Some(outer)) if cgroup.contains(&outer));
+    (made_for_it && !shared).then_some(cgroup)
+}
+
+fn instance_file(host: &Host, title: &Title, monitor: u32) -> Option<Map<String, Value>> {
+    let hostname = host.hostname();
+    title.config_dirs(host).iter().find_map(|config_dir| {
+        let hostnames = match &hostname {
+            Some(hostname) => vec![hostname.clone()],
+            None => host.names(title.hosts_dir(config_dir)).unwrap_or_default(),
+        };
+        hostnames.iter().find_map(|hostname| match read_file(host, &title.file_in(config_dir, hostname)) {
+            Err(error) if error.kind() == ErrorKind::Denied => None,
+            read => host.tolerate(read)?.filter(|file| id_in(file, "ppid") == Some(monitor)),
+        })
+    })
+}
+
+fn read_file(host: &Host, path: &Path) -> Result<Option<Map<String, Value>>> {
+    let Some(text) = host.read(path)? else { return Ok(None) };
+    // The message quotes nothing of the file, since any part of it might be `config`.
+    let malformed = || {
+        let cause =
+            format!("{}: expected an instance file, a JSON object with pid and ppid", host.shown(path).display());
+        Error::new(ErrorKind::Malformed, cause)
+    };
+    let mut file: Map<String, Value> = serde_json::from_str(&text).map_err(|_| malformed())?;
+    file.retain(|key, _| !key.eq_ignore_ascii_case("config"));
+    id_in(&file, "pid").and(id_in(&file, "ppid")).ok_or_else(malformed)?;
+    Ok(Some(file))
+}
+
+fn id_in(file: &Map<String, Value>, key: &str) -> Option<u32> {
+    file.get(key)?.as_u64()?.try_into().ok()
+}
+
+/// Why an instance has no cgroup, as far as the host shows.
+pub(crate) fn why_no_cgroup(host: &Host, workload: &Workload) -> &'static str {
+    let only_v2 = host.mount_table().is_ok_and(|table| table.mounts.iter().all(|mount| mount.v1_options.is_none()));
+    if workload.user.as_deref() == Some("root") {
+        "root gets one under systemd, or with `systemd cgroups = no` in apptainer.conf"
+    } else if only_v2 {
+        "a user gets one only under systemd, with a session bus (DBUS_SESSION_BUS_ADDRESS) and without --fakeroot"
+    } else {
+        "a user gets one only on a host with cgroup v2 alone, and this one mounts v1"
+    }
+}
