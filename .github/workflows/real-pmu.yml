@@ -1,5 +1,5 @@
 # The book on real hardware counters, where the snippets that need a PMU may not skip.
-# The runner needs the label `perf`, Debian 12, Rust, micromamba, and sudo without a password.
+# The runner needs the label `perf`, Debian 12 with perf_event_paranoid at 2, Rust, micromamba, and sudo without a password.
 name: Real PMU
 
 # Never for pull requests: the job is root on somebody's machine.
@@ -23,7 +23,7 @@ jobs:
         with:
           persist-credentials: false
       - name: Test
-        run: sudo env PATH="$PATH" HOME="$HOME" PROOF_REQUIRE=pmu+bpf PROOF_LABEL="real PMU" ci/test
+        run: sudo env PATH="$PATH" HOME="$HOME" PROOF_REQUIRE=pmu PROOF_LABEL="real PMU" ci/test
       - name: Hand the files back to the runner
         if: always()
         run: sudo chown -R "$(id -u):$(id -g)" . "$HOME/.cargo"

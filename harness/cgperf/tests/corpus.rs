@@ -1,8 +1,11 @@
 //! Public dumps of real hosts, read from the folder in `CGPERF_HOST_CORPUS`. They are not ours to ship.
 
-use std::path::{Path, PathBuf};
+mod needs;
 
-use libtest_mimic::{Arguments, Trial};
+use std::path::Path;
+
+use libtest_mimic::Arguments;
+use needs::Needs;
 use serde_json::{Value, json};
 
 /// For each known dump, JSON pointers into its `hugepages` report and what they must give.
@@ -67,23 +70,18 @@ fn check(root: &Path, name: &str) {
 
 fn main() {
     let arguments = Arguments::from_args();
-    let Some(corpus) = std::env::var_os("CGPERF_HOST_CORPUS").filter(|corpus| !corpus.is_empty()) else {
-        const WHY: &str = "CGPERF_HOST_CORPUS does not name a folder of host dumps";
-        if !arguments.list {
-            eprintln!("skipped corpus: {WHY}");
+    let mut host = Needs::new(&arguments);
+    let mut trials = Vec::new();
+    let corpus = std::env::var_os("CGPERF_HOST_CORPUS").filter(|corpus| !corpus.is_empty());
+    for entry in corpus.iter().flat_map(|corpus| std::fs::read_dir(corpus).unwrap()) {
+        let root = entry.unwrap().path();
+        if root.join("sys").is_dir() {
+            let name = root.file_name().unwrap().to_string_lossy().into_owned();
+            trials.push(host.trial(name.clone(), &[], move || check(&root, &name)));
         }
-        libtest_mimic::run(&arguments, vec![Trial::test("corpus", || Err(WHY.into())).with_ignored_flag(true)]).exit();
-    };
-    let dumps =
-        std::fs::read_dir(corpus).unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.join("sys").is_dir());
-    let trial = |root: PathBuf| {
-        let name = root.file_name().unwrap().to_string_lossy().into_owned();
-        Trial::test(name.clone(), move || {
-            check(&root, &name);
-            Ok(())
-        })
-    };
-    let trials: Vec<Trial> = dumps.map(trial).collect();
-    assert!(!trials.is_empty(), "CGPERF_HOST_CORPUS holds no dump");
+    }
+    if trials.is_empty() {
+        trials.push(host.trial("corpus".into(), &["host-corpus"], || panic!("CGPERF_HOST_CORPUS holds no dump")));
+    }
     libtest_mimic::run(&arguments, trials).exit();
 }

@@ -51,14 +51,6 @@ impl Drop for Parent {
     }
 }
 
-pub(crate) fn can_count(backend: &str) -> bool {
-    Parent::new().is_some_and(|parent| {
-        let stat =
-            cgperf(Path::new("/"), &format!("stat -e task-clock -d 1ms --backend {backend}")).arg(&parent.dir).output();
-        stat.is_ok_and(|stat| stat.status.success())
-    })
-}
-
 fn series_follow_cgroups_and_a_release_closes_every_counter() {
     // A name with both of the characters that a label must escape.
     let (name, label) = (r#"a"\x2d"#, r#"/a\"\\x2d""#);

@@ -1,9 +1,11 @@
 //! What every backend must do.
 
+use std::time::{Duration, Instant};
+
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::rig::{Cgroup, Stream, cgperf, count, run, wait_until};
-use crate::workload::{self, FAULTS};
+use crate::workload::{self, FAULTS, SLACK};
 
 type Test = (&'static str, fn(&'static str));
 
@@ -16,9 +18,6 @@ pub(crate) const TESTS: [Test; 7] = [
     ("ctrl_c_prints_what_was_counted", ctrl_c_prints_what_was_counted),
     ("a_capture_replays_what_happened", a_capture_replays_what_happened),
 ];
-
-/// The faults of a process's start and end, on top of those that it makes on purpose.
-const SLACK: u64 = 600;
 
 fn assert_known_faults(row: &serde_json::Value) {
     assert!((FAULTS..FAULTS + SLACK).contains(&count(row, "page-faults")), "{row}");
@@ -41,14 +40,43 @@ fn known_faults_reach_the_cgroup_and_its_parent_alone(backend: &str) {
     assert_eq!((count(&rows[2], "task-clock"), rows[2]["cpi"].is_null()), (0, true));
 }
 
+/// Starts `command` with a `-- COMMAND` that sleeps, and returns once that runs, which is after counting has begun.
+fn start_counting(command: &mut std::process::Command) -> Stream {
+    let dir = tempfile::tempdir().unwrap();
+    let started = dir.path().join("started");
+    let stat = Stream::start(command.args(["--", "sh", "-c", r#"touch "$0"; exec sleep 600"#]).arg(&started));
+    wait_until("counting has begun", || started.exists());
+    stat
+}
+
+fn interrupt(stat: Stream) -> Vec<serde_json::Value> {
+    kill_process(Pid::from_child(&stat.process.0), Signal::INT).unwrap();
+    stat.finish()
+}
+
+/// How much CPU the task gets is up to the machine, so the scheduler's own account of it is the known answer.
 fn a_task_that_never_yields_is_in_every_interval(backend: &str) {
     let cgroup = Cgroup::new();
-    let _spinner = cgroup.start("spin");
-    let (rows, _) = run(&mut cgperf(&format!("stat {cgroup} -e task-clock -I 300ms -d 900ms --backend {backend}")), 0);
-    assert!(!rows.is_empty());
+    let spinner = cgroup.start("spin");
+    let launched = Instant::now();
+    let stat = start_counting(&mut cgperf(&format!("stat {cgroup} -e task-clock -I 300ms --backend {backend}")));
+    let before = spinner.cpu_time();
+    let mut used = Duration::ZERO;
+    wait_until("the task has run for a second", || {
+        // Waking more often could take the task off its CPU, which is what must not be needed.
+        std::thread::sleep(Duration::from_millis(400));
+        used = spinner.cpu_time() - before;
+        used >= Duration::from_secs(1)
+    });
+    let rows = interrupt(stat);
+
+    let counted = Duration::from_nanos(rows.iter().map(|row| count(row, "task-clock")).sum());
+    // `used` lies within the counted time, but each of its two ends is only exact to a few ticks.
+    assert!(counted >= used - Duration::from_millis(50), "counted {counted:?} of {used:?}: {rows:?}");
+    assert!(counted <= launched.elapsed(), "counted {counted:?} of one thread in {:?}", launched.elapsed());
     for row in rows.iter().filter(|row| row["elapsed_s"].as_f64() > Some(0.2)) {
         let cpus = count(row, "task-clock") as f64 / 1e9 / row["elapsed_s"].as_f64().unwrap();
-        // One thread cannot use more than one CPU. How much less it gets is up to the machine.
+        // Time that is credited late leaves one interval empty, and gives another more than one thread can use.
         assert!(row["status"] == "ok" && cpus > 0.0 && cpus < 1.25, "{row}");
     }
 }
@@ -82,6 +110,7 @@ fn new_cgroups_are_found_and_a_recreated_one_is_new(backend: &str) {
         faults += count(row, "page-faults");
         faults >= FAULTS
     });
+    assert!(faults < FAULTS + SLACK, "{faults}");
 }
 
 fn all_follows_leaf_workloads(backend: &str) {
@@ -101,14 +130,9 @@ fn all_follows_leaf_workloads(backend: &str) {
 
 fn ctrl_c_prints_what_was_counted(backend: &str) {
     let cgroup = Cgroup::new();
-    let dir = tempfile::tempdir().unwrap();
-    let started = dir.path().join("started");
-    let mut command = cgperf(&format!("stat {cgroup} -e page-faults --backend {backend} -- sh -c"));
-    let stat = Stream::start(command.arg(format!("touch {}; exec sleep 600", started.display())));
-    wait_until("counting has begun", || started.exists());
+    let stat = start_counting(&mut cgperf(&format!("stat {cgroup} -e page-faults --backend {backend}")));
     workload::command(Some(&cgroup), "faults").status().unwrap();
-    kill_process(Pid::from_child(&stat.process.0), Signal::INT).unwrap();
-    let rows = stat.finish();
+    let rows = interrupt(stat);
     assert_eq!(rows.len(), 1);
     assert_known_faults(&rows[0]);
 }

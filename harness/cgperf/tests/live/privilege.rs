@@ -13,7 +13,7 @@ const AS_USER: &[&str] = &["root", "paranoid-2"];
 pub(crate) const TESTS: [Test; 7] = [
     (
         "a_refusal_gives_the_cause_the_fix_and_cpu_use",
-        &["root", "paranoid-2", "v2"],
+        &["root", "paranoid-2", "cgroup-perf"],
         a_refusal_gives_the_cause_the_fix_and_cpu_use,
     ),
     ("a_user_counts_their_job_through_its_processes", AS_USER, a_user_counts_their_job_through_its_processes),

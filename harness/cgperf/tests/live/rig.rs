@@ -10,26 +10,20 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
+pub(crate) use crate::needs::program;
+
 /// Only a hang takes this long, even in an emulated guest.
 const PATIENCE: Duration = Duration::from_secs(300);
 
-/// Where perf_event's hierarchy is mounted, and whether that is cgroup v1.
-static MOUNT: LazyLock<(PathBuf, bool)> = LazyLock::new(|| {
+/// Where perf_event's hierarchy is mounted.
+static MOUNT: LazyLock<PathBuf> = LazyLock::new(|| {
     let table = fs::read_to_string("/proc/self/mounts").unwrap();
     let mounts = table.lines().rev().map(|line| line.split(' ').collect::<Vec<_>>());
     let mut mounts = mounts.filter(|fields| Path::new(fields[1]).join("cgroup.procs").exists());
     let v1 = mounts.clone().find(|fields| fields[2] == "cgroup" && fields[3].contains("perf_event"));
     let chosen = v1.or_else(|| mounts.find(|fields| fields[2] == "cgroup2"));
-    chosen.map_or(("/no-cgroup-mount".into(), false), |fields| (fields[1].into(), fields[2] == "cgroup"))
+    chosen.expect("no cgroup hierarchy is mounted")[1].into()
 });
-
-pub(crate) fn is_v1() -> bool {
-    MOUNT.1
-}
-
-pub(crate) fn program() -> PathBuf {
-    std::env::var_os("CGPERF_BIN").map_or(env!("CARGO_BIN_EXE_cgperf").into(), PathBuf::from)
-}
 
 /// cgperf with JSON output. `args` is split at spaces.
 pub(crate) fn cgperf(args: &str) -> Command {
@@ -68,13 +62,9 @@ pub(crate) fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
 pub(crate) struct Cgroup(String);
 
 impl Cgroup {
-    pub(crate) fn try_new() -> io::Result<Self> {
-        static NEXT: AtomicU32 = AtomicU32::new(0);
-        Self::make(format!("/cgperf-test-{}-{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed)))
-    }
-
     pub(crate) fn new() -> Self {
-        Self::try_new().unwrap()
+        static NEXT: AtomicU32 = AtomicU32::new(0);
+        Self::make(format!("/cgperf-test-{}-{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed))).unwrap()
     }
 
     pub(crate) fn child(&self, name: impl std::fmt::Display) -> Self {
@@ -82,11 +72,11 @@ impl Cgroup {
     }
 
     fn make(path: String) -> io::Result<Self> {
-        fs::create_dir(MOUNT.0.join(&path[1..])).map(|()| Self(path))
+        fs::create_dir(MOUNT.join(&path[1..])).map(|()| Self(path))
     }
 
     pub(crate) fn dir(&self) -> PathBuf {
-        MOUNT.0.join(&self.0[1..])
+        MOUNT.join(&self.0[1..])
     }
 
     pub(crate) fn owns(&self, row: &Value) -> bool {
@@ -127,6 +117,17 @@ impl Drop for Cgroup {
 
 /// A child that is killed when it is dropped.
 pub(crate) struct Process(pub Child);
+
+impl Process {
+    /// The CPU time that the scheduler has charged it, rounded down to clock ticks.
+    pub(crate) fn cpu_time(&self) -> Duration {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.0.id())).unwrap();
+        let (_, after_name) = stat.rsplit_once(") ").unwrap();
+        let user_and_system = after_name.split(' ').skip(11).take(2);
+        let ticks: u32 = user_and_system.map(|ticks| ticks.parse::<u32>().unwrap()).sum();
+        Duration::from_secs(1) * ticks / rustix::param::clock_ticks_per_second() as u32
+    }
+}
 
 impl Drop for Process {
     fn drop(&mut self) {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use crate::rig::{Cgroup, Stream, cgperf, count, program, run, through};
-use crate::workload::{self, FAULTS};
+use crate::workload::{self, FAULTS, SLACK};
 
 pub(crate) type Test = (&'static str, &'static [&'static str], fn());
 
@@ -61,14 +61,23 @@ fn the_soft_limit_is_raised_and_the_hard_one_explained() {
     let top = Cgroup::new();
     let _cgroups = children(&top, 0..40);
     let args = format!("stat --under {top} -e task-clock,cs,faults -d 1ms --backend perf");
-    let limited =
-        |limit: &str| through(&["sh", "-c", &format!("ulimit {limit} 100 && exec \"$0\" \"$@\"")], &program(), &args);
-    assert_eq!(run(&mut limited("-Sn"), 0).0.len(), 40);
-    let (error, said) = run(&mut limited("-n"), 1);
+    let limited = |flag: &str, limit: usize| {
+        through(&["sh", "-c", &format!("ulimit {flag} {limit} && exec \"$0\" \"$@\"")], &program(), &args)
+    };
     let cpus =
         std::fs::read_to_string("/proc/stat").unwrap().lines().filter(|line| line.starts_with("cpu")).count() - 1;
+    // One for each cgroup, event and CPU. On any number of CPUs, that is enough to start but not to count.
+    let counters = 40 * 3 * cpus;
+    assert_eq!(run(&mut limited("-Sn", counters), 0).0.len(), 40);
+
+    let (error, said) = run(&mut limited("-n", counters), 1);
     assert_eq!(error[0]["error"]["kind"], "limit");
-    assert!(said.contains(&format!("needs {} descriptors", 40 * 3 * cpus + cpus + 64)) || cpus > 36, "{said}");
+    let advised = said.split_once("`ulimit -n ").and_then(|(_, rest)| rest.split_once('`')?.0.parse().ok());
+    let advised: usize = advised.unwrap_or_else(|| panic!("no limit is advised: {said}"));
+    assert!(said.contains(&format!("needs {advised} descriptors")), "{said}");
+    // The advice is enough, and not much more than enough.
+    assert_eq!(run(&mut limited("-n", advised), 0).0.len(), 40);
+    assert!(advised <= counters + 4 * cpus + 128, "{said}");
 }
 
 fn bpf_descriptors_do_not_grow_with_cgroups() {
@@ -91,6 +100,7 @@ fn assert_counts_faults(stat: &Stream, cgroup: &Cgroup, source: &str) {
         faults += if cgroup.owns(row) { row["counts"]["page-faults"].as_u64().unwrap_or(0) } else { 0 };
         faults >= FAULTS
     });
+    assert!(faults < FAULTS + SLACK, "{faults}");
     assert_eq!(last["source"], source);
 }
 

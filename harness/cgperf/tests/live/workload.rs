@@ -8,6 +8,8 @@ use rustix::process::{Gid, Signal, Uid, set_parent_process_death_signal};
 use crate::rig::Cgroup;
 
 pub(crate) const FAULTS: u64 = 4000;
+/// The faults of a process's start and end, on top of those that it makes on purpose.
+pub(crate) const SLACK: u64 = 600;
 pub(crate) const NOBODY: u32 = 65534;
 
 /// `job` is steps joined with `+`: `nobody`, `faults`, `spin`, `tick`, `sleep`, or `fork`, whose child runs the rest.
