@@ -5,18 +5,26 @@ COMMON_PACKAGES=(bash busybox-static coreutils findutils grep jq libc-bin libcap
   util-linux)
 SYSTEMD_PACKAGES=(dbus dbus-user-session libpam-systemd sudo systemd)
 
-# guest_apt ARCH PROGRAM ARGUMENT...: apt with the host's sources but a state of its own, in which nothing is installed.
+# guest_apt ARCH[-sid] PROGRAM ARGUMENT...: apt with a state of its own, in which nothing is installed.
+# It has the host's sources or, with -sid, Debian unstable from the host's mirror.
 guest_apt() {
-  local arch=$1 program=$2 state=$IMAGES/apt-$1
-  shift 2
+  local arch=${1%-sid} program=$2 state=$IMAGES/apt-$1 mirror
   local options=(-qq "-oAPT::Architecture=$arch" "-oAPT::Architectures=$arch" "-oDir::State::Lists=$state/lists"
     "-oDir::State::status=$state/status" "-oDir::Cache=$state/cache" -oDebug::NoLocking=1 "-oAPT::Sandbox::User=$(id -un)")
+  [[ $1 != *-sid ]] || options+=("-oDir::Etc::SourceList=$state/sources.list" -oDir::Etc::SourceParts=/dev/null)
   if [[ ! -e $state/updated ]]; then
     mkdir -p "$state"/{lists,cache/archives}/partial
     touch "$state/status"
+    if [[ $1 == *-sid ]]; then
+      # shellcheck disable=SC2016 # apt expands it.
+      mirror=$(guest_apt "$arch" apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Codename: bookworm' | sed -n 1p)
+      [[ -n $mirror ]] || die "apt's sources name no mirror of Debian 12, from which the lab takes its guests."
+      echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror sid main" >"$state/sources.list"
+    fi
     apt-get "${options[@]}" update >&2
     touch "$state/updated"
   fi
+  shift 2
   "$program" "${options[@]}" "$@"
 }
 
@@ -36,16 +44,23 @@ build_kernel() {
   mv "$WORK/kernel" "$kernel"
 }
 
-root_recipe() {
-  { declare -f build_root && declare -p COMMON_PACKAGES SYSTEMD_PACKAGES && cat "$REPO/ci/install-apptainer"; } | sha256sum
+# image KIND ARCH: prints the path of the archive that build_KIND fills, after making it if its recipe has changed.
+image() {
+  local recipe folder=$WORK/$1-$2
+  recipe=$({ declare -f "build_$1" && declare -p COMMON_PACKAGES SYSTEMD_PACKAGES && cat "$REPO/ci/install-apptainer"; } | sha256sum)
+  local file=$IMAGES/$1-$2-${recipe:0:12}.cpio
+  if [[ ! -e $file ]]; then
+    step "Building the $2 guests' $1 image"
+    "build_$1" "$2" "$folder" >&2
+    archive "$folder" >"$file.new"
+    mv "$file.new" "$file"
+  fi
+  echo "$file"
 }
 
-# build_root ARCH: makes $IMAGES/ARCH.cpio, again whenever its recipe changes.
+# build_root ARCH FOLDER: what every guest has.
 build_root() {
-  local arch=$1 image=$IMAGES/$1.cpio root=$WORK/root-$1 packages=("${COMMON_PACKAGES[@]}") deb folder recipe
-  recipe=$(root_recipe)
-  [[ ! -e $image || $(cat "$image.recipe" 2>/dev/null) != "$recipe" ]] || return 0
-  step "Building the $arch root file system"
+  local arch=$1 root=$2 packages=("${COMMON_PACKAGES[@]}") deb folder
   [[ $arch != amd64 ]] || packages+=("${SYSTEMD_PACKAGES[@]}")
   # Debian's mirrors drop a version once it is replaced, so old lists are of no use.
   rm -rf "$IMAGES/apt-$arch"
@@ -66,16 +81,25 @@ build_root() {
     "$root"/usr/bin/{perl,python}*
   ln -s mawk "$root/usr/bin/awk"
   ln -sf bash "$root/usr/bin/sh"
+}
+
+# build_apptainer ARCH FOLDER: what is laid over the root of a guest that requires Apptainer.
+build_apptainer() {
+  local arch=$1 root=$2 deb
   if [[ $arch == amd64 ]]; then
     "$REPO/ci/install-apptainer" >/dev/null
-    mkdir -p "$root"/opt/apptainer/{bin,var/apptainer/mnt/session}
+    mkdir -p "$root"/{usr/bin,opt/apptainer/{bin,var/apptainer/mnt/session}}
     (cd "$TOOLS/apptainer" && cp -a --parents bin/apptainer etc/apptainer libexec/apptainer lib/libseccomp.so* \
       "$root/opt/apptainer")
     ln -s /opt/apptainer/bin/apptainer "$root/usr/bin/apptainer"
+    return
   fi
-  archive "$root" >"$WORK/root.cpio"
-  mv "$WORK/root.cpio" "$image"
-  echo "$recipe" >"$image.recipe"
+  # Only Debian unstable builds it for arm64. It needs that suite's C library, on which Debian 12's programs run too.
+  rm -rf "$IMAGES/apt-$arch-sid"
+  mkdir -p "$root" "$WORK/sid"
+  (cd "$WORK/sid" && guest_apt "$arch-sid" apt-get download apptainer libc6 libseccomp2 libsqlite3-0)
+  for deb in "$WORK"/sid/*.deb; do dpkg-deb --fsys-tarfile "$deb" | tar -xp -C "$root"; done
+  rm -rf "${root:?}/usr/share"
 }
 
 # build_programs ARCH: puts our programs and the live tests, built for the guest, in $WORK/ARCH/.
