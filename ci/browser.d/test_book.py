@@ -167,7 +167,7 @@ class BookTest(unittest.TestCase):
             self.assertEqual(self.all("code.language-console"), [], page)
             for figure in self.all("figure.proof"):
                 badge = str(self.all("figcaption", figure)[0].get_property("textContent"))
-                self.assertRegex(badge, r"^(Passed on|Failed on|Not run|Not checked:) ?", page)
+                self.assertRegex(badge, r"^((Passed|Failed|Skipped) on|Out of date|Not (reached|run|checked))", page)
                 fixture = re.search(r"Fixture ([\w.-]+)", badge)
                 self.assertTrue(fixture or "Live" in badge or "Not checked" in badge, badge)
                 first = f'export CGPERF_ROOT="$FIXTURES/{fixture[1]}"' if fixture else "unset CGPERF_ROOT"

@@ -11,20 +11,29 @@
 //! # Ok::<(), mdbook_proof::Error>(())
 //! ```
 
-// Each module may import only those before it in this list. `tests/layers.rs` checks that.
-// Layers: error, files, compare, book, run, report, site, command, suite, properties
+// Each module uses only those declared before it, as `tests/layers.rs` checks. The blank lines keep
+// rustfmt from sorting them.
+mod error;
+
+mod files;
+
+mod compare;
 
 mod book;
-mod command;
-mod compare;
-mod error;
-mod files;
-#[cfg(test)]
-mod properties;
-mod report;
+
 mod run;
+
+mod report;
+
 mod site;
+
+mod command;
+
 mod suite;
+
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzzing;
 
 pub use book::Book;
 pub use command::cli;

@@ -22,3 +22,19 @@ fn the_guide_builds_with_a_badge_on_every_snippet() {
     }
     assert!(badges > 0);
 }
+
+#[test]
+fn the_examples_in_the_manual_pass() {
+    let manual = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../book/src/snippets.md")).unwrap();
+    let examples = manual.split("````markdown\n").skip(1).map(|rest| rest.split_once("````").unwrap().0);
+    // The server's example takes a fixed port, which a test cannot count on.
+    let examples: Vec<&str> = examples.filter(|example| !example.contains("8000")).collect();
+    assert_eq!(examples.len(), 3);
+    for example in examples {
+        let folder = tempfile::tempdir().unwrap();
+        let page = folder.path().join("page.md");
+        fs::write(&page, example).unwrap();
+        let mut check = assert_cmd::Command::new(env!("CARGO_BIN_EXE_mdbook-proof"));
+        check.args(["check", "--strict"]).arg(page).env_remove("PROOF_REQUIRE").assert().success();
+    }
+}

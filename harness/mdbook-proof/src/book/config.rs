@@ -1,33 +1,71 @@
 //! The `[preprocessor.proof]` table of `book.toml`.
+//!
+//! mdBook's `MDBOOK_*` variables override it as they do for a build. An unknown key is an error, and so
+//! is a setting of ours in any other table. The rest of the file is mdBook's to judge.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
+use mdbook_preprocessor::config::Config as MdbookConfig;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use crate::book::{directives, misplaced};
+use crate::compare::pattern::Rules;
 use crate::error::{Error, Result, shown};
 
-/// Paths are relative to the folder of `book.toml`.
-#[derive(Debug, Deserialize)]
+/// Paths are relative to `root`. The manual describes each setting.
+#[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct Config {
-    /// Holds one folder for each fixture.
-    pub fixtures: PathBuf,
-    /// The variable that points at a fixture's copy.
-    pub fixture_variable: String,
+    pub strict: bool,
+    /// Patterns for the chapters to check. Without it, all are.
+    pub pages: Option<Vec<String>>,
     /// Markdown files outside the book that are checked with it.
     pub also: Vec<PathBuf>,
-    /// Where reports are kept.
-    pub reports: PathBuf,
+    /// The names, besides `console`, of fences that hold sessions.
+    pub fences: Vec<String>,
+    fixtures: Option<PathBuf>,
+    fixture_variable: Option<String>,
+    reports: Option<PathBuf>,
+    /// Where live shells start, instead of an empty folder.
+    pub working_folder: Option<PathBuf>,
+    /// Whether a session in an included file runs in a copy of that file's folder.
+    pub include_folders: bool,
+    pub tty: bool,
+    /// The caller's variables that `strict` lets through.
+    pub env: Vec<String>,
+    /// Shell code around every shell.
+    pub setup: String,
+    pub teardown: String,
+    /// Files and folders on which every result depends.
+    pub inputs: Vec<PathBuf>,
+    /// The same for programs, which differ between machines.
+    pub programs: Vec<String>,
+    varies: Vec<String>,
+    placeholders: BTreeMap<String, String>,
     /// Sets of requirements, each joined with `+`, that no test machine is expected to meet.
     pub real_hardware: Vec<String>,
     pub needs: BTreeMap<String, Requirement>,
     pub live: Live,
     pub paste: Paste,
+
+    /// The folder of `book.toml`, or of a file that has none.
+    #[serde(skip)]
+    pub root: PathBuf,
     #[serde(skip)]
     pub src: PathBuf,
+    /// Whether mdBook makes the chapters that are missing.
+    #[serde(skip)]
+    pub create_missing: bool,
+    /// `strict` as the book sets it, whatever the command line says.
+    #[serde(skip)]
+    pub is_strict_book: bool,
+    /// `varies` and `placeholders`, compiled.
+    #[serde(skip)]
+    pub rules: Rules,
+
     // These five belong to mdBook.
     command: IgnoredAny,
     renderers: IgnoredAny,
@@ -67,63 +105,101 @@ pub(crate) struct Paste {
 
 impl Paste {
     pub(crate) fn line(&self, fixture: Option<&str>) -> String {
-        fixture.map_or_else(|| self.live.clone(), |name| self.fixture.replace("{name}", name))
-    }
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            fixtures: "fixtures".into(),
-            fixture_variable: "PROOF_FIXTURE".into(),
-            also: Vec::new(),
-            reports: "target/proof".into(),
-            real_hardware: Vec::new(),
-            needs: BTreeMap::new(),
-            live: Live::default(),
-            paste: Paste::default(),
-            src: "src".into(),
-            command: IgnoredAny,
-            renderers: IgnoredAny,
-            before: IgnoredAny,
-            after: IgnoredAny,
-            optional: IgnoredAny,
+        match fixture {
+            Some(name) if !is_include_folder(name) => self.fixture.replace("{name}", name),
+            _ => self.live.clone(),
         }
     }
 }
 
+/// Whether a fixture's name is the path that `include-folders` made, which no author can write.
+pub(crate) fn is_include_folder(fixture: &str) -> bool {
+    fixture.starts_with("./")
+}
+
+/// Reading the file into this gives errors that name their line.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct BookToml {
-    book: BookTable,
     preprocessor: Preprocessors,
-}
-
-#[derive(Default, Deserialize)]
-struct BookTable {
-    src: Option<PathBuf>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Preprocessors {
-    proof: Config,
+    #[serde(rename = "proof")]
+    _proof: Config,
 }
 
 impl Config {
+    /// The settings for a file in `root` that belongs to no book.
+    pub(crate) fn without_book(root: &Path) -> Self {
+        Self { root: root.to_owned(), ..Self::default() }
+    }
+
     pub(crate) fn read(root: &Path) -> Result<Self> {
         let path = root.join("book.toml");
-        let text = fs::read_to_string(&path).map_err(Error::io(&path))?;
-        let invalid = |why: String| Error::Setup(format!("{}: {why}", shown(&path)));
-        let file: BookToml = toml::from_str(&text).map_err(|e| invalid(e.to_string()))?;
-        let mut config = file.preprocessor.proof;
-        if let Some(src) = file.book.src {
-            config.src = src;
-        }
-        for name in config.real_hardware.iter().flat_map(|set| set.split('+')) {
-            config.requirement(name).map_err(|why| invalid(format!("real-hardware: {why}")))?;
-        }
+        // TOML keeps a CR in a multi-line string, where bash would take it for part of a word.
+        let text = fs::read_to_string(&path).map_err(Error::io(&path))?.replace("\r\n", "\n");
+        let mdbook = read_for_mdbook(&text).map_err(|why| invalid(root, &why))?;
+        Self::from_mdbook(root, &mdbook)
+    }
+
+    pub(crate) fn from_mdbook(root: &Path, mdbook: &MdbookConfig) -> Result<Self> {
+        let table =
+            mdbook.get::<toml::Value>("preprocessor.proof").map_err(|cause| invalid(root, &format!("{cause:#}")))?;
+        let mut config: Self = match table {
+            Some(table) => table.try_into().map_err(|cause: toml::de::Error| invalid(root, &cause.to_string()))?,
+            None => Self::default(),
+        };
+        config.root = root.to_owned();
+        config.src.clone_from(&mdbook.book.src);
+        config.create_missing = mdbook.build.create_missing;
+        config.is_strict_book = config.strict;
+        config.prepare().map_err(|why| invalid(root, &why))?;
         Ok(config)
+    }
+
+    fn prepare(&mut self) -> Result<(), String> {
+        // mdBook hands a preprocessor the strings of a CRLF file as they are.
+        let live = &mut self.live;
+        let code = [&mut self.setup, &mut self.teardown, &mut live.wrapper, &mut live.setup, &mut live.teardown];
+        let pasted = [&mut self.paste.setup, &mut self.paste.fixture, &mut self.paste.live];
+        for text in code.into_iter().chain(pasted).chain(self.needs.values_mut().map(|need| &mut need.probe)) {
+            *text = text.replace("\r\n", "\n");
+        }
+        for name in &mut self.fences {
+            *name = name.to_lowercase();
+        }
+        for name in self.real_hardware.iter().flat_map(|set| set.split('+')) {
+            self.requirement(name).map_err(|why| format!("real-hardware: {why}"))?;
+        }
+        for source in &self.varies {
+            self.rules.varying.push(directives::regex(source).map_err(|fix| format!("cannot read `varies`. {fix}"))?);
+        }
+        for (name, source) in &self.placeholders {
+            let unreadable = |fix| format!("cannot read the placeholder `{name}`. {fix}");
+            let mark = directives::placeholder(name).map_err(unreadable)?;
+            self.rules.placeholders.push((mark, directives::regex(source).map_err(unreadable)?));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn fixtures(&self) -> &Path {
+        self.fixtures.as_deref().unwrap_or("fixtures".as_ref())
+    }
+
+    pub(crate) fn fixture(&self, name: &str) -> PathBuf {
+        if is_include_folder(name) { self.root.join(name) } else { self.root.join(self.fixtures()).join(name) }
+    }
+
+    /// The variable that points at a fixture's copy.
+    pub(crate) fn fixture_variable(&self) -> &str {
+        self.fixture_variable.as_deref().unwrap_or("PROOF_FIXTURE")
+    }
+
+    pub(crate) fn reports_folder(&self) -> PathBuf {
+        self.root.join(self.reports.as_deref().unwrap_or("target/proof".as_ref()))
     }
 
     pub(crate) fn requirement(&self, name: &str) -> Result<&Requirement, String> {
@@ -139,4 +215,25 @@ impl Config {
         let needed = |name| needs.iter().any(|need| need == name);
         self.real_hardware.iter().any(|set| set.split('+').all(needed))
     }
+}
+
+fn invalid(root: &Path, why: &str) -> Error {
+    Error::Setup(format!("{}: {}", shown(&root.join("book.toml")), why.trim_end()))
+}
+
+/// Gives mdBook the settings that matter here. With all of them, it would refuse a book for an older version.
+fn read_for_mdbook(text: &str) -> Result<MdbookConfig, String> {
+    let file: toml::Table = text.parse().map_err(|cause: toml::de::Error| cause.to_string())?;
+    toml::from_str::<BookToml>(text).map_err(|cause| cause.to_string())?;
+    misplaced::check(&file)?;
+    let mut mdbook = MdbookConfig::default();
+    for (table, key) in [("book", "src"), ("build", "create-missing"), ("preprocessor", "proof")] {
+        if let Some(value) = file.get(table).and_then(|table| table.get(key)) {
+            mdbook.set(format!("{table}.{key}"), value).map_err(|cause| format!("{table}.{key}: {cause:#}"))?;
+        }
+    }
+    if env::vars_os().any(|(name, _)| name.as_encoded_bytes().starts_with(b"MDBOOK_")) {
+        mdbook.update_from_env().map_err(|cause| format!("an MDBOOK_ variable cannot be applied: {cause:#}"))?;
+    }
+    Ok(mdbook)
 }

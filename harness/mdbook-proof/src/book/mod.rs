@@ -1,32 +1,50 @@
 //! Loads a book, or loose Markdown files, into pages and snippets.
 //!
-//! Loading only reads. A [`Book`] that opened has no known mistake: its blocks parse, and every fixture
-//! and requirement that they name exists. All mistakes are reported at once, each with its line.
+//! A page passes through [`source`] (includes), [`markdown`] (blocks), [`parse`] (what each block is),
+//! [`draft`] and [`steps`] (one snippet), and ends as a [`page::Page`]. Loading only reads, and runs no
+//! command of a page. A [`Book`] that [`Book::open`] gives has no known mistake, and all mistakes are
+//! reported at once, each with its line.
 
+pub(crate) mod attributes;
+pub(crate) mod chapters;
 pub(crate) mod config;
-mod continuation;
-mod include;
+pub(crate) mod directives;
+mod draft;
+pub(crate) mod inputs;
+pub(crate) mod markdown;
+mod misplaced;
 pub(crate) mod page;
+pub(crate) mod parse;
 pub(crate) mod part;
+mod problem;
 pub(crate) mod snippet;
+pub(crate) mod source;
+mod steps;
+pub(crate) mod syntax;
+pub(crate) mod unrun;
 
+use std::collections::HashSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use pulldown_cmark::{Event, Tag};
-
+use crate::book::chapters::Chapter;
 use crate::book::config::Config;
 use crate::book::page::Page;
-use crate::book::snippet::Snippet;
+use crate::book::source::{SourceFile, read_page};
 use crate::error::{Error, Mistake, Result, shown};
 
 /// Pages whose snippets have been parsed, with the settings that they run under.
 #[derive(Debug)]
 pub struct Book {
-    pub(crate) root: PathBuf,
     pub(crate) config: Config,
     pub(crate) pages: Vec<Page>,
+    pub(crate) errors: Vec<Mistake>,
+    pub(crate) warnings: Vec<Mistake>,
+    /// How many chapters the `pages` setting leaves out.
+    pub(crate) left_out: usize,
+    /// False for a file that belongs to no book, and so has nowhere to keep results.
+    pub(crate) has_settings: bool,
 }
 
 impl Book {
@@ -35,137 +53,103 @@ impl Book {
     /// A file takes its settings from the nearest `book.toml` above it, or from a book beside it
     /// that names it under `also`. It needs neither.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
+        Self::load(path.as_ref(), false)?.without_errors()
+    }
+
+    pub(crate) fn without_errors(self) -> Result<Self> {
+        if self.errors.is_empty() { Ok(self) } else { Err(Error::Pages(self.errors)) }
+    }
+
+    /// Like [`Book::open`], but keeps the mistakes in pages. `strict` turns that setting on.
+    pub(crate) fn load(path: &Path, strict: bool) -> Result<Self> {
         let path = path.canonicalize().map_err(Error::io(path))?;
         if !path.is_dir() {
-            let (root, config, name) = find_settings_for(&path)?;
-            return Self::load(&root, config, vec![(name, String::new())]);
+            let found = find_settings_for(&path)?;
+            let has_settings = found.is_some();
+            let folder = path.parent().unwrap_or(&path);
+            let (mut config, file) =
+                found.unwrap_or_else(|| (Config::without_book(folder), path.file_name().unwrap_or_default().into()));
+            config.strict |= strict;
+            return Ok(Self {
+                has_settings,
+                ..Self::from_files(config, vec![Chapter { file, title: String::new() }])?
+            });
         }
         if !path.join("book.toml").is_file() {
-            return Err(Error::Setup(format!(
-                "{} has no book.toml. Name a book's folder, or Markdown files",
-                shown(&path)
-            )));
+            let why = format!("{} has no book.toml. Name a book's folder, or Markdown files", shown(&path));
+            return Err(Error::Setup(why));
         }
-        let config = Config::read(&path)?;
-        let mut files = chapters(&path, &config.src)?;
-        files.extend(config.also.iter().map(|file| (file.clone(), String::new())));
-        Self::load(&path, config, files)
+        let mut config = Config::read(&path)?;
+        config.strict |= strict;
+        let (chapters, missing) = chapters::read(&config)?;
+        let mut book = Self::from_chapters(config, &chapters)?;
+        if book.config.create_missing { &mut book.warnings } else { &mut book.errors }.extend(missing);
+        Ok(book)
     }
 
-    fn load(root: &Path, config: Config, files: Vec<(PathBuf, String)>) -> Result<Self> {
-        let mut book = Self { root: root.to_owned(), config, pages: Vec::new() };
-        let mut mistakes = Vec::new();
-        for (name, title) in files {
-            let path = root.join(&name);
+    /// Loads those of `chapters` that the settings select, and the files under `also`.
+    pub(crate) fn from_chapters(config: Config, chapters: &[Chapter]) -> Result<Self> {
+        let mut files = chapters::select(chapters, &config)?;
+        let left_out = chapters.len() - files.len();
+        files.extend(config.also.iter().map(|file| Chapter { file: file.clone(), title: String::new() }));
+        Ok(Self { left_out, ..Self::from_files(config, files)? })
+    }
+
+    fn from_files(config: Config, files: Vec<Chapter>) -> Result<Self> {
+        let (mut pages, mut errors, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
+        let mut seen = HashSet::new();
+        for Chapter { file, title } in files {
+            let path = config.root.join(&file);
             let path = path.canonicalize().map_err(Error::io(&path))?;
-            if book.pages.iter().any(|page| page.path == path) {
+            if !seen.insert(path.clone()) {
                 continue;
             }
-            let text = read_page(&path)?;
-            match page::parse(&path, &text) {
-                Ok(snippets) => {
-                    let name: PathBuf = name.components().collect();
-                    let name = name.display().to_string();
-                    let page = Page { path, name, title, text, snippets };
-                    mistakes.extend(include::check(&page));
-                    mistakes.extend(book.unknown_names(&page));
-                    book.pages.push(page);
+            let text = match read_page(&path) {
+                Ok(text) => text,
+                Err(Error::Pages(mistakes)) => {
+                    errors.extend(mistakes);
+                    continue;
                 }
-                Err(Error::Pages(more)) => mistakes.extend(more),
                 Err(other) => return Err(other),
-            }
+            };
+            let name = file.components().collect::<PathBuf>().display().to_string();
+            let page = Page::new(name, title, vec![SourceFile { path, text, is_cut_by_number: false }], &config);
+            errors.extend(page.errors.iter().cloned());
+            warnings.extend(page.warnings.iter().cloned());
+            pages.push(page);
         }
-        if mistakes.is_empty() { Ok(book) } else { Err(Error::Pages(mistakes)) }
-    }
-
-    fn unknown_names(&self, page: &Page) -> Vec<Mistake> {
-        let mut mistakes = Vec::new();
-        for Snippet { attributes, line, .. } in &page.snippets {
-            let needs = attributes.needs.iter().filter_map(|n| self.config.requirement(n).err());
-            let fixture = attributes.fixture.iter().filter(|name| !self.fixture(name).is_dir());
-            let fixture = fixture
-                .map(|name| format!("unknown fixture `{name}`: there is no folder {}", shown(&self.fixture(name))));
-            let at_fence = |message| Mistake { path: page.path.clone(), line: *line, message };
-            mistakes.extend(needs.chain(fixture).map(at_fence));
-        }
-        mistakes
-    }
-
-    pub(crate) fn fixture(&self, name: &str) -> PathBuf {
-        self.root.join(&self.config.fixtures).join(name)
+        Ok(Self { config, pages, errors, warnings, left_out: 0, has_settings: true })
     }
 
     /// The folder where this book's reports are kept.
     pub fn reports_folder(&self) -> PathBuf {
-        self.root.join(&self.config.reports)
+        self.config.reports_folder()
+    }
+
+    /// How many sessions have `ignore`.
+    pub(crate) fn ignored(&self) -> usize {
+        self.pages.iter().map(|page| page.ignored).sum()
     }
 }
 
-/// The folder and the settings that a single file runs with, and its path from that folder.
-fn find_settings_for(file: &Path) -> Result<(PathBuf, Config, PathBuf)> {
-    let from = |root: &Path| file.strip_prefix(root).unwrap_or(file).to_owned();
+/// The settings of the book that `file` belongs to, and its path from that book's folder.
+fn find_settings_for(file: &Path) -> Result<Option<(Config, PathBuf)>> {
     // Settings hold shell code, so those that another user left in /tmp must not apply.
     let owner = |path: &Path| fs::metadata(path).ok().map(|found| found.uid());
     let trusted = [owner(file), Some(0), Some(rustix::process::geteuid().as_raw())];
     let is_book = |root: &Path| owner(&root.join("book.toml")).is_some_and(|uid| trusted.contains(&Some(uid)));
     if let Some(root) = file.ancestors().find(|root| is_book(root)) {
-        return Ok((root.to_owned(), Config::read(root)?, from(root)));
+        return Ok(Some((Config::read(root)?, file.strip_prefix(root).unwrap_or(file).to_owned())));
     }
-    let folder = file.parent().unwrap_or(file);
-    for root in fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
-        let Some(Ok(config)) = is_book(&root).then(|| Config::read(&root)) else { continue };
+    let Some(Ok(neighbours)) = file.parent().map(fs::read_dir) else {
+        return Ok(None);
+    };
+    for root in neighbours.flatten().map(|entry| entry.path()).filter(|root| is_book(root)) {
+        let Ok(config) = Config::read(&root) else { continue };
         let is_file = |name: &&PathBuf| root.join(name).canonicalize().is_ok_and(|path| path == file);
         if let Some(name) = config.also.iter().find(is_file).cloned() {
-            return Ok((root, config, name));
+            return Ok(Some((config, name)));
         }
     }
-    Ok((folder.to_owned(), Config::default(), from(folder)))
-}
-
-fn read_page(path: &Path) -> Result<String> {
-    let bytes = fs::read(path).map_err(Error::io(path))?;
-    let mistake = |before: &[u8], message: &str| {
-        let line = before.split(|&byte| byte == b'\n').count();
-        Error::Pages(vec![Mistake { path: path.to_owned(), line, message: message.into() }])
-    };
-    let not_utf8 = |at| mistake(&bytes[..at], "this is not UTF-8, as mdBook needs. Save it as UTF-8");
-    let text = str::from_utf8(&bytes).map_err(|cause| not_utf8(cause.valid_up_to()))?;
-    if let Some(at) = text.find('\0') {
-        return Err(not_utf8(at));
-    }
-    match text.match_indices('\r').find(|&(at, _)| bytes.get(at + 1) != Some(&b'\n')) {
-        Some((at, _)) => Err(mistake(&bytes[..at], "a line ends in a bare CR. Save it with LF or CRLF")),
-        None => Ok(text.to_owned()),
-    }
-}
-
-/// The files and titles that `SUMMARY.md` links to.
-fn chapters(root: &Path, src: &Path) -> Result<Vec<(PathBuf, String)>> {
-    let path = root.join(src).join("SUMMARY.md");
-    let text = read_page(&path)?;
-    let mut chapters = Vec::new();
-    let mut events = page::events(&text);
-    while let Some((event, span)) = events.next() {
-        let Event::Start(Tag::Link { dest_url, .. }) = event else {
-            continue;
-        };
-        if dest_url.is_empty() {
-            continue; // A draft chapter.
-        }
-        let file = src.join(dest_url.replace("%20", " "));
-        if !root.join(&file).is_file() {
-            let line = text[..span.start].matches('\n').count() + 1;
-            let message = format!("there is no chapter `{dest_url}`. Write it, or remove the link");
-            return Err(Error::Pages(vec![Mistake { path, line, message }]));
-        }
-        let mut title = String::new();
-        for (event, _) in events.by_ref().take_while(|(_, inner)| *inner != span) {
-            if let Event::Text(words) | Event::Code(words) = event {
-                title.push_str(&words);
-            }
-        }
-        chapters.push((file, title));
-    }
-    Ok(chapters)
+    Ok(None)
 }

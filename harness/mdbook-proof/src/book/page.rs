@@ -1,14 +1,19 @@
-//! Finds the snippets of a Markdown page.
+//! One page: its snippets, the shell that each belongs to, and the ids by which reports know them.
 
 use std::collections::HashMap;
-use std::ops::Range;
+use std::hash::Hasher;
 use std::path::{Path, PathBuf};
 
-use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
+use fnv::FnvHasher;
 
-use crate::book::snippet::{Attributes, Snippet, parse_steps};
-use crate::compare::range::Bound;
-use crate::error::{Error, Mistake, Result};
+use crate::book::attributes::Attributes;
+use crate::book::config::Config;
+use crate::book::parse::{Contents, parse};
+use crate::book::problem::Problem;
+use crate::book::snippet::{Form, Snippet};
+use crate::book::source::{Source, SourceFile};
+use crate::error::{Mistake, shown};
+use crate::files::relative_path;
 
 #[derive(Debug)]
 pub(crate) struct Page {
@@ -16,163 +21,137 @@ pub(crate) struct Page {
     /// The path from the book's folder, which is the same on every machine.
     pub name: String,
     pub title: String,
-    pub text: String,
+    pub source: Source,
     pub snippets: Vec<Snippet>,
+    pub errors: Vec<Mistake>,
+    pub warnings: Vec<Mistake>,
+    /// How many sessions have `ignore`.
+    pub ignored: usize,
 }
 
-/// Parses `text` with the extensions that mdBook turns on. Offsets count a byte order mark.
-pub(crate) fn events(text: &str) -> impl Iterator<Item = (Event<'_>, Range<usize>)> {
-    let body = text.strip_prefix('\u{feff}').unwrap_or(text);
-    let mark = text.len() - body.len();
-    let options =
-        Options::ENABLE_TABLES | Options::ENABLE_FOOTNOTES | Options::ENABLE_DEFINITION_LIST | Options::ENABLE_GFM;
-    let events = Parser::new_ext(body, options).into_offset_iter();
-    events.map(move |(event, span)| (event, span.start + mark..span.end + mark))
-}
-
-/// What continues, on a later line, the lists and quotes that enclose the byte at `offset`.
-pub(crate) fn margin(text: &str, offset: usize) -> String {
-    let before = text[..offset].rsplit('\n').next().unwrap_or_default();
-    let before = before.trim_start_matches('\u{feff}').chars();
-    let margin: String = before.map(|c| if matches!(c, '>' | '\t') { c } else { ' ' }).collect();
-    // A `>` swallows one space, which must not be the content's.
-    if margin.ends_with('>') { margin + " " } else { margin }
-}
-
-/// Gives the snippets of `text`, or every mistake in it.
-pub(crate) fn parse(path: &Path, text: &str) -> Result<Vec<Snippet>> {
-    let newlines: Vec<usize> = text.match_indices('\n').map(|(at, _)| at).collect();
-    let line_of = |offset: usize| newlines.partition_point(|&at| at < offset) + 1;
-    let mut snippets: Vec<Snippet> = Vec::new();
-    let mut mistakes = Vec::new();
-    let mut after_snippet = false;
-    let mut events = events(text);
-    while let Some((event, span)) = events.next() {
-        let line = line_of(span.start);
-        let follows = std::mem::take(&mut after_snippet);
-        let outcome = match event {
-            Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(info))) => {
-                let body = text_until(&mut events, TagEnd::CodeBlock);
-                let closed = line_of(span.end - 1) > line + body.lines().count();
-                let block = parse_block(&info, &body, line, span, closed);
-                after_snippet = !matches!(block, Ok(None));
-                block.map(|snippet| snippets.extend(snippet))
-            }
-            Event::Start(Tag::HtmlBlock) => {
-                let html = text_until(&mut events, TagEnd::HtmlBlock);
-                after_snippet = follows;
-                match (directives(&html), snippets.last_mut()) {
-                    (None, _) => swallowed_fence(&html, line),
-                    (Some(_), _) if !follows => Err((line, MISPLACED.into())),
-                    (Some(directives), Some(snippet)) => add_bounds(snippet, directives, line),
-                    (Some(_), None) => Ok(()),
+impl Page {
+    /// Parses `files[0]`. Any other `files` stand in for included files on disk.
+    pub(crate) fn new(name: String, title: String, files: Vec<SourceFile>, config: &Config) -> Self {
+        let path = files[0].path.clone();
+        let (source, mut errors) = Source::expand(files);
+        let Contents { mut snippets, mut problems, ignored } = parse(&source.text, config);
+        if config.include_folders {
+            for snippet in snippets.iter_mut().filter(|snippet| snippet.attributes.fixture.is_none()) {
+                let (file, _) = source.locate(snippet.steps[0].line());
+                if let Some(folder) = file.parent().filter(|_| file != path) {
+                    snippet.attributes.fixture = Some(format!("./{}", relative_path(&config.root, folder).display()));
                 }
             }
-            Event::InlineHtml(html) if directives(&html).is_some() => Err((line, MISPLACED.into())),
-            _ => Ok(()),
+        }
+        place_hidden_snippets(&mut snippets);
+        identify(&mut snippets);
+        for Snippet { attributes, line, .. } in &snippets {
+            problems.extend(unknown_names(attributes, config).into_iter().map(|why| Problem::error(*line, why)));
+        }
+        let mut warnings = Vec::new();
+        for Problem { line, message, is_error } in problems {
+            let (path, line) = source.locate(line);
+            let list = if is_error { &mut errors } else { &mut warnings };
+            list.push(Mistake { path: path.to_owned(), line, message });
+        }
+        Self { path, name, title, source, snippets, errors, warnings, ignored }
+    }
+
+    /// `file:line`, for a message.
+    pub(crate) fn place(&self, line: usize) -> String {
+        let (path, line) = self.source.locate(line);
+        format!("{}:{line}", shown(path))
+    }
+
+    /// `file:line` from the book's folder, for a report.
+    pub(crate) fn portable_place(&self, line: usize) -> String {
+        let (path, line) = self.source.locate(line);
+        let from_page = relative_path(self.path.parent().unwrap_or(path), path);
+        let name =
+            if path == self.path { self.name.clone().into() } else { Path::new(&self.name).with_file_name(from_page) };
+        format!("{}:{line}", name.display())
+    }
+}
+
+fn unknown_names(attributes: &Attributes, config: &Config) -> Vec<String> {
+    let mut messages: Vec<String> = attributes.needs.iter().filter_map(|name| config.requirement(name).err()).collect();
+    if let Some(name) = attributes.fixture.as_ref().filter(|name| !config.fixture(name).is_dir()) {
+        messages.push(format!("unknown fixture `{name}`: there is no folder {}", shown(&config.fixture(name))));
+    }
+    messages
+}
+
+/// A hidden check runs in the shell of the block that it follows, and has its requirements. Any
+/// other hidden snippet is set-up, and runs in the shell of the next block, or else of the last.
+fn place_hidden_snippets(snippets: &mut [Snippet]) {
+    for index in 0..snippets.len() {
+        let (before, rest) = snippets.split_at_mut(index);
+        let Some((snippet, after)) = rest.split_first_mut().filter(|(snippet, _)| snippet.is_hidden()) else {
+            continue;
         };
-        if let Err((line, message)) = outcome {
-            mistakes.push(Mistake { path: path.to_owned(), line, message });
+        let previous = before.iter().rfind(|other| !other.is_hidden());
+        let next = after.iter().find(|other| !other.is_hidden());
+        let is_check = snippet.form == Form::HiddenCheck;
+        let Some(model) = (if is_check { previous } else { next.or(previous) }) else { continue };
+        if snippet.attributes.fixture.is_none() {
+            snippet.attributes.fixture.clone_from(&model.attributes.fixture);
+        }
+        if is_check && snippet.attributes.needs.is_empty() {
+            snippet.attributes.needs.clone_from(&model.attributes.needs);
         }
     }
-    if !mistakes.is_empty() {
-        return Err(Error::Pages(mistakes));
-    }
-    identify(&mut snippets);
-    Ok(snippets)
-}
-
-const MISPLACED: &str = "this `proof` comment applies to nothing. Put it directly after a `console` block";
-
-type Parsed<T> = Result<T, (usize, String)>;
-
-fn text_until<'a>(events: impl Iterator<Item = (Event<'a>, Range<usize>)>, end: TagEnd) -> String {
-    let mut all = String::new();
-    for (event, _) in events.take_while(|(event, _)| *event != Event::End(end)) {
-        if let Event::Text(text) | Event::Html(text) = event {
-            all.push_str(&text);
-        }
-    }
-    all
-}
-
-fn parse_block(info: &str, body: &str, line: usize, span: Range<usize>, closed: bool) -> Parsed<Option<Snippet>> {
-    let Some(attributes) = Attributes::parse(info).map_err(|why| (line, why))? else {
-        return Ok(None);
-    };
-    if !closed {
-        return Err((line, "this block is never closed. Add its closing fence".into()));
-    }
-    let steps = parse_steps(body, line + 1)?;
-    Ok(Some(Snippet { line, span, id: String::new(), attributes, steps, bounds: Vec::new() }))
-}
-
-/// Markdown takes a fence directly under a tag such as `<details>` for more HTML.
-fn swallowed_fence(html: &str, first_line: usize) -> Parsed<()> {
-    let is_fence = |line: &str| {
-        let line = line.trim_start();
-        (line.starts_with("```") || line.starts_with("~~~"))
-            && line.trim_start_matches(['`', '~', ' ']).starts_with("console")
-    };
-    match html.lines().position(is_fence) {
-        Some(index) if !html.trim_start().starts_with("<!--") => {
-            let why = "this block is inside HTML and would never run. Put a blank line before it";
-            Err((first_line + index, why.into()))
-        }
-        _ => Ok(()),
-    }
-}
-
-/// The inside of a `<!-- proof ... -->` comment.
-fn directives(html: &str) -> Option<&str> {
-    let rest = html.trim_start().strip_prefix("<!--")?.trim_start().strip_prefix("proof")?;
-    let inside = rest.split_once("-->").map_or(rest, |(inside, _)| inside);
-    inside.starts_with(char::is_whitespace).then_some(inside)
-}
-
-fn add_bounds(snippet: &mut Snippet, directives: &str, first_line: usize) -> Parsed<()> {
-    for (line, text) in (first_line..).zip(directives.lines()) {
-        if !text.trim().is_empty() {
-            snippet.bounds.push(Bound::parse(text, line).map_err(|why| (line, why))?);
-        }
-    }
-    Ok(())
 }
 
 /// Gives each snippet an id that survives edits to the prose, but not to what the snippet runs,
-/// shows or inherits from its shell. Reports are matched to pages by it.
+/// shows or inherits from its shell. Stored reports hold these ids, so syntax that a snippet does
+/// not use must add nothing to its digest.
 fn identify(snippets: &mut [Snippet]) {
-    let mut shells: HashMap<Option<String>, Digest> = HashMap::new();
+    let mut shells: HashMap<Option<String>, u64> = HashMap::new();
     for snippet in snippets {
-        let Attributes { fixture, needs, exit, vary, skip, timeout: _ } = &snippet.attributes;
-        let shell = shells.entry(fixture.clone()).or_default();
-        let mut digest = *shell;
-        snippet.steps.iter().for_each(|step| digest.add(&step.command));
-        if skip.is_none() {
-            *shell = digest;
+        let Snippet { attributes, rules, steps, .. } = &*snippet;
+        let shell = shells.entry(attributes.fixture.clone()).or_insert(FnvHasher::default().finish());
+
+        let mut actions: Vec<String> = Vec::new();
+        actions.extend(snippet.files.iter().map(|file| format!("file={}\n{}", file.path, file.text)));
+        *shell = digest(*shell, &actions);
+        actions = snippet.commands().map(|command| command.text.clone()).collect();
+        actions.extend(attributes.cwd.iter().map(|folder| format!("cwd={folder}")));
+        actions.extend(steps.iter().flat_map(|step| &step.typed).map(|typed| format!("type {}", typed.text)));
+        actions.extend(snippet.ready.iter().map(|regex| format!("ready {regex}")));
+        let is_interrupted = steps.iter().any(|step| step.is_interrupted);
+        actions.extend(flags(&[(attributes.tty, "tty"), (attributes.server, "server")]));
+        actions.extend(flags(&[(is_interrupted, "^C"), (snippet.stops_servers, "stop")]));
+        let after_actions = digest(*shell, &actions);
+        if attributes.skip.is_none() {
+            *shell = after_actions;
         }
-        digest.add(fixture.as_deref().unwrap_or_default());
-        digest.add(&format!("{} {exit} {vary} {}", needs.join("+"), skip.is_some()));
-        snippet.steps.iter().for_each(|step| digest.add(&step.expected.join("\n")));
-        snippet.bounds.iter().for_each(|bound| digest.add(&bound.to_string()));
-        snippet.id = format!("{:016x}", digest.0);
+
+        let (needs, exits) = (attributes.needs.join("+"), attributes.exits_text());
+        let mut claims = vec![attributes.fixture.clone().unwrap_or_default()];
+        claims.push(format!("{needs} {exits} {} {}", attributes.vary, attributes.skip.is_some()));
+        claims.extend(steps.iter().map(|step| step.expected.join("\n")));
+        claims.extend(snippet.bounds.iter().map(|bound| bound.to_string()));
+        claims.extend(flags(&[
+            (rules.unordered, "unordered"),
+            (rules.all_literal, "literal"),
+            (attributes.quiet, "quiet"),
+        ]));
+        claims.extend(rules.literal_lines.iter().map(|line| format!("literal {line}")));
+        claims.extend(rules.varying.iter().map(|regex| format!("varies {regex}")));
+        claims.extend(rules.placeholders.iter().map(|(name, regex)| format!("placeholder {name} {regex}")));
+        snippet.id = format!("{:016x}", digest(after_actions, &claims));
     }
 }
 
-/// FNV-1a. Unlike the standard library's hashers, it is the same in every build.
-#[derive(Clone, Copy)]
-struct Digest(u64);
-
-impl Default for Digest {
-    fn default() -> Self {
-        Self(0xcbf2_9ce4_8422_2325)
-    }
+fn flags(flags: &[(bool, &str)]) -> Vec<String> {
+    flags.iter().filter(|(is_set, _)| *is_set).map(|(_, name)| (*name).to_owned()).collect()
 }
 
-impl Digest {
-    fn add(&mut self, text: &str) {
-        for byte in text.bytes().chain([0xff]) {
-            self.0 = (self.0 ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-        }
+fn digest(state: u64, texts: &[String]) -> u64 {
+    let mut hasher = FnvHasher::with_key(state);
+    for text in texts {
+        hasher.write(text.as_bytes());
+        hasher.write_u8(0xff);
     }
+    hasher.finish()
 }

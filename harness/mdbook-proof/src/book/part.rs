@@ -1,6 +1,12 @@
 //! Divides a book into parts, each of which gets a shell of its own.
+//!
+//! A page has one part for its live snippets and one for each fixture. Parts share nothing, so they can run
+//! in any order, and one can be checked again without the others.
+
+use std::path::Path;
 
 use crate::book::Book;
+use crate::book::config::{Config, is_include_folder};
 use crate::book::page::Page;
 use crate::book::snippet::Snippet;
 
@@ -40,7 +46,10 @@ impl Book {
     /// Each page's fixture snippets once more, if the book tells readers how to paste them.
     pub(crate) fn pasted_parts(&self) -> Vec<Part<'_>> {
         let parts = self.pages.iter().map(|page| {
-            let snippets = page.snippets.iter().filter(|s| s.attributes.fixture.is_some());
+            let snippets = page
+                .snippets
+                .iter()
+                .filter(|snippet| snippet.attributes.fixture.as_deref().is_some_and(|name| !is_include_folder(name)));
             let snippets: Vec<_> = snippets.collect();
             let mut names: Vec<_> = snippets.iter().flat_map(|s| s.attributes.fixture.as_deref()).collect();
             names.sort_unstable();
@@ -53,6 +62,18 @@ impl Book {
 }
 
 impl Part<'_> {
+    /// Such as `intro::live` or `intro::fixture::small`.
+    pub(crate) fn name(&self, config: &Config) -> String {
+        let page = Path::new(&self.page.name);
+        let page = page.strip_prefix(&config.src).unwrap_or(page).with_extension("");
+        let page = page.display().to_string().replace("../", "").replace('/', "::");
+        match self.stage {
+            Stage::Fixture(name) => format!("{page}::fixture::{}", name.replace("../", "").trim_start_matches("./")),
+            Stage::Live => format!("{page}::live"),
+            Stage::Pasted(_) => format!("{page}::pasted"),
+        }
+    }
+
     /// A live part with requirements uses the host itself, and may be measuring it.
     pub(crate) fn runs_alone(&self) -> bool {
         self.stage == Stage::Live && self.needs().next().is_some()

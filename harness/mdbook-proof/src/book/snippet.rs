@@ -1,156 +1,140 @@
-//! One `console` block: its attributes, its commands and their expected output.
+//! A snippet: commands, the output that the page shows for them, and how the two are compared.
+//!
+//! Lines count from 1 in the page's text with its includes expanded. [`Source`](super::source::Source)
+//! turns them into places on disk.
 
 use std::ops::Range;
-use std::time::Duration;
 
-use crate::book::continuation::is_complete;
+use regex::Regex;
+
+use crate::book::attributes::Attributes;
+use crate::book::syntax::Syntax;
+use crate::compare::pattern::Rules;
 use crate::compare::range::Bound;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Snippet {
-    /// The line of the opening fence, counted from 1.
+    pub form: Form,
+    /// The line of the opening fence, or of a hidden snippet's comment.
     pub line: usize,
-    /// The block's bytes in the page, from the opening fence to the closing one.
+    /// The last line that belongs to it, with its output block and its comments.
+    pub last_line: usize,
+    /// The bytes of the block or comment that holds the commands.
     pub span: Range<usize>,
+    /// The bytes of the fenced block that holds the output, if one does.
+    pub output_span: Option<Range<usize>>,
     /// A digest of this snippet and of the commands that its shell runs before it.
     pub id: String,
     pub attributes: Attributes,
-    pub steps: Vec<Step>,
+    pub rules: Rules,
     pub bounds: Vec<Bound>,
+    /// Written before its first command.
+    pub files: Vec<File>,
+    /// What readers see before the first step: a session's opening comments, or all of a script.
+    pub heading: Vec<String>,
+    /// There is at least one.
+    pub steps: Vec<Step>,
+    /// Matches the line by which a server shows that it is ready.
+    pub ready: Option<Regex>,
+    /// Whether the shell's servers are stopped after it.
+    pub stops_servers: bool,
 }
 
-/// A command and the output that the page shows for it.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Form {
+    /// Commands after `$ `, each followed by its output.
+    Session,
+    /// `sh run`: commands without prompts. They make one step, whose output is in a later block.
+    Script,
+    /// A session in a `<!-- proof` comment.
+    Hidden,
+    /// The same, directly after a block, whose badge then depends on it.
+    HiddenCheck,
+}
+
+/// A block with `file=PATH`.
 #[derive(Debug, Clone)]
-pub(crate) struct Step {
+pub(crate) struct File {
     pub line: usize,
-    pub command: String,
+    pub path: String,
+    pub text: String,
+}
+
+/// Commands, and the output that the page shows for them together.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Step {
+    /// One, unless the snippet is a script.
+    pub commands: Vec<Command>,
+    /// The line at which `expected` starts, or would.
+    pub output_line: usize,
     pub expected: Vec<String>,
+    /// How many lines at the end of `expected` look like a comment on the next command.
+    pub comment_lines: usize,
+    pub typed: Vec<Typed>,
+    /// Whether the page shows `^C` after a server's output.
+    pub is_interrupted: bool,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Command {
+    pub line: usize,
+    /// Without prompts.
+    pub text: String,
+    pub syntax: Syntax,
+    pub continuation: Continuation,
+}
+
+/// What a `> ` at the start of a command's later lines was taken for.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Continuation {
+    Plain,
+    Prompted,
+    /// It was left in the command, where it is a redirection, because `strict` is off.
+    Doubtful,
+}
+
+/// A line of input.
+#[derive(Debug, Clone)]
+pub(crate) struct Typed {
+    pub text: String,
+    /// The output line that asks for it. Without one it is typed at once.
+    pub prompt: Option<String>,
+}
+
+impl Snippet {
+    pub(crate) fn is_hidden(&self) -> bool {
+        matches!(self.form, Form::Hidden | Form::HiddenCheck)
+    }
+
+    pub(crate) fn commands(&self) -> impl Iterator<Item = &Command> {
+        self.steps.iter().flat_map(|step| &step.commands)
+    }
+
+    pub(crate) fn command_texts(&self) -> Vec<&str> {
+        self.commands().map(|command| command.text.as_str()).collect()
+    }
+
+    /// The first line of the first command, by which people know the snippet.
+    pub(crate) fn title(&self) -> &str {
+        self.steps[0].commands[0].text.lines().next().unwrap_or_default()
+    }
 }
 
 impl Step {
-    /// The line at which the expected output starts.
-    pub(crate) fn output_line(&self) -> usize {
-        self.line + self.command.split('\n').count()
+    pub(crate) fn line(&self) -> usize {
+        self.commands[0].line
+    }
+
+    /// The lines to compare with `actual`. Those that look like a comment are output too if the
+    /// command did end by printing such a line.
+    pub(crate) fn expected_for(&self, actual: &[String]) -> &[String] {
+        let prints_comment = actual.last().is_some_and(|line| is_comment(line));
+        &self.expected[..self.expected.len() - if prints_comment { 0 } else { self.comment_lines }]
     }
 }
 
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Attributes {
-    pub fixture: Option<String>,
-    pub needs: Vec<String>,
-    pub exit: u8,
-    pub timeout: Option<Duration>,
-    pub vary: bool,
-    pub skip: Option<String>,
-}
-
-impl Attributes {
-    /// Reads a fence's info string. Gives `None` for a block that is not a snippet.
-    pub(crate) fn parse(info: &str) -> Result<Option<Self>, String> {
-        let words = split_words(info);
-        let Some((language, words)) = words.split_first() else {
-            return Ok(None);
-        };
-        if !language.eq_ignore_ascii_case("console") {
-            let ours = |word: &str| word.starts_with("fixture=") || word.starts_with("needs=");
-            if ours(language) || words.iter().any(|word| ours(word)) {
-                return Err("this block would never run. Start its fence with `console`".into());
-            }
-            return Ok(None);
-        }
-        if info.matches('"').count() % 2 == 1 {
-            return Err("an attribute's closing `\"` is missing".into());
-        }
-        let mut attributes = Self::default();
-        let mut seen = Vec::new();
-        for word in words {
-            let (key, value) = word.split_once('=').map_or((&**word, None), |(k, v)| (k, Some(v)));
-            if seen.contains(&key) {
-                return Err(format!("`{key}` is given twice. Keep one"));
-            }
-            seen.push(key);
-            attributes.set(key, value)?;
-        }
-        Ok(Some(attributes))
-    }
-
-    fn set(&mut self, key: &str, value: Option<&str>) -> Result<(), String> {
-        let misused = |example: &str| format!("bad attribute `{key}`. Write it like `{example}`");
-        let text = value.map(str::trim).filter(|value| !value.is_empty());
-        match key {
-            "fixture" => {
-                let name = text.filter(|name| !name.contains('/') && !name.starts_with('.'));
-                self.fixture = Some(name.ok_or_else(|| misused("fixture=NAME"))?.into());
-            }
-            "needs" => {
-                let names = text.filter(|names| !names.split('+').any(str::is_empty));
-                let names = names.ok_or_else(|| misused("needs=NAME+NAME"))?;
-                self.needs = names.split('+').map(String::from).collect();
-            }
-            "exit" => {
-                self.exit = text.and_then(|n| n.parse().ok()).ok_or_else(|| misused("exit=1"))?;
-            }
-            "timeout" => {
-                let time = text.and_then(|time| humantime::parse_duration(time).ok());
-                let time = time.filter(|time| !time.is_zero());
-                self.timeout = Some(time.ok_or_else(|| misused("timeout=30s"))?);
-            }
-            "vary" if value.is_none() => self.vary = true,
-            "vary" => return Err(misused("vary")),
-            "skip" => self.skip = Some(text.ok_or_else(|| misused("skip=\"a reason\""))?.into()),
-            _ => {
-                return Err(format!(
-                    "unknown attribute `{key}`. Use fixture=, needs= (joined with +), exit=, \
-                     timeout=, vary or skip= (quoted, if it has spaces)"
-                ));
-            }
-        }
-        Ok(())
-    }
-}
-
-/// Splits at spaces and commas, as mdBook does, except within double quotes.
-fn split_words(info: &str) -> Vec<String> {
-    let mut quoted = false;
-    let separator = |c: char| {
-        quoted ^= c == '"';
-        !quoted && (c.is_whitespace() || c == ',')
-    };
-    info.split(separator).filter(|w| !w.is_empty()).map(|w| w.replace('"', "")).collect()
-}
-
-/// Splits a block's text, which starts at `first_line`, into steps. An error carries its line.
-pub(crate) fn parse_steps(text: &str, first_line: usize) -> Result<Vec<Step>, (usize, String)> {
-    let mut steps: Vec<Step> = Vec::new();
-    let mut lines = (first_line..).zip(text.lines());
-    while let Some((line, content)) = lines.next() {
-        if let Some(command) = strip_prompt(content) {
-            let mut command = command.to_owned();
-            while !is_complete(&command) {
-                let Some((_, more)) = lines.next() else {
-                    let why = "the block ends inside this command. Close its quote or \
-                               here-document, or remove its trailing `\\`, `|` or `&&`";
-                    return Err((line, why.into()));
-                };
-                command = format!("{command}\n{more}");
-            }
-            steps.push(Step { line, command, expected: Vec::new() });
-        } else if let Some(step) = steps.last_mut() {
-            step.expected.push(content.to_owned());
-        } else if !content.trim().is_empty() {
-            let why = "output comes before any command. Start a command with `$ `, or make this \
-                       a `text` block";
-            return Err((line, why.into()));
-        }
-    }
-    if steps.is_empty() {
-        let why = "this block has no command. Start one with `$ `, or remove the block";
-        return Err((first_line - 1, why.into()));
-    }
-    for step in &mut steps {
-        while step.expected.pop_if(|line| line.trim().is_empty()).is_some() {}
-    }
-    Ok(steps)
+pub(crate) fn is_comment(line: &str) -> bool {
+    line.trim_end() == "#" || line.starts_with("# ")
 }
 
 pub(crate) fn strip_prompt(line: &str) -> Option<&str> {

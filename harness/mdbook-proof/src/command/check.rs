@@ -1,66 +1,93 @@
-//! `check` and `update`: a run, told to a log and summed up in a report.
+//! `check`: a run, told to a log, recorded for the badges, and summed up in a report.
 
 use std::io::Write;
 
 use crate::book::Book;
-use crate::book::page;
-use crate::command::update;
-use crate::error::{Error, Result, shown};
-use crate::report::results::{Entry, Report, Status};
+use crate::book::part::Part;
+use crate::error::Result;
+use crate::report::records::Records;
+use crate::report::results::{Entry, Report};
 use crate::report::{github, log};
 use crate::run::options::Options;
-use crate::run::runner::{self, Outcome};
+use crate::run::runner::{Outcome, Runner, select};
+
+/// A run in progress. Each part's result is added as it becomes known.
+pub(super) struct Check<'a> {
+    book: &'a Book,
+    pub records: Records<'a>,
+    pub log: &'a mut dyn Write,
+    entries: Vec<Entry>,
+    /// How many entries come from the records, and not from this run.
+    pub reused: usize,
+    has_warned: bool,
+}
 
 impl Book {
-    /// Runs the snippets, and writes each part's result to `log` as it ends.
+    /// Runs the snippets, and writes each part's result to `log` as it ends. A book also keeps the
+    /// results in its [reports folder](Book::reports_folder).
     ///
     /// A failing snippet is not an error: look at the report.
     pub fn check(&self, options: &Options, log: &mut dyn Write) -> Result<Report> {
-        let mut report = Report::new(&options.label);
-        let outcomes = runner::run(self, options, |part, outcomes| {
-            let _ = write!(log, "{}{}", log::part(part, outcomes), github::annotations(outcomes));
-        })?;
-        report.snippets = outcomes.iter().map(Entry::from).collect();
-        Ok(report)
+        self.check_and_count(options, log).map(|(report, _)| report)
     }
 
-    /// Like [`Book::check`], but writes the real output into snippets that show something else.
-    ///
-    /// Those count as passed. A wrong exit status or a number out of range still fails.
-    pub fn update(&self, options: &Options, log: &mut dyn Write) -> Result<Report> {
-        let mut report = Report::new(&options.label);
-        let outcomes = runner::run(self, options, |_, _| {})?;
-        for outcomes in outcomes.chunk_by(|a, b| a.page.path == b.page.path) {
-            let page = outcomes[0].page;
-            let updatable: Vec<&Outcome<'_>> = outcomes.iter().filter(|o| update::is_updatable(o)).collect();
-            let updated = match updatable[..] {
-                [] => None,
-                _ => update::update_page(page, &updatable)
-                    .and_then(|text| page::parse(&page.path, &text))
-                    .inspect_err(|error: &Error| drop(writeln!(log, "{error}")))
-                    .ok(),
-            };
-            let file = shown(&page.path);
-            for outcome in outcomes {
-                let mut entry = Entry::from(outcome);
-                let index = page.snippets.partition_point(|other| other.line < entry.line);
-                let now = updated.as_ref().map_or(outcome.snippet, |snippets| &snippets[index]);
-                (entry.line, entry.id) = (now.line, now.id.clone());
-                let _ = if updated.is_some() && update::is_updatable(outcome) {
-                    (entry.status, entry.message) = (Status::Passed, None);
-                    writeln!(log, "{file}:{}: updated", now.line)
-                } else if let Some(why) = &outcome.skipped {
-                    writeln!(log, "{file}:{}: skipped, {why}", now.line)
-                } else {
-                    let mut moved = outcome.clone();
-                    for fault in &mut moved.faults {
-                        fault.line = fault.line + now.line - outcome.snippet.line;
-                    }
-                    write!(log, "{}", log::faults(&moved, &file))
-                };
-                report.snippets.push(entry);
+    /// Also tells how many results were reused.
+    pub(super) fn check_and_count(&self, options: &Options, log: &mut dyn Write) -> Result<(Report, usize)> {
+        let mut check = Check::new(self, options, log)?;
+        check.run(options, |check, part, outcomes| {
+            let _ = write!(check.log, "{}{}", log::part(part, &outcomes), github::annotations(&outcomes));
+            let entries = outcomes.iter().map(|outcome| check.records.entry(outcome)).collect();
+            check.add(part, entries);
+        })?;
+        Ok(check.finish())
+    }
+}
+
+impl<'a> Check<'a> {
+    pub(super) fn new(book: &'a Book, options: &'a Options, log: &'a mut dyn Write) -> Result<Self> {
+        let _ = write!(log, "{}", log::warnings(book));
+        Ok(Self { book, records: Records::new(book, options)?, log, entries: Vec::new(), reused: 0, has_warned: false })
+    }
+
+    /// Runs each selected part whose record cannot be reused, and calls `finished` as each ends.
+    pub(super) fn run(
+        &mut self,
+        options: &'a Options,
+        mut finished: impl FnMut(&mut Self, &Part<'a>, Vec<Outcome<'a>>),
+    ) -> Result<()> {
+        let mut parts = Vec::new();
+        for part in select(self.book, options)? {
+            match self.records.reusable(&part) {
+                Some(entries) => {
+                    self.reused += entries.len();
+                    self.entries.extend(entries);
+                }
+                None => parts.push(part),
             }
         }
-        Ok(report)
+        let runner = Runner::new(self.book, options, &parts)?;
+        for warning in runner.warnings() {
+            let _ = writeln!(self.log, "warning: {warning}");
+        }
+        runner.run_all(&parts, |part, outcomes| finished(self, part, outcomes));
+        Ok(())
+    }
+
+    pub(super) fn add(&mut self, part: &Part<'_>, entries: Vec<Entry>) {
+        if let Err(error) = self.records.save(part, &entries)
+            && !std::mem::replace(&mut self.has_warned, true)
+        {
+            let _ = writeln!(self.log, "warning: the badges will not show these results: {error}");
+        }
+        self.entries.extend(entries);
+    }
+
+    /// The report, in the book's order, and how many of its entries were reused.
+    pub(super) fn finish(mut self) -> (Report, usize) {
+        let pages = &self.book.pages;
+        self.entries.sort_by_cached_key(|entry| (pages.iter().position(|page| page.name == entry.file), entry.line));
+        let mut report = self.records.heading;
+        report.snippets = self.entries;
+        (report, self.reused)
     }
 }

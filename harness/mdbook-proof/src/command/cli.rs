@@ -1,4 +1,6 @@
 //! The `mdbook-proof` command.
+//!
+//! It exits with 0 if nothing failed, with 1 after any failure or error, and with 2 for a usage error.
 
 use std::io::{self, IsTerminal, Write};
 use std::num::NonZeroUsize;
@@ -9,10 +11,14 @@ use clap::error::ErrorKind::MissingSubcommand;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use crate::book::Book;
+use crate::command::init::init;
+use crate::command::watch::watch;
 use crate::error::{Error, Result};
 use crate::report::evidence::Evidence;
+use crate::report::log;
 use crate::report::results::{Report, Status};
-use crate::run::options::{Kind, Options, Place};
+use crate::run::options::{Kind, Options, Place, Reuse};
+use crate::site::preprocess;
 
 const ENVIRONMENT: &str = "\
 Environment:
@@ -35,7 +41,26 @@ enum Command {
     Check(Run),
     /// Run the snippets, and write the real output into those that differ
     #[command(after_help = ENVIRONMENT)]
-    Update(Run),
+    Update {
+        #[command(flatten)]
+        run: Run,
+        /// Also replace lines that look like the author's, and output after a failure or a skip
+        #[arg(long)]
+        force: bool,
+    },
+    /// Check a book, and check again what changes each time that a file is saved
+    #[command(after_help = ENVIRONMENT)]
+    Watch {
+        /// The book's folder
+        #[arg(default_value = ".")]
+        book: PathBuf,
+        /// Shell code to run before each round, such as `cargo build`
+        #[arg(long, value_name = "COMMAND")]
+        build: Option<String>,
+        /// Act as if book.toml had `strict = true`
+        #[arg(long)]
+        strict: bool,
+    },
     /// Merge reports, and fail if a snippet failed anywhere or ran nowhere
     Coverage {
         /// The book's folder
@@ -44,7 +69,7 @@ enum Command {
         /// Reports, or folders of them [default: `reports` in book.toml]
         reports: Vec<PathBuf>,
     },
-    /// Set up an existing mdBook
+    /// Set up an existing mdBook, and list what a check would run
     Init {
         /// The book's folder
         #[arg(default_value = ".")]
@@ -69,6 +94,12 @@ struct Run {
     /// Run only the parts in which a snippet has one of these requirements
     #[arg(long, value_name = "A+B", value_delimiter = '+')]
     needing: Vec<String>,
+    /// Run only the shells that failed or changed since this machine last ran them
+    #[arg(long)]
+    changed: bool,
+    /// Act as if book.toml had `strict = true`
+    #[arg(long)]
+    strict: bool,
     /// How many shells may run at once [default: one for each CPU]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
@@ -83,13 +114,16 @@ struct Run {
 /// Runs the command with this process's arguments.
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
-        Some(Command::Check(run)) => run.with(Book::check),
-        Some(Command::Update(run)) => run.with(Book::update),
+        Some(Command::Check(run)) => run.with(Book::check_and_count, false),
+        Some(Command::Update { run, force }) => run.with(Book::update_and_count, force),
+        Some(Command::Watch { book, build, strict }) => Options::from_env()
+            .and_then(|options| watch(&book, strict, build.as_deref(), options, &mut io::stdout()))
+            .map(|()| true),
         Some(Command::Coverage { book, reports }) => coverage(book, &reports),
-        Some(Command::Init { book }) => crate::command::init::init(&book, &mut io::stdout()).map(|()| true),
+        Some(Command::Init { book }) => init(&book, &mut io::stdout()).map(|()| true),
         Some(Command::Supports { renderer }) => Ok(renderer == "html"),
         None if io::stdin().is_terminal() => Cli::command().error(MissingSubcommand, "a command is needed").exit(),
-        None => crate::site::preprocess::filter(io::stdin().lock(), io::stdout().lock()).map(|()| true),
+        None => preprocess::filter(io::stdin().lock(), io::stdout().lock()).map(|()| true),
     };
     match outcome {
         Ok(true) => ExitCode::SUCCESS,
@@ -102,33 +136,48 @@ pub fn main() -> ExitCode {
     }
 }
 
+/// `check` or `update`. It gives a report, and how many of its entries were reused.
+type Action = fn(&Book, &Options, &mut dyn Write) -> Result<(Report, usize)>;
+
 impl Run {
-    fn with(self, action: fn(&Book, &Options, &mut dyn Write) -> Result<Report>) -> Result<bool> {
+    fn with(self, action: Action, force: bool) -> Result<bool> {
         let mut options = Options::from_env()?;
         options.kind = self.part;
         options.needing = self.needing;
         options.jobs = self.jobs.unwrap_or(options.jobs);
-        let books = self.paths.iter().map(|place| Book::open(&place.file));
-        let books = books.collect::<Result<Vec<_>>>()?;
+        options.reuse = if self.changed { Reuse::UnlessFailed } else { Reuse::Nothing };
+        options.force = force;
+        let mut books = Vec::new();
+        for place in &self.paths {
+            books.push(Book::load(&place.file, self.strict)?.without_errors()?);
+        }
         let mut merged: Option<Report> = None;
+        let (mut ignored, mut reused) = (0, 0);
         for (book, place) in books.iter().zip(self.paths) {
             options.only = self.only.clone();
             options.only.extend(place.line.is_some().then_some(place));
-            let report = action(book, &options, &mut io::stdout())?;
+            let (report, more_reused) = action(book, &options, &mut io::stdout())?;
+            ignored += book.ignored();
+            reused += more_reused;
             match &mut merged {
                 Some(merged) => merged.snippets.extend(report.snippets),
                 None => merged = Some(report),
             }
         }
-        let report = merged
-            .filter(|report| !report.snippets.is_empty())
-            .ok_or_else(|| Error::Setup("found no `console` block to run. Check the path and any filter".into()))?;
-        self.report.map(|path| report.write(&path)).transpose()?;
-        self.junit.map(|path| report.write_junit(&path)).transpose()?;
-        let [passed, failed, skipped] =
-            [Status::Passed, Status::Failed, Status::Skipped].map(|status| report.count(status));
-        let _ = writeln!(io::stdout(), "{passed} passed, {failed} failed, {skipped} skipped");
-        Ok(failed == 0)
+        let Some(report) = merged.filter(|report| !report.snippets.is_empty()) else {
+            let ignored = if ignored > 0 { format!(" ({ignored} ignored)") } else { String::new() };
+            return Err(Error::Setup(format!(
+                "found no `console` block to run{ignored}. Check the path and any filter"
+            )));
+        };
+        if let Some(path) = &self.report {
+            report.write(path)?;
+        }
+        if let Some(path) = &self.junit {
+            report.write_junit(path)?;
+        }
+        let _ = writeln!(io::stdout(), "{}", log::summary(&report, ignored, reused));
+        Ok(report.count(Status::Failed) == 0)
     }
 }
 

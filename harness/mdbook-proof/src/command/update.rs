@@ -1,99 +1,191 @@
-//! Writes real output into failing snippets, and changes no other byte.
+//! `update`: writes the real output into snippets that show something else.
+//!
+//! It writes only output that it has reason to trust. That rules out a snippet that failed in any other
+//! way, and one that ran after a snippet in its shell had failed or was skipped. A page that changed on
+//! disk meanwhile is left alone.
 
 use std::fs;
+use std::io::Write;
 
-use crate::book::page::{self, Page};
-use crate::book::snippet::{Snippet, Step, strip_prompt};
-use crate::compare::diff::{Edit, align};
-use crate::compare::pattern::{self, ANY_TEXT};
+use crate::book::Book;
+use crate::book::page::Page;
+use crate::book::part::Part;
+use crate::book::snippet::Continuation;
+use crate::command::check::Check;
+use crate::command::patch::Patch;
+use crate::command::rewrite::{self, Change};
 use crate::error::{Error, Result, shown};
 use crate::files::write_atomically;
-use crate::run::faults::find_faults;
+use crate::report::log;
+use crate::report::results::Report;
+use crate::run::faults::hidden_failures;
+use crate::run::options::Options;
 use crate::run::runner::Outcome;
-use crate::run::shell::Output;
 
-/// Whether the snippet failed, and only in ways that its real output cures.
-pub(crate) fn is_updatable(outcome: &Outcome<'_>) -> bool {
-    !outcome.faults.is_empty() && outcome.faults.iter().all(|fault| fault.updatable)
+/// What `update` does with one snippet.
+enum Decision {
+    /// It passed, was skipped, or failed in a way that no text cures.
+    Nothing,
+    Rewrite(Patch),
+    LeaveAlone(String),
 }
 
-/// Rewrites `outcomes`, which are updatable snippets of `page` in order, and gives the new text.
-pub(crate) fn update_page(page: &Page, outcomes: &[&Outcome<'_>]) -> Result<String> {
-    let refuse = |why: &str| Error::Setup(format!("{} was left alone: {why}", shown(&page.path)));
-    let text = rewrite(page, outcomes)
-        .ok_or_else(|| refuse("the new output would not read back as it was written. Edit the page by hand"))?;
-    if fs::read(&page.path).map_err(Error::io(&page.path))? != page.text.as_bytes() {
-        return Err(refuse("it changed while its snippets ran. Run the update again"));
+struct Finished<'a> {
+    part: Part<'a>,
+    snippets: Vec<(Outcome<'a>, Decision)>,
+}
+
+impl Book {
+    /// Like [`Book::check`], but writes the real output into snippets that show something else.
+    ///
+    /// Those count as passed. A wrong exit status or a number out of range still fails, and so does a
+    /// snippet in which the new output would replace something that its author wrote.
+    pub fn update(&self, options: &Options, log: &mut dyn Write) -> Result<Report> {
+        self.update_and_count(options, log).map(|(report, _)| report)
     }
-    write_atomically(&page.path, &text)?;
-    Ok(text)
-}
 
-/// The page's new text, provided that it parses and passes.
-pub(crate) fn rewrite(page: &Page, outcomes: &[&Outcome<'_>]) -> Option<String> {
-    let source: Vec<&str> = page.text.split_inclusive('\n').collect();
-    let mut text = String::new();
-    let mut copied = 0;
-    for &&Outcome { snippet, ref outputs, .. } in outcomes {
-        let margin = page::margin(&page.text, snippet.span.start);
-        let newline = if source[snippet.line - 1].ends_with("\r\n") { "\r\n" } else { "\n" };
-        let fence = fence(&page.text[snippet.span.clone()]);
-        for (step, output) in snippet.steps.iter().zip(outputs) {
-            let first = step.output_line() - 1;
-            text.extend(source[copied..first].iter().copied());
-            copied = first + step.expected.len();
-            for edit in edits(snippet, step, output) {
-                match edit {
-                    Edit::Keep(index) => text.push_str(source[first + index]),
-                    Edit::Remove(_) => {}
-                    Edit::Add(line) if line.is_empty() => text.extend([margin.trim_end(), newline]),
-                    Edit::Add(line) => text.extend([&margin, &escape_output_line(&line, fence), newline]),
+    /// Also tells how many results were reused.
+    pub(super) fn update_and_count(&self, options: &Options, log: &mut dyn Write) -> Result<(Report, usize)> {
+        let mut check = Check::new(self, options, log)?;
+        let mut finished = Vec::new();
+        check.run(options, |_, part, outcomes| {
+            finished.push(Finished { part: part.clone(), snippets: decide(outcomes, options.force) })
+        })?;
+        for page in &self.pages {
+            let mut parts: Vec<_> = finished.extract_if(.., |each| each.part.page.path == page.path).collect();
+            parts.sort_by_key(|each| each.part.snippets[0].line);
+            let new_page = self.rewrite_page(page, &mut parts).and_then(|new| self.save(page, new));
+            let new_page = new_page.unwrap_or_else(|error| {
+                let _ = writeln!(check.log, "{error}");
+                None
+            });
+            if let Some(new) = &new_page {
+                for (_, file) in
+                    page.source.files.iter().zip(&new.source.files).filter(|(old, new)| old.text != new.text)
+                {
+                    check.records.inputs.forget(&file.path, &self.config);
                 }
+                check.records.inputs.read_page(new, &self.config)?;
+            }
+            for part in parts {
+                report(&mut check, part, new_page.as_ref());
             }
         }
+        Ok(check.finish())
     }
-    text.extend(source[copied..].iter().copied());
 
-    let reread = page::parse(&page.path, &text).ok()?;
-    let passes = |outcome: &&Outcome<'_>| {
-        let index = page.snippets.partition_point(|other| other.line < outcome.snippet.line);
-        reread[index].steps.len() == outcome.outputs.len() && find_faults(&reread[index], &outcome.outputs).is_empty()
-    };
-    (reread.len() == page.snippets.len() && outcomes.iter().all(passes)).then_some(text)
+    /// The page with each rewrite that reads back as it was meant. The others become refusals.
+    fn rewrite_page(&self, page: &Page, parts: &mut [Finished<'_>]) -> Result<Option<Page>> {
+        let attempt = |parts: &[Finished<'_>]| {
+            let mut changes = Vec::new();
+            for (outcome, decision) in parts.iter().flat_map(|part| &part.snippets) {
+                if let Decision::Rewrite(patch) = decision {
+                    changes.push((outcome, patch));
+                }
+            }
+            if changes.is_empty() { Ok(None) } else { rewrite::apply(self, page, &changes).map(Some) }
+        };
+        if let Ok(new) = attempt(parts) {
+            return Ok(new);
+        }
+        for (outcome, decision) in parts.iter_mut().flat_map(|part| &mut part.snippets) {
+            if let Decision::Rewrite(patch) = decision
+                && let Err(why) = rewrite::apply(self, page, &[(outcome, patch)])
+            {
+                *decision = Decision::LeaveAlone(why);
+            }
+        }
+        attempt(parts).map_err(|why| left_alone(page, &why))
+    }
+
+    fn save(&self, old: &Page, new: Option<Page>) -> Result<Option<Page>> {
+        let Some(new) = new else { return Ok(None) };
+        let mut changed = Vec::new();
+        for (before, after) in old.source.files.iter().zip(&new.source.files) {
+            let now = fs::read(&before.path).map_err(Error::io(&before.path))?;
+            // Another page that includes the file may have made the same change.
+            if now != before.text.as_bytes() && now != after.text.as_bytes() {
+                return Err(left_alone(old, "it changed while its snippets ran. Run the update again"));
+            }
+            changed.extend((now != after.text.as_bytes()).then_some(after));
+        }
+        for file in changed {
+            write_atomically(&file.path, &file.text)?;
+        }
+        Ok(Some(new))
+    }
 }
 
-fn edits(snippet: &Snippet, step: &Step, output: &Output) -> Vec<Edit> {
-    let in_range =
-        |lines: &[String]| snippet.bounds.iter().all(|bound| bound.values(lines).into_iter().all(|v| bound.allows(v)));
-    let vary = snippet.attributes.vary;
-    if pattern::matches(&step.expected, &output.lines, vary) && in_range(&step.expected) {
-        return (0..step.expected.len()).map(Edit::Keep).collect();
-    }
-    let keeping_numbers = align(&step.expected, &output.lines, vary);
-    let result = keeping_numbers.iter().filter_map(|edit| match edit {
-        Edit::Keep(index) => Some(step.expected[*index].clone()),
-        Edit::Add(line) => Some(line.clone()),
-        Edit::Remove(_) => None,
-    });
-    // Old numbers are kept only while they are valid.
-    if in_range(&result.collect::<Vec<_>>()) { keeping_numbers } else { align(&step.expected, &output.lines, false) }
+fn left_alone(page: &Page, why: &str) -> Error {
+    Error::Setup(format!("{} was left alone: {why}", shown(&page.path)))
 }
 
-/// The run of backticks or tildes that opens `block`.
-pub(crate) fn fence(block: &str) -> &str {
-    let mark = if block.starts_with('~') { '~' } else { '`' };
-    &block[..block.len() - block.trim_start_matches(mark).len()]
+/// Decides on each snippet of one shell, in order.
+fn decide(outcomes: Vec<Outcome<'_>>, force: bool) -> Vec<(Outcome<'_>, Decision)> {
+    let mut decided = Vec::new();
+    // Why this shell's state can no longer be trusted, and where it first lacked a snippet.
+    let (mut spoilt, mut first_skip): (Option<String>, Option<String>) = (None, None);
+    for outcome in outcomes {
+        let place = |line| outcome.page.place(line);
+        let here = place(outcome.snippet.line);
+        let is_updatable = !outcome.faults.is_empty() && outcome.faults.iter().all(|fault| fault.updatable);
+        let doubtful = outcome.snippet.commands().find(|command| command.continuation == Continuation::Doubtful);
+        if let Some(command) = doubtful.filter(|_| outcome.skipped.is_none()) {
+            spoilt.get_or_insert(format!("the `> ` at {} ran as a redirection", place(command.line + 1)));
+        }
+        let hidden_failure = hidden_failures(outcome.snippet, &outcome.outputs).first().copied();
+
+        let decision = match is_updatable.then(|| rewrite::plan(&outcome)) {
+            None => Decision::Nothing,
+            Some(Err(why)) => Decision::LeaveAlone(why),
+            Some(Ok(Change { patch, removes_lines, doubt })) => {
+                let in_pipeline = hidden_failure.map(|(line, status)| {
+                    format!("a command in the pipeline at {} failed, with status {status}", place(line))
+                });
+                let after_skip = first_skip
+                    .as_ref()
+                    .filter(|_| removes_lines)
+                    .map(|skip| format!("it may rely on {skip}, which did not run"));
+                match spoilt.clone().or(in_pipeline).or(after_skip).or(doubt).filter(|_| !force) {
+                    Some(why) => Decision::LeaveAlone(format!("{why}. Edit it by hand, or use --force")),
+                    None => Decision::Rewrite(patch),
+                }
+            }
+        };
+        if outcome.skipped.is_some() {
+            first_skip.get_or_insert(here);
+        } else if !outcome.faults.is_empty() && !matches!(decision, Decision::Rewrite(_)) {
+            spoilt.get_or_insert(format!("it may rely on {here}, which failed"));
+        }
+        decided.push((outcome, decision));
+    }
+    decided
 }
 
-/// Hides behind a wildcard whatever would not be read back as output.
-fn escape_output_line(line: &str, fence: &str) -> String {
-    let line = line.replace(|c: char| c.is_control() && c != '\t', ANY_TEXT);
-    let line = line.replace("{{#", "{[..]#");
-    if strip_prompt(&line).is_some() {
-        line.replacen('$', ANY_TEXT, 1)
-    } else if line.trim_start().starts_with(fence) || pattern::is_any_lines(&line) {
-        format!("{ANY_TEXT}{line}")
-    } else {
-        line
+/// Logs and records one shell's results, at the lines that they have in `new_page` if that was written.
+fn report(check: &mut Check<'_>, finished: Finished<'_>, new_page: Option<&Page>) {
+    let old_page = finished.part.page;
+    let page = new_page.unwrap_or(old_page);
+    let mut entries = Vec::new();
+    for (old, decision) in finished.snippets {
+        let snippet = &page.snippets[old_page.snippets.partition_point(|other| other.line < old.snippet.line)];
+        let mut outcome = Outcome { page, snippet, ..old.clone() };
+        for fault in &mut outcome.faults {
+            fault.line = fault.line + snippet.line - old.snippet.line;
+        }
+        let here = page.place(snippet.line);
+        let text = match decision {
+            Decision::Rewrite(_) if new_page.is_some() => {
+                outcome.faults.clear();
+                format!("{here}: updated\n")
+            }
+            Decision::LeaveAlone(why) => {
+                log::outcome(&outcome, |line| page.place(line)) + &format!("{here}: left alone: {why}\n")
+            }
+            _ => log::outcome(&outcome, |line| page.place(line)),
+        };
+        let _ = write!(check.log, "{text}");
+        entries.push(check.records.entry(&outcome));
     }
+    check.add(&Part { page, ..finished.part }, entries);
 }

@@ -1,4 +1,7 @@
-//! `range NAME LOW..HIGH`: finds the numbers that a name stands for, and bounds them.
+//! `range NAME LOW..HIGH`: finds the values that a name stands for, and bounds them.
+//!
+//! A value stands after its name, before it, or in the column under it. What stands in such a place
+//! and is no number is reported too, so that a `NaN` cannot slip past a range.
 
 use std::fmt;
 use std::ops::Range;
@@ -12,64 +15,112 @@ pub(crate) struct Bound {
     /// Both ends are included.
     pub low: f64,
     pub high: f64,
+    /// Words that may stand in place of a number, such as `-`.
+    pub alternatives: Vec<String>,
+}
+
+/// What was found in the places of a name's values.
+#[derive(Debug, Default)]
+pub(crate) struct Values {
+    pub numbers: Vec<f64>,
+    pub words: Vec<String>,
 }
 
 impl Bound {
-    pub(crate) fn parse(directive: &str, line: usize) -> Result<Self, String> {
-        let directive = directive.trim();
-        let read = || {
-            let rest = directive.strip_prefix("range")?.strip_prefix([' ', '\t'])?;
-            let (name, limits) = rest.rsplit_once([' ', '\t'])?;
-            let name = name.trim().trim_matches('"').to_owned();
-            let (low, high) = limits.split_once("..").filter(|_| !limits.contains("..."))?;
-            let end = |text: &str, open| match text {
-                "" => Some(open),
-                _ => text.replace('_', "").parse().ok(),
-            };
-            let (low, high) = (end(low, f64::NEG_INFINITY)?, end(high, f64::INFINITY)?);
-            let bounded = low <= high && (low.is_finite() || high.is_finite());
-            (bounded && !name.is_empty()).then_some(Self { line, name, low, high })
-        };
-        read().ok_or_else(|| format!("cannot read `{directive}`. Write `range NAME LOW..HIGH`"))
+    /// Reads `range NAME LOW..HIGH`, which `or WORD...` may follow.
+    pub(crate) fn parse(directive: &str, line: usize) -> Option<Self> {
+        let rest = directive.trim().strip_prefix("range")?.strip_prefix([' ', '\t'])?;
+        if let Some(bound) = Self::parse_name_and_limits(rest, line) {
+            return Some(bound);
+        }
+        let (rest, alternatives) = rest.rsplit_once(" or ")?;
+        let alternatives = alternatives.split_whitespace().map(String::from).collect();
+        Some(Self { alternatives, ..Self::parse_name_and_limits(rest.trim_end(), line)? })
+    }
+
+    fn parse_name_and_limits(text: &str, line: usize) -> Option<Self> {
+        let (name, limits) = text.rsplit_once([' ', '\t'])?;
+        let name = name.trim().trim_matches('"').to_owned();
+        let (low, high) = limits.split_once("..")?;
+        let end = |text: &str, open| if text.is_empty() { Some(open) } else { text.replace('_', "").parse().ok() };
+        let (low, high) = (end(low, f64::NEG_INFINITY)?, end(high, f64::INFINITY)?);
+        let is_valid = low <= high && (low.is_finite() || high.is_finite()) && !limits.contains("...");
+        (is_valid && !name.is_empty()).then_some(Self { line, name, low, high, alternatives: Vec::new() })
     }
 
     pub(crate) fn allows(&self, value: f64) -> bool {
         (self.low..=self.high).contains(&value)
     }
 
-    /// Every number after the name, in the column under it, or else just before it.
-    pub(crate) fn values(&self, lines: &[String]) -> Vec<f64> {
-        let mut values = Vec::new();
+    pub(crate) fn values(&self, lines: &[String]) -> Values {
+        let mut values = Values::default();
         for (index, line) in lines.iter().enumerate() {
             for span in occurrences(line, &self.name) {
-                let (start, rest) = (&line[..span.start], &line[span.end..]);
-                if rest.trim_start_matches('"').starts_with([':', '=']) {
-                    values.extend(after(rest).or_else(|| before(start)));
-                    continue;
-                }
-                let rows = lines[index + 1..]
-                    .iter()
-                    .take_while(|row| !row.trim().is_empty() && occurrences(row, &self.name).next().is_none());
-                let column: Vec<_> = rows.filter_map(|row| cell(line, &span, row)).collect();
-                // A neighbouring heading such as `2M` is not this name's value.
-                let is_header = !column.is_empty() && !line.split_whitespace().any(is_bare_number);
-                match after(rest).or_else(|| before(start)) {
-                    Some(value) if !is_header => values.push(value),
-                    _ => values.extend(column),
-                }
+                self.add_values(line, &span, &lines[index + 1..], &mut values);
             }
         }
+        values.words.retain(|word| !word.is_empty() && !self.alternatives.contains(word));
         values
+    }
+
+    /// Adds what the name at `span` of `line` stands for.
+    fn add_values(&self, line: &str, span: &Range<usize>, below: &[String], values: &mut Values) {
+        let (start, rest) = (&line[..span.start], &line[span.end..]);
+        let beside = number_after(rest).or_else(|| number_before(start));
+        let is_label = rest.trim_start_matches('"').starts_with([':', '=']);
+        let rows = below
+            .iter()
+            .take_while(|row| !is_label && !row.trim().is_empty() && occurrences(row, &self.name).next().is_none());
+        let cells: Vec<&str> = rows.filter(|row| !is_rule(row)).filter_map(|row| cell(line, span, row)).collect();
+        let has_column = cells.iter().any(|cell| quantity(cell).is_some());
+        // A neighbouring heading such as `2M` is not this name's value.
+        let is_header = has_column && !line.split_whitespace().any(is_bare_number);
+        if let Some(number) = beside
+            && !is_header
+        {
+            values.numbers.push(number);
+            return;
+        }
+        for cell in cells {
+            match quantity(cell) {
+                Some(number) => values.numbers.push(number),
+                None if has_column || is_failed_number(cell) => values.words.push(cell.to_owned()),
+                None => {}
+            }
+        }
+        let word_after = after_label(rest).split([' ', '\t', ',', '"', '}']).next().unwrap_or_default();
+        let word_before = start.split_whitespace().next_back().unwrap_or_default();
+        if let Some(perf_says) = ["<not counted>", "<not supported>"].into_iter().find(|text| start.contains(text)) {
+            values.words.push(perf_says.to_owned());
+        } else if is_label || rest.starts_with('{') || (!has_column && is_failed_number(word_after)) {
+            values.words.push(word_after.to_owned());
+        } else if !has_column && is_failed_number(word_before) {
+            values.words.push(word_before.to_owned());
+        }
     }
 }
 
 impl fmt::Display for Bound {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let end = |value: f64| {
-            if value.is_finite() { value.to_string() } else { String::new() }
-        };
-        write!(f, "{} {}..{}", self.name, end(self.low), end(self.high))
+        let end = |value: f64| if value.is_finite() { value.to_string() } else { String::new() };
+        write!(f, "{} {}..{}", self.name, end(self.low), end(self.high))?;
+        if !self.alternatives.is_empty() {
+            write!(f, " or {}", self.alternatives.join(" "))?;
+        }
+        Ok(())
     }
+}
+
+/// `NaN` or an infinity, however it is spelt.
+pub(crate) fn is_failed_number(word: &str) -> bool {
+    let word = word.trim_matches(['"', '(', ')', '%']);
+    word.trim_start_matches(['+', '-']) == "∞" || word.parse::<f64>().is_ok_and(|value| !value.is_finite())
+}
+
+/// A line that a table draws under its headings.
+fn is_rule(row: &str) -> bool {
+    let is_drawn = |c: char| " -=+:|".contains(c) || ('\u{2500}'..='\u{257f}').contains(&c);
+    row.chars().all(is_drawn) && row.trim() != "-"
 }
 
 fn is_bare_number(word: &str) -> bool {
@@ -84,22 +135,26 @@ fn occurrences<'a>(line: &'a str, name: &'a str) -> impl Iterator<Item = Range<u
 }
 
 /// `NAME 1`, `NAME: 1`, `NAME=1`, `"NAME": 1`, or `NAME{labels} 1` as Prometheus has it.
-fn after(rest: &str) -> Option<f64> {
+fn number_after(rest: &str) -> Option<f64> {
+    number::split(after_label(rest)).map(|(value, _)| value)
+}
+
+fn after_label(rest: &str) -> &str {
     let labelled = rest.strip_prefix('{').and_then(|rest| rest.rsplit_once('}'));
     let rest = labelled.map_or(rest, |(_, rest)| rest);
-    number::split(rest.trim_start_matches([' ', '\t', ':', '=', '"'])).map(|(value, _)| value)
+    rest.trim_start_matches([' ', '\t', ':', '=', '"'])
 }
 
 /// `1 NAME` or `1 unit NAME`, as `perf stat` has it.
-fn before(start: &str) -> Option<f64> {
+fn number_before(start: &str) -> Option<f64> {
     let mut words = start.strip_suffix([' ', '\t'])?.split_whitespace().rev();
     let nearest = words.next()?;
     let is_unit = nearest.chars().all(char::is_alphabetic);
     quantity(if is_unit { words.next()? } else { nearest })
 }
 
-/// The number in `row` under the heading at `span` of `header`.
-fn cell(header: &str, span: &Range<usize>, row: &str) -> Option<f64> {
+/// The word in `row` under the heading at `span` of `header`.
+fn cell<'a>(header: &str, span: &Range<usize>, row: &'a str) -> Option<&'a str> {
     let (left, right) = (&header[..span.start], &header[span.end..]);
     for separator in [',', '\t', '|', '│'] {
         let beside = |text: &str| text.trim_matches([' ', '"']).is_empty();
@@ -110,7 +165,7 @@ fn cell(header: &str, span: &Range<usize>, row: &str) -> Option<f64> {
                 quoted ^= c == '"';
                 c == separator && !quoted
             });
-            return quantity(cells.nth(left.matches(separator).count())?.split_whitespace().next()?);
+            return cells.nth(left.matches(separator).count())?.split_whitespace().next();
         }
     }
     let start = left.chars().count();
@@ -121,12 +176,16 @@ fn cell(header: &str, span: &Range<usize>, row: &str) -> Option<f64> {
     let overlapping = words.iter().position(|(at, _)| at.start < end && start < at.end);
     let index = aligned.or(counted).or(overlapping)?;
     let (at, word) = words.get(index)?;
-    quantity(word).or_else(|| {
-        // The word may be the unit of a cell such as `2 MiB`.
-        let (previous_at, previous) = &words[index.checked_sub(1)?];
-        let is_unit = previous_at.end + 1 == at.start && word.starts_with(char::is_alphabetic);
-        quantity(previous).filter(|_| is_unit)
-    })
+    // The word may be the unit of a cell such as `2 MiB`.
+    if let Some((previous_at, previous)) = words[..index].last()
+        && previous_at.end + 1 == at.start
+        && word.starts_with(char::is_alphabetic)
+        && !is_failed_number(word)
+        && quantity(previous).is_some()
+    {
+        return Some(previous);
+    }
+    Some(word)
 }
 
 /// Each word with the columns that it takes up.
@@ -147,7 +206,24 @@ mod tests {
     #[track_caller]
     fn finds(name: &str, output: &str, values: &[f64]) {
         let bound = Bound::parse(&format!("range {name} 0..1"), 1).unwrap();
-        assert_eq!(bound.values(&output.lines().map(String::from).collect::<Vec<_>>()), values);
+        assert_eq!(bound.values(&output.lines().map(String::from).collect::<Vec<_>>()).numbers, values);
+    }
+
+    #[test]
+    fn what_is_no_number_is_reported() {
+        for (output, word) in [
+            ("A N\n-----\n1 2\n3 NaN", "NaN"),
+            ("A  N\nx  1\ny  -", "-"),
+            ("a,N\nx,1\ny,error", "error"),
+            ("N: 1\nN: -inf", "-inf"),
+            ("{\"N\":null}", "null"),
+            ("N{cpu=\"0\"} +Inf", "+Inf"),
+            ("  <not counted>   N", "<not counted>"),
+            ("nan N", "nan"),
+        ] {
+            let lines: Vec<_> = output.lines().map(String::from).collect();
+            assert_eq!(Bound::parse("range N 0..9", 1).unwrap().values(&lines).words, [word], "{output}");
+        }
     }
 
     #[test]

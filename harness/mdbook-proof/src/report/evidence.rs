@@ -1,23 +1,27 @@
 //! Merges reports from several machines into what is known about each snippet as it is now.
+//!
+//! A result counts only if the snippet, its inputs and the declared programs are what they were. Among
+//! results that count, any failure outweighs every pass. Labels and clocks play no part in that, so a
+//! failure stands until the report that holds it is replaced or removed.
 
-use std::collections::{BTreeMap, HashMap};
-use std::fs;
-use std::io::{self, Write};
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use crate::book::Book;
+use crate::book::inputs::{Inputs, hash_file, hash_programs};
+use crate::book::page::Page;
 use crate::book::snippet::Snippet;
 use crate::error::{Error, Result, shown};
-use crate::report::github::annotation;
-use crate::report::log::counts;
-use crate::report::results::{Report, Status};
+use crate::report::results::{Entry, Report, Status};
+use crate::run::options::Options;
 
 /// A set of reports.
 #[derive(Debug, Default)]
 pub struct Evidence {
-    reports: Vec<Report>,
-    /// For each snippet's file and id, each machine's latest run: its status and its report.
-    runs: HashMap<(String, String), BTreeMap<String, (Status, usize)>>,
+    reports: Vec<(PathBuf, Report)>,
+    /// Files among the reports that were passed over, and why.
+    pub(crate) warnings: Vec<String>,
 }
 
 /// What the reports say about one snippet.
@@ -26,101 +30,210 @@ pub(crate) enum Standing {
     /// It passed somewhere, and failed nowhere.
     Passed,
     Failed,
+    /// An earlier failure in its shell kept it from running.
+    NotReached,
+    /// It ran, but it or its inputs have changed since.
+    OutOfDate,
+    /// Each machine that tried lacked a requirement.
+    Skipped,
+    NeverRun,
+    NeedsRealHardware,
     /// It has `skip=`.
     Excused,
-    NeedsRealHardware,
-    RanNowhere,
+}
+
+/// One machine's result for a snippet.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Run<'a> {
+    pub path: &'a Path,
+    pub report: &'a Report,
+    pub entry: &'a Entry,
+}
+
+#[derive(Debug)]
+pub(crate) struct Verdict<'a> {
+    pub standing: Standing,
+    /// The results that count, one for each machine: its worst.
+    pub runs: Vec<Run<'a>>,
+    /// Why it has not passed, for people. It is empty where the standing says all.
+    pub reason: String,
+}
+
+impl Verdict<'_> {
+    /// The labels of the machines on which it ended with `status`.
+    pub(crate) fn labels(&self, status: Status) -> Vec<&str> {
+        let runs = self.runs.iter().filter(|run| run.entry.status == status);
+        let mut labels: Vec<&str> = runs.map(|run| run.report.label.as_str()).collect();
+        labels.dedup();
+        labels
+    }
 }
 
 impl Evidence {
     /// Reads report files, and the `*.json` files of folders.
     pub fn read(paths: &[PathBuf]) -> Result<Self> {
-        let mut reports = Vec::new();
-        for path in paths {
-            for file in report_files(path).map_err(Error::io(path))? {
-                reports.push(Report::read(&file)?);
-            }
-        }
-        reports.sort_by(|a, b| a.time.cmp(&b.time));
-        let mut runs: HashMap<_, BTreeMap<_, _>> = HashMap::new();
-        for (index, report) in reports.iter().enumerate() {
-            for entry in report.snippets.iter().filter(|entry| entry.status != Status::Skipped) {
-                let machines = runs.entry((entry.file.clone(), entry.id.clone())).or_default();
-                machines.insert(report.label.clone(), (entry.status, index));
-            }
-        }
-        Ok(Self { reports, runs })
+        let (evidence, errors) = Self::read_what_can_be_read(paths);
+        errors.into_iter().next().map_or(Ok(evidence), Err)
     }
 
     /// Reads the book's own reports, of which there may be none yet.
     pub fn of(book: &Book) -> Result<Self> {
-        let folder = book.reports_folder();
-        if folder.exists() { Self::read(&[folder]) } else { Ok(Self::default()) }
+        Self::read(&own_folder(book))
     }
 
-    /// The latest run of the snippet on each machine.
-    pub(crate) fn runs(&self, file: &str, snippet: &Snippet) -> Vec<(Status, &Report)> {
-        let machines = self.runs.get(&(file.to_owned(), snippet.id.clone()));
-        let runs = machines.into_iter().flat_map(BTreeMap::values);
-        runs.map(|&(status, index)| (status, &self.reports[index])).collect()
+    /// The same for a build, which a damaged report must not stop. It becomes a warning.
+    pub(crate) fn for_build(book: &Book) -> Self {
+        let (mut evidence, errors) = Self::read_what_can_be_read(&own_folder(book));
+        evidence.warnings.extend(errors.iter().map(Error::to_string));
+        evidence
     }
 
-    pub(crate) fn standing(&self, book: &Book, file: &str, snippet: &Snippet) -> Standing {
-        let runs = self.runs(file, snippet);
-        if snippet.attributes.skip.is_some() {
-            Standing::Excused
-        } else if runs.iter().any(|(status, _)| *status == Status::Failed) {
-            Standing::Failed
-        } else if !runs.is_empty() {
-            Standing::Passed
-        } else if book.config.needs_real_hardware(&snippet.attributes.needs) {
-            Standing::NeedsRealHardware
-        } else {
-            Standing::RanNowhere
-        }
-    }
-
-    /// Lists each snippet that has not passed, and tells whether all of those have an excuse:
-    /// `skip=`, or requirements that `book.toml` lists under `real-hardware`.
-    pub fn covers(&self, book: &Book, log: &mut dyn Write) -> bool {
-        let mut standings = Vec::new();
-        for page in &book.pages {
-            for snippet in &page.snippets {
-                let standing = self.standing(book, &page.name, snippet);
-                standings.push(standing);
-                let needs = snippet.attributes.needs.join("+");
-                let message = match standing {
-                    Standing::Passed => continue,
-                    Standing::Excused => {
-                        format!("never run: {}", snippet.attributes.skip.as_deref().unwrap_or(""))
+    fn read_what_can_be_read(paths: &[PathBuf]) -> (Self, Vec<Error>) {
+        let (mut evidence, mut errors) = (Self::default(), Vec::new());
+        for path in paths {
+            let files = report_files(path).unwrap_or_else(|cause| {
+                errors.push(Error::io(path)(cause));
+                Vec::new()
+            });
+            for file in files {
+                match Report::read(&file) {
+                    Ok(report) => evidence.reports.push((file, report)),
+                    Err(_) if path.is_dir() && is_other_json(&file) => {
+                        evidence.warnings.push(format!("{} is not a report, and was passed over", shown(&file)));
                     }
-                    Standing::NeedsRealHardware => format!("needs real hardware ({needs})"),
-                    Standing::Failed => {
-                        let runs = self.runs(&page.name, snippet);
-                        let failed = runs.iter().filter(|(status, _)| *status == Status::Failed);
-                        let labels: Vec<_> = failed.map(|(_, report)| &*report.label).collect();
-                        format!("FAILED on {}", labels.join(", "))
-                    }
-                    Standing::RanNowhere if needs.is_empty() => "RAN NOWHERE as it is now".into(),
-                    Standing::RanNowhere => format!("RAN NOWHERE as it is now (needs {needs})"),
-                };
-                let _ = writeln!(log, "{}:{}: {message}", shown(&page.path), snippet.line);
-                if matches!(standing, Standing::Failed | Standing::RanNowhere) {
-                    let _ = write!(log, "{}", annotation(&page.path, snippet.line, &message));
+                    Err(error) => errors.push(error),
                 }
             }
         }
-        let count = |wanted| standings.iter().filter(|&&standing| standing == wanted).count();
-        let summary = counts(&[
-            (count(Standing::Passed), "passed"),
-            (count(Standing::Failed), "failed"),
-            (count(Standing::RanNowhere), "ran nowhere"),
-            (count(Standing::NeedsRealHardware), "left to real hardware"),
-            (count(Standing::Excused), "never run"),
-        ]);
-        let _ = writeln!(log, "{}", if standings.is_empty() { "no snippets" } else { &summary });
-        !standings.is_empty() && count(Standing::Failed) + count(Standing::RanNowhere) == 0
+        (evidence, errors)
     }
+
+    /// A verdict for each snippet of each page.
+    pub(crate) fn verdicts<'a>(&'a self, book: &Book) -> Result<Vec<Vec<Verdict<'a>>>> {
+        let inputs = Inputs::read(book)?;
+        let mut programs = Programs::read(book)?;
+        let mut by_page: HashMap<&str, PageRuns<'a>> = HashMap::new();
+        for (path, report) in &self.reports {
+            let changed_program = programs.changed_since(report);
+            for entry in &report.snippets {
+                let runs = by_page.entry(&entry.file).or_default();
+                runs.by_id.entry(&entry.id).or_default().push((Run { path, report, entry }, changed_program));
+            }
+        }
+        let mut verdicts = Vec::new();
+        for page in &book.pages {
+            let runs = by_page.remove(page.name.as_str()).unwrap_or_default();
+            let orphans = runs.orphans(page);
+            verdicts.push(
+                page.snippets.iter().map(|snippet| runs.verdict(book, page, snippet, &inputs, &orphans)).collect(),
+            );
+        }
+        Ok(verdicts)
+    }
+}
+
+/// The results for one page. With each goes the name of a program that has changed since, if one has.
+#[derive(Default)]
+struct PageRuns<'a> {
+    by_id: HashMap<&'a str, Vec<(Run<'a>, Option<&'a str>)>>,
+}
+
+impl<'a> PageRuns<'a> {
+    /// The results of snippets that ran, and that the page no longer has in that form.
+    fn orphans(&self, page: &Page) -> Vec<&'a Entry> {
+        let mut by_id = self.by_id.clone();
+        for snippet in &page.snippets {
+            by_id.remove(snippet.id.as_str());
+        }
+        by_id
+            .into_values()
+            .flatten()
+            .map(|(run, _)| run.entry)
+            .filter(|entry| entry.status != Status::Skipped)
+            .collect()
+    }
+
+    fn verdict(&self, book: &Book, page: &Page, snippet: &Snippet, inputs: &Inputs, orphans: &[&Entry]) -> Verdict<'a> {
+        let current = inputs.of(page, snippet, &book.config);
+        let (mut runs, mut change) = (Vec::new(), None);
+        for &(run, changed_program) in self.by_id.get(snippet.id.as_str()).into_iter().flatten() {
+            // The first release recorded no inputs. It had no `strict` either.
+            let has_same_inputs =
+                run.entry.inputs.as_ref().map_or(!book.config.is_strict_book, |then| *then == current);
+            match changed_program {
+                None if has_same_inputs => runs.push(run),
+                _ if run.entry.status == Status::Skipped => {}
+                None => change = Some("its fixture, settings or files have changed".into()),
+                Some(name) => change = Some(format!("{name} has changed")),
+            }
+        }
+        let severity = |run: &Run<'_>| match run.entry.status {
+            Status::Failed => u8::from(run.entry.not_reached),
+            Status::Passed => 2,
+            Status::Skipped => 3,
+        };
+        let machine =
+            |run: &Run<'a>| (&run.report.label, &run.report.kernel, &run.report.architecture, &run.report.machine);
+        runs.sort_by_key(|run| (machine(run), severity(run), std::cmp::Reverse(&run.report.time)));
+        runs.dedup_by_key(|run| machine(run));
+
+        let line = page.source.origin(snippet.line).page_line;
+        let was_edited = || orphans.iter().any(|entry| entry.line == line || entry.command == snippet.title());
+        let worst = runs.iter().min_by_key(|run| severity(run)).map(|run| run.entry);
+        let (standing, reason) = match (&snippet.attributes.skip, worst, change) {
+            (Some(reason), ..) => (Standing::Excused, reason.clone()),
+            (_, Some(entry), _) if entry.not_reached => (Standing::NotReached, "an earlier snippet failed".into()),
+            (_, Some(entry), _) if entry.status == Status::Failed => (Standing::Failed, entry.reason().into()),
+            (_, Some(entry), _) if entry.status == Status::Passed => (Standing::Passed, String::new()),
+            _ if book.config.needs_real_hardware(&snippet.attributes.needs) => {
+                (Standing::NeedsRealHardware, worst.map(Entry::reason).unwrap_or_default().into())
+            }
+            (_, _, Some(change)) => (Standing::OutOfDate, change),
+            (_, Some(entry), _) => (Standing::Skipped, entry.reason().into()),
+            _ if was_edited() => (Standing::OutOfDate, "it or a command before it was edited".into()),
+            _ => (Standing::NeverRun, String::new()),
+        };
+        Verdict { standing, runs, reason }
+    }
+}
+
+/// The declared programs as they are on this machine. Another machine's cannot be seen from here.
+struct Programs {
+    here: Report,
+    hashes: HashMap<PathBuf, Option<String>>,
+}
+
+impl Programs {
+    fn read(book: &Book) -> Result<Self> {
+        let mut here = Report::new("");
+        here.programs = hash_programs(&book.config, &Options::default().search_path()?)?;
+        let hashes =
+            here.programs.values().map(|program| (program.path.clone(), Some(program.sha256.clone()))).collect();
+        Ok(Self { here, hashes })
+    }
+
+    /// A program that `report` tested, and that is now another. One that is not on `PATH` is looked for where it was.
+    fn changed_since<'a>(&mut self, report: &'a Report) -> Option<&'a str> {
+        for (name, tested) in report.programs.iter().filter(|_| report.is_same_machine(&self.here)) {
+            let path = self.here.programs.get(name).map_or(&tested.path, |found| &found.path);
+            if self.hashes.entry(path.clone()).or_insert_with(|| hash_file(path).ok()).as_ref() != Some(&tested.sha256)
+            {
+                return Some(name);
+            }
+        }
+        None
+    }
+}
+
+fn own_folder(book: &Book) -> Vec<PathBuf> {
+    let folder = book.reports_folder();
+    if folder.exists() { vec![folder] } else { Vec::new() }
+}
+
+/// Whether a file is whole JSON that was never a report. A damaged report might have held a failure.
+fn is_other_json(path: &Path) -> bool {
+    let json = fs::read(path).ok().and_then(|bytes| serde_json::from_slice::<serde_json::Value>(&bytes).ok());
+    json.is_some_and(|json| json.get("snippets").is_none())
 }
 
 fn report_files(path: &Path) -> io::Result<Vec<PathBuf>> {

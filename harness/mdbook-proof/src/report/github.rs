@@ -18,11 +18,14 @@ impl Error {
 
 /// Under GitHub Actions, the commands that show faults beside their lines. Otherwise nothing.
 pub(crate) fn annotations(outcomes: &[Outcome<'_>]) -> String {
-    let each = outcomes.iter().flat_map(|outcome| {
-        let (path, faults) = (&outcome.page.path, outcome.faults.iter());
-        faults.map(|f| annotation(path, f.line, &format!("{}\n{}", f.summary, f.detail)))
-    });
-    each.collect()
+    let mut text = String::new();
+    for outcome in outcomes {
+        for fault in &outcome.faults {
+            let (path, line) = outcome.page.source.locate(fault.line);
+            text += &annotation(path, line, &format!("{}\n{}", fault.summary, fault.detail));
+        }
+    }
+    text
 }
 
 pub(crate) fn annotation(path: &Path, line: usize, message: &str) -> String {

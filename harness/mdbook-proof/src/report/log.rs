@@ -2,14 +2,43 @@
 
 use std::fmt::Write;
 
+use crate::book::Book;
 use crate::book::part::{Part, Stage};
-use crate::error::shown;
+use crate::error::{Mistake, shown};
+use crate::report::results::{Report, Status};
+use crate::run::faults::hidden_failures;
 use crate::run::runner::Outcome;
 
 /// Each fault as `file:line`, the cause, the command and a diff.
-pub(crate) fn faults(outcome: &Outcome<'_>, file: &str) -> String {
-    let faults = outcome.faults.iter();
-    faults.map(|f| format!("{file}:{}: {}\n{}", f.line, f.summary, f.detail)).collect()
+pub(crate) fn faults(outcome: &Outcome<'_>, place: impl Fn(usize) -> String) -> String {
+    outcome.faults.iter().map(|fault| format!("{}: {}\n{}", place(fault.line), fault.summary, fault.detail)).collect()
+}
+
+/// A snippet's skip or its faults, or else any failure that only `strict` would count.
+pub(crate) fn outcome(outcome: &Outcome<'_>, place: impl Fn(usize) -> String) -> String {
+    if let Some(why) = &outcome.skipped {
+        return format!("{}: skipped, {why}\n", place(outcome.snippet.line));
+    }
+    let mut text = faults(outcome, &place);
+    if text.is_empty() {
+        for (line, status) in hidden_failures(outcome.snippet, &outcome.outputs) {
+            let why = format!("a command in a pipeline failed, with status {status}. `strict` would not let that pass");
+            let _ = writeln!(text, "{}: warning: {why}", place(line));
+        }
+    }
+    text
+}
+
+/// What in a book will not be checked, although nothing stops the rest from running.
+pub(crate) fn warnings(book: &Book) -> String {
+    let mut text = String::new();
+    for Mistake { path, line, message } in &book.warnings {
+        let _ = writeln!(text, "{}:{line}: warning: {message}", shown(path));
+    }
+    if book.left_out > 0 {
+        let _ = writeln!(text, "note: `pages` in book.toml leaves out {} of the chapters", book.left_out);
+    }
+    text
 }
 
 /// A line for the part, then its skips and its faults.
@@ -30,12 +59,7 @@ pub(crate) fn part(part: &Part<'_>, outcomes: &[Outcome<'_>]) -> String {
     };
     let counts = counts(&[(passed, "passed"), (failed, "failed"), (skipped, "skipped")]);
     let mut text = format!("{word:<4} {file} ({shell}): {counts}\n");
-    for outcome in outcomes {
-        if let Some(why) = &outcome.skipped {
-            let _ = writeln!(text, "{file}:{}: skipped, {why}", outcome.snippet.line);
-        }
-        text += &faults(outcome, &file);
-    }
+    text.extend(outcomes.iter().map(|each| outcome(each, |line| part.page.place(line))));
     text
 }
 
@@ -43,4 +67,18 @@ pub(crate) fn part(part: &Part<'_>, outcomes: &[Outcome<'_>]) -> String {
 pub(crate) fn counts(counts: &[(usize, &str)]) -> String {
     let counts = counts.iter().filter(|(count, _)| *count > 0);
     counts.map(|(count, what)| format!("{count} {what}")).collect::<Vec<_>>().join(", ")
+}
+
+/// The last line of a run. `reused` of the report's entries come from earlier runs.
+pub(crate) fn summary(report: &Report, ignored: usize, reused: usize) -> String {
+    let [passed, failed, skipped] =
+        [Status::Passed, Status::Failed, Status::Skipped].map(|status| report.count(status));
+    let mut text = format!("{passed} passed, {failed} failed, {skipped} skipped");
+    if ignored > 0 {
+        let _ = write!(text, ", {ignored} ignored");
+    }
+    if reused > 0 {
+        let _ = write!(text, " ({reused} unchanged, and not run again)");
+    }
+    text
 }

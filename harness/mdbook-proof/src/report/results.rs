@@ -1,13 +1,19 @@
-//! The record of a run: what passed, and on which machine.
+//! The record of a run: what passed, on which machine, and with which inputs.
+//!
+//! The JSON is stored by users and merged across versions. Fields are only ever added, and a report that
+//! lacks the later ones still reads.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use crate::book::inputs::{Program, hash_texts};
 use crate::error::{Error, Result, shown};
 use crate::files::write_atomically;
+use crate::report::log;
 use crate::run::runner::Outcome;
 
 const SCHEMA: u32 = 1;
@@ -27,6 +33,15 @@ pub struct Report {
     pub time: String,
     /// One entry for each snippet that was selected.
     pub snippets: Vec<Entry>,
+    /// A hash that tells apart machines with the same label.
+    #[serde(default)]
+    pub(crate) machine: String,
+    /// The path from the reports folder to the book.
+    #[serde(default)]
+    pub(crate) book: String,
+    /// The builds of the declared programs that it tested.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) programs: BTreeMap<String, Program>,
 }
 
 /// The result of one snippet.
@@ -35,7 +50,7 @@ pub struct Report {
 pub struct Entry {
     /// The page's path from the book's folder.
     pub file: String,
-    /// The line of the opening fence.
+    /// The line of the opening fence, or of the link that includes it.
     pub line: usize,
     /// Changes whenever the snippet does, or a command that its shell runs before it.
     pub id: String,
@@ -47,6 +62,11 @@ pub struct Entry {
     pub message: Option<String>,
     /// How long its commands took.
     pub seconds: f64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) inputs: Option<String>,
+    /// Whether it counts as failed only because an earlier failure kept it from running.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) not_reached: bool,
 }
 
 /// How a snippet ended.
@@ -65,6 +85,7 @@ impl Report {
     pub(crate) fn new(label: &str) -> Self {
         let system = rustix::system::uname();
         let (name, release) = (system.sysname().to_string_lossy(), system.release().to_string_lossy());
+        let machine_id = fs::read_to_string("/etc/machine-id").unwrap_or_default();
         Self {
             schema: SCHEMA,
             label: label.to_owned(),
@@ -72,7 +93,19 @@ impl Report {
             architecture: system.machine().to_string_lossy().into_owned(),
             time: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
             snippets: Vec::new(),
+            machine: hash_texts(&[&*system.nodename().to_string_lossy(), &machine_id])[..12].to_owned(),
+            book: String::new(),
+            programs: BTreeMap::new(),
         }
+    }
+
+    /// Whether both come from one machine, whatever their labels.
+    pub(crate) fn is_same_machine(&self, other: &Self) -> bool {
+        (&self.machine, &self.kernel, &self.architecture) == (&other.machine, &other.kernel, &other.architecture)
+    }
+
+    pub(crate) fn to_json(&self) -> String {
+        serde_json::to_string_pretty(self).expect("a report is plain data") + "\n"
     }
 
     /// How many snippets ended with `status`.
@@ -93,26 +126,36 @@ impl Report {
 
     /// Saves the report as JSON.
     pub fn write(&self, path: &Path) -> Result<()> {
-        let json = serde_json::to_string_pretty(self).expect("a report is plain data");
-        write_atomically(path, &(json + "\n"))
+        write_atomically(path, &self.to_json())
     }
 }
 
-impl From<&Outcome<'_>> for Entry {
-    fn from(outcome: &Outcome<'_>) -> Self {
+impl Entry {
+    /// `inputs` is the hash of the snippet's inputs as they were before it ran.
+    pub(crate) fn new(outcome: &Outcome<'_>, inputs: String) -> Self {
+        let Outcome { page, snippet, .. } = outcome;
         let (status, message) = match &outcome.skipped {
             Some(why) => (Status::Skipped, Some(why.clone())),
             None if outcome.faults.is_empty() => (Status::Passed, None),
-            None => (Status::Failed, Some(crate::report::log::faults(outcome, &outcome.page.name))),
+            None => (Status::Failed, Some(log::faults(outcome, |line| page.portable_place(line)))),
         };
         Self {
-            file: outcome.page.name.clone(),
-            line: outcome.snippet.line,
-            id: outcome.snippet.id.clone(),
-            command: outcome.snippet.steps[0].command.lines().next().unwrap_or_default().into(),
+            file: page.name.clone(),
+            line: page.source.origin(snippet.line).page_line,
+            id: snippet.id.clone(),
+            command: snippet.title().into(),
             status,
             message,
             seconds: outcome.time.as_secs_f64(),
+            inputs: Some(inputs),
+            not_reached: outcome.not_reached,
         }
+    }
+
+    /// The first line of the message, without the place that a failure's starts with.
+    pub(crate) fn reason(&self) -> &str {
+        let first = self.message.as_deref().and_then(|message| message.lines().next()).unwrap_or_default();
+        let after_place = first.split_once(": ").filter(|_| self.status == Status::Failed);
+        after_place.map_or(first, |(_, reason)| reason).trim_end_matches(" (- page, + actual)")
     }
 }

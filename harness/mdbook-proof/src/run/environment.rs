@@ -3,7 +3,30 @@
 //! Output must not depend on who runs the check, or on whether cargo or a CI service started it.
 
 use std::env;
+use std::path::Path;
 use std::process::Command;
+
+use crate::compare::pattern::{ANY_TEXT, glob};
+
+/// The caller's variables that `strict` lets through, besides `PATH` and those that `env` lists.
+const KEPT: [&str; 6] = ["USER", "LOGNAME", "TMPDIR", "PROOF_TIMEOUT_SCALE", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN"];
+
+/// Leaves a shell only what every reader has, and the variables that match `listed`.
+pub(crate) fn restrict_environment(command: &mut Command, home: &Path, listed: &[String]) {
+    // Python would hold back its stdout, and so print it after its stderr, as no reader sees it.
+    command.env_clear().env("HOME", home).env("PYTHONUNBUFFERED", "1");
+    // rustup looks for its toolchains in the home folder.
+    if let Some(rustup) = env::home_dir().map(|home| home.join(".rustup")).filter(|folder| folder.is_dir()) {
+        command.env("RUSTUP_HOME", rustup);
+    }
+    let patterns: Vec<String> = listed.iter().map(|name| name.replace('*', ANY_TEXT)).collect();
+    for (name, value) in env::vars_os() {
+        let text = name.to_string_lossy();
+        if KEPT.contains(&&*text) || patterns.iter().any(|pattern| glob(pattern, &text)) {
+            command.env(name, value);
+        }
+    }
+}
 
 /// Keeps the caller's locale, terminal and CI service out of the output, and keeps this run's
 /// settings from a run that a snippet starts.

@@ -1,11 +1,18 @@
 //! Compares what a snippet's commands did with what its page says. Nothing here runs anything.
+//!
+//! A snippet passes exactly when it has no fault. Only a fault that the real output would cure is
+//! `updatable`: a wrong status, a hang or a number out of range never is.
 
 use std::fmt::Write;
 
+use crate::book::attributes::Exit;
 use crate::book::snippet::{Snippet, Step};
-use crate::compare::diff::{Edit, align};
-use crate::compare::pattern;
-use crate::run::shell::{End, OUTPUT_LIMIT, Output};
+use crate::compare::diff::Edit;
+use crate::compare::lines;
+use crate::compare::pattern::Rules;
+use crate::compare::range::{Bound, is_failed_number};
+use crate::run::output::{End, Ending, OUTPUT_LIMIT, Output};
+use crate::run::pipelines::is_not_started;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Fault {
@@ -18,93 +25,184 @@ pub(crate) struct Fault {
 }
 
 /// `outputs` has an entry for each step that ran.
-pub(crate) fn find_faults(snippet: &Snippet, outputs: &[Output]) -> Vec<Fault> {
+pub(crate) fn find_faults(snippet: &Snippet, outputs: &[Output], strict: bool) -> Vec<Fault> {
     let mut faults = Vec::new();
-    for (index, (step, output)) in snippet.steps.iter().zip(outputs).enumerate() {
-        let exit = if index + 1 == snippet.steps.len() { snippet.attributes.exit } else { 0 };
-        if let Some(summary) = describe_bad_ending(output, exit) {
-            let detail = transcript(step, output);
-            faults.push(Fault { line: step.line, summary, detail, updatable: false });
-        } else if !pattern::matches(&step.expected, &output.lines, snippet.attributes.vary) {
+    let (mut index, count) = (0, snippet.commands().count());
+    for (step, output) in snippet.steps.iter().zip(outputs) {
+        let exits: Vec<Exit> =
+            (index..index + step.commands.len()).map(|at| snippet.attributes.exit(at, count)).collect();
+        index += exits.len();
+        let mut endings = step.commands.iter().zip(&output.endings).zip(&exits);
+        let bad_ending = endings.find_map(|((command, &ending), &exit)| {
+            let may_be_missing = exits.contains(&Exit::Status(127));
+            Some((
+                command.line,
+                judge_ending(ending, exit, strict, missing_program(output).filter(|_| !may_be_missing))?,
+            ))
+        });
+        if let Some((line, summary)) = bad_ending {
+            faults.push(Fault { line, summary, detail: transcript(step, output), updatable: false });
+        } else if !snippet.attributes.quiet && matching_view(step, output, &snippet.rules).is_none() {
             let summary = "the output differs (- page, + actual)".into();
-            let detail = diff(step, output, snippet.attributes.vary);
-            faults.push(Fault { line: step.line, summary, detail, updatable: true });
+            faults.push(Fault {
+                line: step.line(),
+                summary,
+                detail: diff(step, output, &snippet.rules),
+                updatable: true,
+            });
         }
     }
-    if faults.iter().any(|fault| !fault.updatable) {
-        return faults;
-    }
-    for bound in &snippet.bounds {
-        let name = &bound.name;
-        let actual: Vec<f64> = outputs.iter().flat_map(|out| bound.values(&out.lines)).collect();
-        let mut shown = snippet.steps.iter().flat_map(|step| bound.values(&step.expected));
-        let (summary, updatable) = if actual.is_empty() {
-            (format!("`range {bound}` found no number under or beside `{name}`"), false)
-        } else if let Some(value) = actual.iter().find(|&&value| !bound.allows(value)) {
-            (format!("{name} is {value}, outside `range {bound}`"), false)
-        } else if let Some(value) = shown.find(|&value| !bound.allows(value)) {
-            (format!("the page shows {name} as {value}, outside `range {bound}`"), true)
-        } else {
-            continue;
-        };
-        let steps = snippet.steps.iter().zip(outputs);
-        let detail = steps.map(|(step, output)| transcript(step, output)).collect();
-        faults.push(Fault { line: bound.line, summary, detail, updatable });
+    if faults.iter().all(|fault| fault.updatable) {
+        faults.extend(snippet.bounds.iter().filter_map(|bound| check_range(bound, snippet, outputs, strict)));
     }
     faults
 }
 
-pub(crate) fn describe_bad_ending(output: &Output, exit: u8) -> Option<String> {
-    const NOT_FOUND: u8 = 127;
-    // A pipeline hides the status of a missing program, and `...` would hide bash's message.
-    let missing = output.lines.iter().find_map(|line| line.strip_prefix("bash: ")?.strip_suffix(": command not found"));
-    Some(match (output.end, missing) {
-        (End::TimedOut(limit), _) => {
-            format!("still running after {}. If it is only slow, raise `timeout=`", humantime::format_duration(limit))
+/// The account of the output that the page agrees with, if there is one.
+pub(crate) fn matching_view<'a>(step: &Step, output: &'a Output, rules: &Rules) -> Option<&'a Vec<String>> {
+    output.views().find(|view| lines::matches(step.expected_for(view), view, rules))
+}
+
+/// The line and status of each failure in a pipeline that the page does not own up to.
+pub(crate) fn hidden_failures(snippet: &Snippet, outputs: &[Output]) -> Vec<(usize, u8)> {
+    let count = snippet.commands().count();
+    let endings = outputs.iter().flat_map(|output| &output.endings);
+    let mut failures = Vec::new();
+    for (index, (command, ending)) in snippet.commands().zip(endings).enumerate() {
+        if snippet.attributes.exit(index, count) == Exit::Status(0) {
+            failures.extend(ending.hidden_status.map(|status| (command.line, status)));
         }
-        (End::Flooded, _) => {
-            format!("cut off after {} MiB of output. Shorten it, with `head` for instance", OUTPUT_LIMIT >> 20)
-        }
-        (End::ShellExited(status), _) => format!("the shell itself exited, with status {status}"),
-        (_, Some(program)) if exit != NOT_FOUND => {
-            format!("`{program}` is not on PATH. Install it, or declare it with `needs=`")
-        }
-        (End::Status(status), _) if status != exit => format!("exit status {status}, not {exit}"),
-        (End::Status(_), _) => return None,
+    }
+    failures
+}
+
+fn check_range(bound: &Bound, snippet: &Snippet, outputs: &[Output], strict: bool) -> Option<Fault> {
+    let name = &bound.name;
+    let (mut numbers, mut words) = (Vec::new(), Vec::new());
+    for (step, output) in snippet.steps.iter().zip(outputs) {
+        let values = bound.values(matching_view(step, output, &snippet.rules).unwrap_or(&output.lines));
+        numbers.extend(values.numbers);
+        words.extend(values.words);
+    }
+    let mut shown = snippet.steps.iter().flat_map(|step| bound.values(&step.expected).numbers);
+    let (summary, updatable) = if let Some(word) = words.iter().find(|word| is_failed_number(word)) {
+        (format!("{name} is {word}, outside `range {bound}`"), false)
+    } else if numbers.is_empty() {
+        (format!("`range {bound}` found no number under or beside `{name}`"), false)
+    } else if let Some(word) = words.first().filter(|_| strict) {
+        (format!("{name} is `{word}`, which is no number. If that is right, end the range with `or {word}`"), false)
+    } else if let Some(value) = numbers.iter().find(|&&value| !bound.allows(value)) {
+        (format!("{name} is {value}, outside `range {bound}`"), false)
+    } else {
+        let value = shown.find(|&value| !bound.allows(value))?;
+        (format!("the page shows {name} as {value}, outside `range {bound}`"), true)
+    };
+    let detail = snippet.steps.iter().zip(outputs).map(|(step, output)| transcript(step, output)).collect();
+    Some(Fault { line: bound.line, summary, detail, updatable })
+}
+
+/// Why code that had to succeed did not.
+pub(crate) fn describe_bad_ending(output: &Output) -> Option<String> {
+    output.endings.iter().find_map(|&ending| judge_ending(ending, Exit::Status(0), false, missing_program(output)))
+}
+
+/// A command substitution hides the status of a missing program, and `...` would hide bash's message.
+fn missing_program(output: &Output) -> Option<&str> {
+    output.lines.iter().find_map(|line| {
+        let (before, program) = line.strip_suffix(": command not found")?.rsplit_once("bash: ")?;
+        (!before.ends_with('/')).then_some(program)
     })
+}
+
+fn judge_ending(ending: Ending, exit: Exit, strict: bool, missing_program: Option<&str>) -> Option<String> {
+    let duration = humantime::format_duration;
+    let status = match ending.end {
+        End::Status(status) => status,
+        End::Serving => return None,
+        End::NotReady(limit) => {
+            let fix = "Show its last line as it is now, give it a `ready` rule, or raise `timeout=`";
+            return Some(format!("the server was not ready within {}. {fix}", duration(limit)));
+        }
+        End::TimedOut(limit) => {
+            let fix = "If it is only slow, raise `timeout=`. If it is meant to keep running, add `server`";
+            return Some(format!("still running after {}. {fix}", duration(limit)));
+        }
+        End::Flooded => {
+            return Some(format!(
+                "cut off after {} MiB of output. Shorten it, with `head` for instance",
+                OUTPUT_LIMIT >> 20
+            ));
+        }
+        End::ShellExited(status) => return Some(format!("the shell itself exited, with status {status}")),
+    };
+    if let Some(program) = missing_program {
+        return Some(format!("`{program}` is not on PATH. Install it, or declare it with `needs=`"));
+    }
+    if ending.hidden_status.is_some_and(|hidden| exit == Exit::Status(hidden)) {
+        return None;
+    }
+    match (ending.hidden_status, exit) {
+        (Some(hidden), _) if is_not_started(hidden) => Some(format!(
+            "a program in a pipeline could not be started (status {hidden}). Install it, or declare it with `needs=`"
+        )),
+        (_, Exit::Any) if is_not_started(status) => Some(format!("the program could not be started (status {status})")),
+        (_, Exit::Any) => None,
+        (Some(hidden), _) if strict && status == 0 => Some(format!(
+            "a command in a pipeline failed, with status {hidden}. If it is meant to, say so with `exit=`"
+        )),
+        (_, Exit::Status(wanted)) => (status != wanted).then(|| format!("exit status {status}, not {wanted}")),
+    }
 }
 
 fn transcript(step: &Step, output: &Output) -> String {
     listing(step, output.lines.iter().map(|line| (' ', line.as_str())).collect())
 }
 
-fn diff(step: &Step, output: &Output, vary: bool) -> String {
+fn diff(step: &Step, output: &Output, rules: &Rules) -> String {
     const CONTEXT: usize = 3;
-    let edits = align(&step.expected, &output.lines, vary);
-    let mut lines = Vec::new();
-    for (index, edit) in edits.iter().enumerate() {
-        let mut around = edits.iter().take(index + CONTEXT + 1).skip(index.saturating_sub(CONTEXT));
-        match edit {
-            Edit::Add(line) => lines.push(('+', line.as_str())),
-            Edit::Remove(at) => lines.push(('-', &step.expected[*at])),
-            Edit::Keep(at) if around.any(|edit| !matches!(edit, Edit::Keep(_))) => {
-                lines.push((' ', &step.expected[*at]));
+    let (expected, actual) = (step.expected_for(&output.lines), &output.lines);
+    let edits = lines::edits(expected, actual, rules);
+    // Within each run of changes, the page's lines come before the actual ones.
+    let (mut lines, mut added) = (Vec::new(), Vec::new());
+    for (index, &edit) in edits.iter().enumerate() {
+        if let Edit::Remove(at) | Edit::Replace(at, _) = edit {
+            lines.push(('-', expected[at].as_str()));
+        }
+        if let Edit::Add(at) | Edit::Replace(_, at) = edit {
+            added.push(('+', actual[at].as_str()));
+        }
+        if let Edit::Keep(at) = edit {
+            lines.append(&mut added);
+            let around = &edits[index.saturating_sub(CONTEXT)..edits.len().min(index + CONTEXT + 1)];
+            if around.iter().any(|edit| !matches!(edit, Edit::Keep(_))) {
+                lines.push((' ', &expected[at]));
+            } else if lines.last() != Some(&('⋮', "")) {
+                lines.push(('⋮', ""));
             }
-            Edit::Keep(_) if lines.last() != Some(&('⋮', "")) => lines.push(('⋮', "")),
-            Edit::Keep(_) => {}
         }
     }
-    listing(step, lines)
+    lines.append(&mut added);
+    let has = |wanted: char| lines.iter().any(|(mark, line)| "+-".contains(*mark) && line.contains(wanted));
+    let mut notes = String::new();
+    if has('\t') {
+        notes += "  note: ⇥ is a tab. With `tty`, it equals the spaces that a terminal shows\n";
+    }
+    if has('\u{a0}') {
+        notes += "  note: ⍽ is a no-break space (U+00A0). A prompt needs a plain one\n";
+    }
+    listing(step, lines) + &notes
 }
 
-/// The command and its marked lines, kept to a size that a log can hold.
+/// The commands and their marked lines, kept to a size that a log can hold.
 fn listing(step: &Step, lines: Vec<(char, &str)>) -> String {
     const EACH_END: usize = 40;
     const WIDTH: usize = 1000;
-    let mut text = format!("    $ {}\n", step.command.replace('\n', "\n    "));
+    let mut text: String =
+        step.commands.iter().map(|command| format!("    $ {}\n", command.text.replace('\n', "\n    "))).collect();
     let hidden = EACH_END..lines.len().saturating_sub(EACH_END);
     for (index, (mark, line)) in lines.into_iter().enumerate() {
         if !hidden.contains(&index) {
+            let line = if mark == ' ' { line.to_owned() } else { line.replace('\t', "⇥").replace('\u{a0}', "⍽") };
             let cut = if line.chars().nth(WIDTH).is_some() { "…" } else { "" };
             let _ = writeln!(text, "  {mark} {line:.WIDTH$}{cut}");
         } else if index == hidden.start {

@@ -1,4 +1,6 @@
 //! What to run, and how.
+//!
+//! A filter never splits a shell: the snippets before a selected one run too, since it may rely on them.
 
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
@@ -29,6 +31,19 @@ pub struct Options {
     pub kind: Option<Kind>,
     /// Only parts in which a snippet has one of these requirements, unless it is empty.
     pub needing: Vec<String>,
+    /// Which of this machine's recorded results stand in for a run.
+    pub(crate) reuse: Reuse,
+    /// Whether `update` also overwrites lines that it would take for the author's.
+    pub(crate) force: bool,
+}
+
+/// A shell's recorded results are reused only while none of its snippets and inputs has changed.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Reuse {
+    Nothing,
+    UnlessFailed,
+    /// Also failures, except on the pages that hold one of these files.
+    UnlessFailedIn(Vec<PathBuf>),
 }
 
 /// Where a part of a page runs.
@@ -71,6 +86,8 @@ impl Default for Options {
             only: Vec::new(),
             kind: None,
             needing: Vec::new(),
+            reuse: Reuse::Nothing,
+            force: false,
         }
     }
 }
@@ -133,18 +150,20 @@ impl Options {
 impl Place {
     /// How many of the part's snippets must run to cover this place.
     pub(crate) fn reach(&self, part: &Part<'_>) -> Option<usize> {
-        let path = &part.page.path;
-        if !path.ends_with(&self.file) && !self.file.canonicalize().is_ok_and(|file| file == *path) {
-            return None;
-        }
-        let Some(line) = self.line else {
-            return Some(part.snippets.len());
+        let source = &part.page.source;
+        let canonical = self.file.canonicalize().ok();
+        let is_named = |path: &PathBuf| path.ends_with(&self.file) || canonical.as_ref() == Some(path);
+        let file = source.files.iter().position(|file| is_named(&file.path))?;
+        let is_here = |line| {
+            let origin = source.origin(line);
+            match self.line {
+                Some(wanted) => {
+                    (origin.file, origin.line) == (file, wanted) || (file == 0 && origin.page_line == wanted)
+                }
+                None => file == 0 || origin.file == file,
+            }
         };
-        let index = part.snippets.iter().position(|snippet| {
-            let lines = part.page.text[snippet.span.clone()].lines().count();
-            (snippet.line..snippet.line + lines).contains(&line)
-                || snippet.bounds.iter().any(|bound| bound.line == line)
-        });
-        Some(index? + 1)
+        let last = part.snippets.iter().rposition(|snippet| (snippet.line..=snippet.last_line).any(is_here))?;
+        Some(last + 1)
     }
 }

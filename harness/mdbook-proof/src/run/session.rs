@@ -1,110 +1,226 @@
-//! A shell made ready for one part of a page: its folder, fixture, environment and set-up.
+//! A shell made ready for one part of a page, which runs commands as a reader's would.
+//!
+//! A command is sent as it stands, in braces that give it its own input and output, so that aliases,
+//! `set -x`, traps, `$?` and `$_` behave as at a prompt. What the harness adds around it is silent.
 
-use std::os::unix::fs::{PermissionsExt, symlink};
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::io;
 use std::time::Duration;
-use std::{env, fs, io};
 
-use tempfile::TempDir;
-
-use crate::book::Book;
+use crate::book::config::Config;
 use crate::book::part::Stage;
-use crate::compare::pattern::ANY_TEXT;
+use crate::book::snippet::Command;
+use crate::book::syntax::Syntax;
 use crate::error::{Error, Result};
-use crate::run::environment::normalize_environment;
+use crate::run::environment::{normalize_environment, restrict_environment};
 use crate::run::faults::describe_bad_ending;
 use crate::run::options::Options;
-use crate::run::shell::{End, Output, Shell, quote};
+use crate::run::output::{End, Ending, Output};
+use crate::run::path_names::PathNames;
+use crate::run::pipelines::{Watch, hidden_status};
+use crate::run::scratch::Scratch;
+use crate::run::shell::{Channel, Reply, Shell, quote};
+use crate::run::terminal;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const GRACE: Duration = Duration::from_secs(10);
 
+/// Whose variables a shell gets.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Variables {
+    /// What `strict` allows, if it is on.
+    OfReader,
+    OfCaller,
+}
+
+/// Where a command's input and output are.
+pub(crate) enum Streams {
+    /// No input, and the shell's own pipe.
+    Usual,
+    /// No input, and the named pipe of this channel.
+    Job(usize, String),
+    /// The terminal of this channel.
+    Terminal(usize, String),
+}
+
 pub(crate) struct Session<'a> {
     // Dropped first: its processes must end before their folder goes.
-    shell: Shell,
-    _scratch: TempDir,
-    options: &'a Options,
-    /// Paths that differ on each run, and what output calls them.
-    aliases: Vec<(String, String)>,
-    teardown: &'a str,
-    usable: bool,
+    pub shell: Shell,
+    pub scratch: Scratch,
+    pub options: &'a Options,
+    /// False if a wrapper has taken the shell to another machine or user.
+    pub shares_scratch: bool,
+    names: PathNames,
+    has_teardown: bool,
+    is_usable: bool,
+    watch: Watch,
+    last_pipeline: Vec<u8>,
 }
 
 impl<'a> Session<'a> {
-    pub(crate) fn start(book: &'a Book, stage: &Stage<'_>, options: &'a Options) -> Result<Self> {
-        let temp = env::temp_dir();
-        let scratch = tempfile::Builder::new().prefix("proof-").tempdir();
-        let scratch = scratch.map_err(Error::io(&temp))?;
-        let top = scratch.path().canonicalize().map_err(Error::io(&temp))?;
-        let (folder, copies) = copy_fixtures(book, stage, &top)?;
-        // Snippets may switch to another user, who must still reach the working folder.
-        fs::set_permissions(&top, fs::Permissions::from_mode(0o711)).map_err(Error::io(&top))?;
-
-        let variable = &book.config.fixture_variable;
-        let live = (*stage == Stage::Live).then_some(&book.config.live);
+    pub(crate) fn start(
+        config: &Config,
+        stage: &Stage<'_>,
+        options: &'a Options,
+        variables: Variables,
+    ) -> Result<Self> {
+        let scratch = Scratch::new(config, stage)?;
+        let variable = config.fixture_variable();
+        let live = (*stage == Stage::Live).then_some(&config.live);
         let wrapper = live.map_or("", |live| &live.wrapper);
         let search_path = options.search_path()?;
-        let shell = Shell::start(wrapper, &top, options.scaled(GRACE), |command| {
+        let shell = Shell::start(wrapper, &scratch.top, options.scaled(GRACE), |command| {
+            if config.strict && variables == Variables::OfReader {
+                restrict_environment(command, &scratch.home, &config.env);
+            }
             normalize_environment(command);
-            command.current_dir(&folder).env("PATH", search_path);
+            command.current_dir(&scratch.folder).env("PATH", search_path);
             match stage {
-                Stage::Fixture(_) => command.env("PROOF_BOOK", &book.root).env(variable, &folder),
-                Stage::Live => command.env("PROOF_BOOK", &book.root).env_remove(variable),
+                Stage::Fixture(_) => command.env("PROOF_BOOK", &config.root).env(variable, &scratch.folder),
+                Stage::Live => command.env("PROOF_BOOK", &config.root).env_remove(variable),
                 Stage::Pasted(_) => command.env_remove("PROOF_BOOK").env_remove(variable),
             };
         });
-        let alias = |path: &Path, name: String| (path.display().to_string(), name);
-        let mut aliases: Vec<_> = copies.iter().map(|c| alias(c, format!("${variable}"))).collect();
-        aliases.push(alias(&folder, ANY_TEXT.into()));
-        aliases.sort_by_key(|(path, _)| std::cmp::Reverse(path.len()));
+
+        let teardown = [live.map_or("", |live| &live.teardown), &config.teardown].map(str::trim);
+        let teardown: Vec<_> =
+            teardown.iter().filter(|code| !code.is_empty()).map(|code| format!("eval {}", quote(code))).collect();
         let mut session = Self {
             shell: shell.map_err(shell_error)?,
-            _scratch: scratch,
+            names: PathNames::new(config, stage, &scratch),
+            scratch,
             options,
-            aliases,
-            teardown: live.map_or("", |live| &live.teardown),
-            usable: true,
+            shares_scratch: true,
+            has_teardown: !teardown.is_empty(),
+            is_usable: true,
+            watch: Watch::default(),
+            last_pipeline: Vec::new(),
         };
-        // The trap covers the times when `finish` cannot run it: a hang, an `exit`, a Ctrl-C.
-        let teardown = quote(&format!("eval {} </dev/null &>/dev/null", quote(session.teardown)));
-        session.run_or_fail("the shell's wrapper", &format!("trap {teardown} EXIT"))?;
-        if let Some(live) = live {
-            session.run_or_fail("`live.setup` in book.toml", &live.setup)?;
-        } else if let Stage::Pasted(_) = stage {
-            session.run_or_fail("`paste.setup` in book.toml", &book.config.paste.setup)?;
+        if !wrapper.trim().is_empty() {
+            let test = format!("[[ ! -O {} ]] || echo shared", quote(&session.scratch.top.to_string_lossy()));
+            session.shares_scratch =
+                session.run_or_fail("the shell's wrapper", &test)?.lines.iter().any(|line| line == "shared");
         }
+        if session.has_teardown {
+            // The second runs even if the first fails.
+            let code = teardown.join(" || __proof_failed=$?\n") + " && return ${__proof_failed-0}";
+            session.run_or_fail("the shell", &format!("__proof_teardown_code={}", quote(&code)))?;
+        }
+        session.run_or_fail("`setup` in book.toml", &config.setup)?;
+        match stage {
+            Stage::Live => session.run_or_fail("`live.setup` in book.toml", &config.live.setup)?,
+            Stage::Pasted(_) => session.run_or_fail("`paste.setup` in book.toml", &config.paste.setup)?,
+            Stage::Fixture(_) => Output::default(),
+        };
         Ok(session)
     }
 
     pub(crate) fn is_usable(&self) -> bool {
-        self.usable
+        self.is_usable
     }
 
-    pub(crate) fn run(&mut self, command: &str, timeout: Option<Duration>) -> Result<Output> {
-        let timeout = self.options.scaled(timeout.unwrap_or(DEFAULT_TIMEOUT));
-        let mut output = self.shell.run(command, timeout).map_err(shell_error)?;
-        self.usable = matches!(output.end, End::Status(_));
-        for (path, alias) in &self.aliases {
-            for line in output.lines.iter_mut().filter(|line| line.contains(path)) {
-                *line = line.replace(path, alias);
-            }
+    pub(crate) fn timeout(&self, timeout: Option<Duration>) -> Duration {
+        self.options.scaled(timeout.unwrap_or(DEFAULT_TIMEOUT))
+    }
+
+    /// Gives a new terminal's channel and path.
+    pub(crate) fn open_terminal(&mut self) -> Result<(usize, String)> {
+        let (file, path) =
+            terminal::open().map_err(|cause| Error::Setup(format!("cannot open a terminal: {cause}")))?;
+        Ok((self.shell.add_channel(file), path))
+    }
+
+    /// Runs a command of a page. `observe` sees its channel, if it has one, as that grows.
+    pub(crate) fn run_command(
+        &mut self,
+        command: &Command,
+        streams: &Streams,
+        timeout: Duration,
+        observe: impl FnMut(&mut Channel),
+    ) -> Result<(Reply, Ending)> {
+        let is_watched = self.watch.is_needed_for(&command.text);
+        let mut code = String::new();
+        if command.text.contains("PIPESTATUS") && self.last_pipeline.len() > 1 {
+            let stages: Vec<_> = self.last_pipeline.iter().map(|status| format!("(exit {status})")).collect();
+            code += &format!("{{ {};}}&>/dev/null\n", stages.join("|"));
+        } else if is_watched {
+            code += &silently("__proof_watch");
         }
-        Ok(output)
+        if self.has_teardown && command.text.contains("trap ") && command.text.contains("EXIT") {
+            code += &silently("__proof_guard_teardown");
+        }
+        let (channel, redirections) = match streams {
+            Streams::Usual => (None, "</dev/null".into()),
+            Streams::Job(channel, pipe) => (Some(*channel), format!("</dev/null &>{}", quote(pipe))),
+            Streams::Terminal(channel, path) => (Some(*channel), format!("<>{path} >&0 2>&0")),
+        };
+        // Only the trap needs the descriptor for replies. Otherwise programs must not inherit it.
+        code += &format!("{}{redirections}{}\n", group(command), if is_watched { "" } else { " 97>&-" });
+        let reply = self.exchange(code, is_watched, timeout, channel, observe)?;
+        let hidden_status = hidden_status(&command.text, &reply.earlier_pipelines, &reply.last_pipeline);
+        let ending = Ending { end: reply.end, hidden_status };
+        self.last_pipeline.clone_from(&reply.last_pipeline);
+        Ok((reply, ending))
+    }
+
+    /// Runs code of the harness or of the settings.
+    pub(crate) fn run_code(&mut self, code: &str) -> Result<Output> {
+        // It may define functions that hold pipelines.
+        self.watch.is_needed_for(code);
+        let code = format!("{{ builtin eval {};}} </dev/null 97>&-\n", quote(code));
+        let reply = self.exchange(code, false, self.timeout(None), None, |_| {})?;
+        Ok(Output { endings: vec![reply.end.into()], ..self.output(&reply.bytes) })
+    }
+
+    /// The same, for code that must succeed. `what` names it in the error.
+    pub(crate) fn run_or_fail(&mut self, what: &str, code: &str) -> Result<Output> {
+        if code.trim().is_empty() {
+            return Ok(Output::default());
+        }
+        let output = self.run_code(code)?;
+        succeeded(what, &output).map(|()| output)
+    }
+
+    /// Calls a function of `prelude.sh` that cannot fail, and does not wait for it.
+    pub(crate) fn call(&mut self, function: &str) {
+        self.shell.send(&silently(function));
+    }
+
+    fn exchange(
+        &mut self,
+        mut code: String,
+        is_watched: bool,
+        timeout: Duration,
+        channel: Option<usize>,
+        observe: impl FnMut(&mut Channel),
+    ) -> Result<Reply> {
+        code += &silently("__proof");
+        if is_watched {
+            code += &silently("__proof_unwatch");
+        }
+        if self.has_teardown {
+            code += &silently("__proof_keep_teardown");
+        }
+        self.shell.send(&code);
+        let reply = self.shell.receive(timeout, channel, observe).map_err(shell_error)?;
+        self.is_usable = reply.end.leaves_shell_usable();
+        Ok(reply)
+    }
+
+    /// The lines of `bytes`, with names in place of the paths that differ between runs.
+    pub(crate) fn output(&self, bytes: &[u8]) -> Output {
+        self.names.output(bytes)
     }
 
     /// Runs the teardown, and ends every process that the shell started.
     pub(crate) fn finish(mut self) -> Result<()> {
         let mut outcome = Ok(());
-        if self.usable && !self.teardown.is_empty() {
-            outcome = self.run_or_fail("`teardown` in book.toml", &format!("trap - EXIT\n{}", self.teardown));
+        if self.is_usable && self.has_teardown {
+            outcome = self.run_or_fail("`teardown` in book.toml", "__proof_teardown").map(drop);
         }
-        if self.usable {
-            let timeout = self.options.scaled(DEFAULT_TIMEOUT);
-            let mut output = self.shell.exit(timeout).map_err(shell_error)?;
-            if let End::ShellExited(status) = output.end {
-                output.end = End::Status(status);
-            }
+        if self.is_usable {
+            let reply = self.shell.exit(self.timeout(None)).map_err(shell_error)?;
+            let end = if let End::ShellExited(status) = reply.end { End::Status(status) } else { reply.end };
+            let output = Output { endings: vec![end.into()], ..self.output(&reply.bytes) };
             outcome = outcome.and(succeeded("the shell's wrapper", &output));
         }
         if !self.shell.stop().map_err(shell_error)? {
@@ -113,58 +229,37 @@ impl<'a> Session<'a> {
         }
         outcome
     }
+}
 
-    pub(crate) fn run_or_fail(&mut self, what: &str, code: &str) -> Result<()> {
-        succeeded(what, &self.run(code, None)?)
+/// The command in braces. A syntax error would end the shell there, so what may hold one goes through `eval`.
+pub(crate) fn group(command: &Command) -> String {
+    let text = &command.text;
+    let is_empty = text.trim().is_empty() || text.trim_start().starts_with('#');
+    let may_need_extglob = ["?(", "*(", "+(", "@(", "!("].iter().any(|start| text.contains(start));
+    if command.syntax != Syntax::Valid || is_empty || may_need_extglob {
+        format!("{{ builtin eval {};}}", quote(text))
+    } else {
+        format!("{{ {text}\n}}")
     }
+}
+
+/// Calls a function of `prelude.sh` unseen by `set -x`, `set -e` and traps, and keeps `$_`.
+fn silently(function: &str) -> String {
+    format!("{{ {function} \"$_\"&&: \"$_\";}}&>/dev/null\n")
 }
 
 fn succeeded(what: &str, output: &Output) -> Result<()> {
-    let Some(why) = describe_bad_ending(output, 0) else {
-        return Ok(());
-    };
-    let last_lines = &output.lines[output.lines.len().saturating_sub(20)..];
-    let last_lines: String = last_lines.iter().map(|line| format!("\n    {line}")).collect();
-    Err(Error::Setup(format!("{what} failed: {why}{last_lines}")))
+    match describe_bad_ending(output) {
+        None => Ok(()),
+        Some(why) => Err(Error::Setup(format!("{what} failed: {why}{}", last_lines(&output.lines)))),
+    }
 }
 
-fn shell_error(cause: io::Error) -> Error {
+/// The end of some output, indented to follow a message.
+pub(crate) fn last_lines(lines: &[String]) -> String {
+    lines[lines.len().saturating_sub(20)..].iter().map(|line| format!("\n    {line}")).collect()
+}
+
+pub(crate) fn shell_error(cause: io::Error) -> Error {
     Error::Setup(format!("cannot run bash, which snippets need on PATH: {cause}"))
-}
-
-/// Makes the working folder and the fixtures' copies under `top`, and gives their paths.
-fn copy_fixtures(book: &Book, stage: &Stage<'_>, top: &Path) -> Result<(PathBuf, Vec<PathBuf>)> {
-    let work = top.join("work");
-    let (names, parent) = match stage {
-        Stage::Live => (&[][..], work.clone()),
-        Stage::Fixture(name) => (std::slice::from_ref(name), top.to_owned()),
-        Stage::Pasted(names) => (&names[..], work.join(book.config.fixtures.file_name().unwrap_or_default())),
-    };
-    fs::create_dir_all(&parent).map_err(Error::io(&parent))?;
-    let copies: Vec<_> = names.iter().map(|name| parent.join(name)).collect();
-    for (name, copy) in names.iter().zip(&copies) {
-        copy_folder(&book.fixture(name), copy)?;
-    }
-    Ok((if let Stage::Fixture(name) = stage { parent.join(name) } else { work }, copies))
-}
-
-fn copy_folder(from: &Path, to: &Path) -> Result<()> {
-    fs::create_dir(to).map_err(Error::io(to))?;
-    for entry in fs::read_dir(from).map_err(Error::io(from))? {
-        let entry = entry.map_err(Error::io(from))?;
-        let (source, target) = (entry.path(), to.join(entry.file_name()));
-        let kind = entry.file_type().map_err(Error::io(&source))?;
-        if kind.is_dir() {
-            copy_folder(&source, &target)?;
-        } else if kind.is_symlink() {
-            let copied = fs::read_link(&source).and_then(|link| symlink(link, &target));
-            copied.map_err(Error::io(&source))?;
-        } else if kind.is_file() {
-            fs::copy(&source, &target).map_err(Error::io(&source))?;
-        } else {
-            let why = "a fixture can hold only files, folders and links. Remove this";
-            return Err(Error::io(&source)(io::Error::other(why)));
-        }
-    }
-    Ok(())
 }

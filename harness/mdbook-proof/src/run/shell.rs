@@ -1,5 +1,10 @@
-//! One long-lived bash that runs commands one at a time.
+//! One long-lived bash, which is sent code and answers with marked lines.
+//!
+//! Commands print into one pipe, and a line that starts with the shell's mark ends each one's output.
+//! No command can know the mark. Terminals and background jobs print into channels of their own, which
+//! are read whenever the pipe is, so that nothing blocks. `supervisor.sh` ends every process afterwards.
 
+use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, PipeWriter, Read, Write};
 use std::os::unix::process::CommandExt;
@@ -9,24 +14,35 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-/// The most that one command may print.
-pub(crate) const OUTPUT_LIMIT: usize = 4 << 20;
+use crate::run::output::{End, OUTPUT_LIMIT};
 
-/// What a command did.
-#[derive(Debug, Clone)]
-pub(crate) struct Output {
-    /// stdout and stderr together, without blank lines at the end.
-    pub lines: Vec<String>,
+const CHUNK: usize = 16 << 10;
+/// How often a caller that waits for something on a channel gets to look at the time.
+const TICK: Duration = Duration::from_millis(100);
+
+/// The shell's answer to one command.
+#[derive(Debug)]
+pub(crate) struct Reply {
+    pub bytes: Vec<u8>,
+    /// The same with what other channels printed meanwhile, in each order that it may have had.
+    pub with_jobs: Vec<Vec<u8>>,
     pub end: End,
+    /// The statuses of the stages of its last pipeline, and of any earlier ones that had a failure.
+    pub last_pipeline: Vec<u8>,
+    pub earlier_pipelines: Vec<Vec<u8>>,
 }
 
-/// After any end but `Status`, the shell cannot be used again.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum End {
-    Status(u8),
-    TimedOut(Duration),
-    Flooded,
-    ShellExited(u8),
+/// A terminal, or a pipe for a background job.
+pub(crate) struct Channel {
+    /// Gone once every process has closed the other end.
+    pub file: Option<File>,
+    pub bytes: Vec<u8>,
+}
+
+/// Bytes from a channel that arrived while the pipe grew from one length to the other.
+struct Interruption {
+    between: [usize; 2],
+    bytes: Vec<u8>,
 }
 
 pub(crate) struct Shell {
@@ -35,9 +51,14 @@ pub(crate) struct Shell {
     output: ChildStdout,
     /// Closing it tells the supervisor to end every process.
     lifeline: Option<PipeWriter>,
-    /// Starts the line that follows each command's output. No command can know it.
     mark: String,
     unread: Vec<u8>,
+    /// How much of `unread` is known to hold no mark.
+    searched: usize,
+    has_ended: bool,
+    pipelines: Vec<Vec<u8>>,
+    interruptions: Vec<Interruption>,
+    pub channels: Vec<Channel>,
 }
 
 impl Shell {
@@ -49,7 +70,8 @@ impl Shell {
         grace: Duration,
         prepare: impl FnOnce(&mut Command),
     ) -> io::Result<Self> {
-        let mark = format!("\x1e{:016x}", RandomState::new().hash_one(scratch));
+        let secret = format!("{:016x}", RandomState::new().hash_one(scratch));
+        let mark = format!("\x1e{secret}");
         let (lifeline_end, lifeline) = io::pipe()?;
         let mut command = Command::new("bash");
         command.args(["--norc", "-c", include_str!("supervisor.sh"), "bash", wrapper.trim(), &mark]);
@@ -58,29 +80,43 @@ impl Shell {
         prepare(&mut command);
         adopt_descendants(&mut command);
         let mut supervisor = command.spawn()?;
-        let commands = supervisor.stdin.take();
-        let output = supervisor.stdout.take().expect("stdout is piped");
-        // The mark goes to a descriptor of its own, so `exec >file` cannot divert it. The status
-        // is passed on, so the next command can read `$?`.
-        let prelude = format!(
-            "exec 2>&1 97>&1; __proof() {{ builtin printf '%s done %d\\n' '{mark}' $1 >&97; \
-             return $1; }}\n"
-        );
-        let mut shell = Self { supervisor, commands, output, lifeline: Some(lifeline), mark, unread: Vec::new() };
-        shell.send(&prelude);
+        let mut shell = Self {
+            commands: supervisor.stdin.take(),
+            output: supervisor.stdout.take().expect("stdout is piped"),
+            supervisor,
+            lifeline: Some(lifeline),
+            mark,
+            unread: Vec::new(),
+            searched: 0,
+            has_ended: false,
+            pipelines: Vec::new(),
+            interruptions: Vec::new(),
+            channels: Vec::new(),
+        };
+        // Bash reads a pipe one byte at a time, so the comments are worth leaving out.
+        let code = include_str!("prelude.sh").lines().map(str::trim_start).filter(|line| !line.starts_with('#'));
+        shell.send(&(code.collect::<Vec<_>>().join("\n").replace("@MARK@", &secret) + "\n"));
         Ok(shell)
     }
 
-    pub(crate) fn run(&mut self, command: &str, timeout: Duration) -> io::Result<Output> {
-        self.send(&format!("eval {} </dev/null 97>&-;__proof $? &&:\n", quote(command)));
-        self.receive(timeout)
+    pub(crate) fn send(&mut self, code: &str) {
+        // If the shell has gone, `receive` finds that out, together with what it said last.
+        if let Some(commands) = &mut self.commands {
+            let _ = commands.write_all(code.as_bytes());
+        }
+    }
+
+    /// `file` must not block. Gives the channel's index.
+    pub(crate) fn add_channel(&mut self, file: File) -> usize {
+        self.channels.push(Channel { file: Some(file), bytes: Vec::new() });
+        self.channels.len() - 1
     }
 
     /// Lets an idle shell and its wrapper exit by themselves.
-    pub(crate) fn exit(&mut self, timeout: Duration) -> io::Result<Output> {
+    pub(crate) fn exit(&mut self, timeout: Duration) -> io::Result<Reply> {
         self.send("exit 0\n");
         self.commands = None;
-        self.receive(timeout)
+        self.receive(timeout, None, |_| {})
     }
 
     /// Ends every process that is left, and tells whether that worked.
@@ -90,57 +126,136 @@ impl Shell {
         Ok(self.supervisor.wait()?.success())
     }
 
-    fn send(&mut self, code: &str) {
-        // If the shell has gone, `receive` finds that out, together with its last words.
-        if let Some(commands) = &mut self.commands {
-            let _ = commands.write_all(code.as_bytes());
-        }
-    }
-
-    fn receive(&mut self, timeout: Duration) -> io::Result<Output> {
+    /// Waits for the end of a command. If it prints to `channel`, `observe` sees that as it grows.
+    pub(crate) fn receive(
+        &mut self,
+        timeout: Duration,
+        channel: Option<usize>,
+        mut observe: impl FnMut(&mut Channel),
+    ) -> io::Result<Reply> {
         let started = Instant::now();
-        let mut searched = 0;
-        let mut chunk = [0; 16 << 10];
-        let end = loop {
-            if let Some(output) = self.take_finished(searched) {
-                return Ok(output);
+        let mut reply = loop {
+            if let Some(reply) = self.take_finished() {
+                break reply;
             }
-            searched = self.unread.len().saturating_sub(2 * self.mark.len());
-            if self.unread.len() > OUTPUT_LIMIT {
-                break End::Flooded;
-            }
-            let Some(left) = timeout.checked_sub(started.elapsed()) else {
-                break End::TimedOut(timeout);
-            };
-            let left = Timespec::try_from(left.min(Duration::from_secs(3600))).ok();
-            match poll(&mut [PollFd::new(&self.output, PollFlags::IN)], left.as_ref()) {
-                Ok(0) | Err(rustix::io::Errno::INTR) => continue,
-                other => other?,
-            };
-            match self.output.read(&mut chunk)? {
+            let on_channel = channel.map_or(0, |index| self.channels[index].bytes.len());
+            let end = if self.has_ended {
                 // Only a signal keeps the supervisor from reporting the exit.
-                0 => break End::ShellExited(128 + 9),
-                length => self.unread.extend_from_slice(&chunk[..length]),
-            }
+                End::ShellExited(128 + 9)
+            } else if self.unread.len() + on_channel > OUTPUT_LIMIT {
+                End::Flooded
+            } else if let Some(left) = timeout.checked_sub(started.elapsed()) {
+                if let Some(index) = channel {
+                    observe(&mut self.channels[index]);
+                }
+                self.read_some(if channel.is_some() { left.min(TICK) } else { left }, channel)?;
+                continue;
+            } else {
+                End::TimedOut(timeout)
+            };
+            break self.take_reply(self.unread.len(), end, Vec::new());
         };
-        Ok(Output { lines: lines(&std::mem::take(&mut self.unread)), end })
+        if let Some(own) = channel.map(|index| &mut self.channels[index]) {
+            own.read_available();
+            for bytes in reply.with_jobs.iter_mut().chain([&mut reply.bytes]) {
+                bytes.extend_from_slice(&own.bytes);
+            }
+        }
+        Ok(reply)
     }
 
-    /// Takes the output up to the first whole mark at or after `from`.
-    fn take_finished(&mut self, from: usize) -> Option<Output> {
-        let mark = self.mark.as_bytes();
-        let start = from + self.unread[from..].windows(mark.len()).position(|w| w == mark)?;
-        let rest = &self.unread[start + mark.len()..];
-        let length = rest.iter().position(|&byte| byte == b'\n')?;
-        let (kind, status) = str::from_utf8(&rest[..length]).ok()?.trim().split_once(' ')?;
-        let status = status.parse().ok()?;
-        let end = if kind == "done" { End::Status(status) } else { End::ShellExited(status) };
-        if let (End::ShellExited(_), Some(lifeline)) = (end, &mut self.lifeline) {
-            let _ = lifeline.write_all(b"finished");
+    /// Waits until the pipe or a channel has something, and reads it. `own` is the running command's channel.
+    pub(crate) fn read_some(&mut self, timeout: Duration, own: Option<usize>) -> io::Result<()> {
+        let files = self.channels.iter().filter_map(|channel| channel.file.as_ref());
+        let mut waiting: Vec<_> = files.map(|file| PollFd::new(file, PollFlags::IN)).collect();
+        waiting.push(PollFd::new(&self.output, PollFlags::IN));
+        let timeout = Timespec::try_from(timeout.min(Duration::from_secs(3600))).ok();
+        match poll(&mut waiting, timeout.as_ref()) {
+            Ok(0) | Err(rustix::io::Errno::INTR) => return Ok(()),
+            other => other?,
+        };
+        let mut is_ready: Vec<bool> = waiting.iter().map(|file| !file.revents().is_empty()).collect();
+
+        let before = self.unread.len();
+        if is_ready.pop() == Some(true) {
+            let mut chunk = [0; CHUNK];
+            let length = self.output.read(&mut chunk)?;
+            self.has_ended = length == 0;
+            self.unread.extend_from_slice(&chunk[..length]);
         }
-        let lines = lines(&self.unread[..start]);
-        self.unread.drain(..=start + mark.len() + length);
-        Some(Output { lines, end })
+        let open = self.channels.iter_mut().enumerate().filter(|(_, channel)| channel.file.is_some());
+        for ((index, channel), _) in open.zip(is_ready).filter(|(_, is_ready)| *is_ready) {
+            let known = channel.bytes.len();
+            channel.read_available();
+            if own != Some(index) && channel.bytes.len() > known {
+                let bytes = channel.bytes[known..].to_vec();
+                self.interruptions.push(Interruption { between: [before, self.unread.len()], bytes });
+            }
+        }
+        Ok(())
+    }
+
+    /// Deals with the marked lines that have arrived, up to one that ends a command.
+    fn take_finished(&mut self) -> Option<Reply> {
+        loop {
+            let mark = self.mark.as_bytes();
+            let Some(offset) = self.unread[self.searched..].windows(mark.len()).position(|bytes| bytes == mark) else {
+                self.searched = self.unread.len().saturating_sub(mark.len());
+                return None;
+            };
+            let start = self.searched + offset;
+            self.searched = start;
+            let end = start + self.unread[start..].iter().position(|&byte| byte == b'\n')?;
+            let line = String::from_utf8_lossy(&self.unread[start + mark.len()..end]).into_owned();
+            self.unread.drain(start..=end);
+            let mut statuses: Vec<u8> = line.split(' ').filter_map(|word| word.parse().ok()).collect();
+            if line.starts_with(" done ") && !statuses.is_empty() {
+                return Some(self.take_reply(start, End::Status(statuses.remove(0)), statuses));
+            } else if line.starts_with(" exit ") && !statuses.is_empty() {
+                if let Some(lifeline) = &mut self.lifeline {
+                    let _ = lifeline.write_all(b"finished");
+                }
+                return Some(self.take_reply(start, End::ShellExited(statuses[0]), Vec::new()));
+            } else if !self.pipelines.contains(&statuses) {
+                self.pipelines.push(statuses);
+            }
+        }
+    }
+
+    /// Takes the first `length` bytes that are unread.
+    fn take_reply(&mut self, length: usize, end: End, last_pipeline: Vec<u8>) -> Reply {
+        let bytes: Vec<u8> = self.unread.drain(..length).collect();
+        self.searched = 0;
+        let interruptions = std::mem::take(&mut self.interruptions);
+        let mut with_jobs = Vec::new();
+        for side in if interruptions.is_empty() { 0..0 } else { 0..2 } {
+            let (mut merged, mut copied) = (Vec::new(), 0);
+            for interruption in &interruptions {
+                let at = interruption.between[side].clamp(copied, length);
+                merged.extend(bytes[copied..at].iter().chain(&interruption.bytes));
+                copied = at;
+            }
+            merged.extend(&bytes[copied..]);
+            with_jobs.push(merged);
+        }
+        Reply { bytes, with_jobs, end, last_pipeline, earlier_pipelines: std::mem::take(&mut self.pipelines) }
+    }
+}
+
+impl Channel {
+    /// Past the limit, output is read and dropped: a busy server must neither block nor fill the memory.
+    fn read_available(&mut self) {
+        let mut chunk = [0; CHUNK];
+        for _ in 0..=OUTPUT_LIMIT / CHUNK {
+            match self.file.as_mut().map(|file| file.read(&mut chunk)) {
+                None => return,
+                Some(Err(cause)) if cause.kind() == io::ErrorKind::WouldBlock => return,
+                // A terminal reports its end as an error.
+                Some(Ok(0) | Err(_)) => self.file = None,
+                Some(Ok(length)) if self.bytes.len() <= OUTPUT_LIMIT => self.bytes.extend_from_slice(&chunk[..length]),
+                Some(Ok(_)) => {}
+            }
+        }
     }
 }
 
@@ -172,19 +287,4 @@ fn adopt_descendants(command: &mut Command) {
 
 pub(crate) fn quote(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
-}
-
-pub(crate) fn lines(bytes: &[u8]) -> Vec<String> {
-    String::from_utf8_lossy(bytes).trim_end().lines().map(as_at_a_prompt).collect()
-}
-
-/// Drops the line number that bash adds to its messages when it is not interactive.
-fn as_at_a_prompt(line: &str) -> String {
-    let numbered = line.strip_prefix("bash: line ").or(line.strip_prefix("bash: eval: line "));
-    match numbered.and_then(|rest| rest.split_once(": ")) {
-        Some((number, message)) if number.parse::<u32>().is_ok() => {
-            format!("bash: {}", message.trim_end())
-        }
-        _ => line.trim_end().to_owned(),
-    }
 }

@@ -1,93 +1,65 @@
-//! A snippet and its badge, as HTML on a single line.
+//! A snippet and its badge, as HTML on a single line, which fits into any list or quote.
 
-use crate::book::page::Page;
+use crate::book::config::is_include_folder;
 use crate::book::snippet::Snippet;
-use crate::compare::pattern::{ANY_TEXT, is_any_lines};
-use crate::report::evidence::Standing;
+use crate::compare::pattern::{Gap, Pattern};
+use crate::report::evidence::Verdict;
 use crate::report::markup::escape;
-use crate::report::results::Status;
-use crate::site::Site;
+use crate::site::{Site, appearance, describe, transcript};
 
-/// It travels in the page, so a book has no copy to install or to keep up to date.
-pub(crate) fn style() -> String {
-    format!("<style>{}</style>", include_str!("badge.css").replace(['\r', '\n'], " "))
+/// The text to copy travels in an attribute, where mdBook's search does not index it a second time.
+const FILL_IN: &str = "addEventListener('DOMContentLoaded', () => document.querySelectorAll('.proof code[data-copy]')\
+                       .forEach(code => { code.textContent = code.dataset.copy; }));";
+
+/// They travel in the page, so a book has no copy to install or to keep up to date.
+pub(super) fn style_and_script() -> String {
+    format!("<style>{}</style><script>{FILL_IN}</script>", include_str!("badge.css").replace(['\r', '\n'], " "))
 }
 
-pub(crate) fn anchor(snippet: &Snippet) -> String {
+pub(super) fn anchor(snippet: &Snippet) -> String {
     format!("snippet-{}", snippet.id)
 }
 
-pub(crate) fn snippet(site: &Site<'_>, page: &Page, snippet: &Snippet, to_top: &str) -> String {
-    let standing = site.evidence.standing(site.book, &page.name, snippet);
-    let class = match standing {
-        Standing::Passed => "passed",
-        Standing::Failed => "failed",
-        Standing::Excused => "unchecked",
-        Standing::NeedsRealHardware => "hardware",
-        Standing::RanNowhere => "unknown",
-    };
-    let fixture = snippet.attributes.fixture.as_deref();
+/// `shown` is the block as mdBook has it. `checked` is the same block on disk, which another
+/// preprocessor may have changed.
+pub(super) fn render(
+    site: &Site<'_>,
+    shown: &Snippet,
+    checked: &Snippet,
+    verdict: &Verdict<'_>,
+    to_top: &str,
+) -> String {
+    let fixture = checked.attributes.fixture.as_deref();
     let first = site.book.config.paste.line(fixture);
-    let commands = snippet.steps.iter().map(|step| step.command.as_str());
-    let copied: Vec<_> = [&*first].into_iter().filter(|line| !line.is_empty()).chain(commands).collect();
+    let mut copied = shown.command_texts();
+    if !first.is_empty() {
+        copied.insert(0, &first);
+    }
 
-    let mut result = escape(&result(site, page, snippet, standing));
+    let mut result = escape(&describe(verdict));
     if let Some(path) = &site.evidence_page {
         result = format!(r#"<a href="{to_top}{}">{result}</a>"#, escape(path));
     }
     let mut badge = vec![format!(r#"<b class="proof-result">{result}</b>"#)];
-    badge.extend(remarks(snippet).into_iter().map(|remark| format!("<span>{remark}</span>")));
-    if fixture.is_some() && !first.is_empty() {
+    badge.extend(remarks(checked).into_iter().map(|remark| format!("<span>{remark}</span>")));
+    let transcript = transcript::render(shown);
+    if checked.attributes.skip.is_none() && transcript != transcript::render(checked) {
+        badge.push("<span>Checked before another preprocessor edited it</span>".into());
+    }
+    if fixture.is_some_and(|name| !is_include_folder(name)) && !first.is_empty() {
         badge.push(format!(r#"<span class="proof-paste">Copying adds <code>{}</code></span>"#, escape(&first)));
     }
     // mdBook's button copies the `code` element, and its highlighter takes output such as `97%`
     // for a prompt. So `code` holds only what to copy, and readers see the `samp` beside it.
+    let (class, sign, _) = appearance(verdict.standing);
     let html = format!(
-        r#"<figure class="proof proof-{class}" id="{}"><pre><code class="nohighlight" style="display: none">{}
-</code><samp class="hljs" tabindex="0">{}</samp></pre><figcaption>{}</figcaption></figure>"#,
-        anchor(snippet),
+        r#"<figure class="proof proof-{class}" id="{}" style="--proof-sign: '{sign}'"><pre><code class="nohighlight" style="display: none" data-copy="{}
+"></code><samp class="hljs" tabindex="0">{transcript}</samp></pre><figcaption>{}</figcaption></figure>"#,
+        anchor(checked),
         escape(&copied.join("\n")),
-        transcript(snippet),
         badge.join(" "),
     );
     html.replace('\n', "&#10;")
-}
-
-fn transcript(snippet: &Snippet) -> String {
-    let wildcard = |text, title| format!(r#"<span class="proof-wildcard" title="{title}">{text}</span>"#);
-    let any_text = wildcard(ANY_TEXT, "Text that differs from run to run");
-    let mut lines = Vec::new();
-    for step in &snippet.steps {
-        let command = escape(&step.command);
-        lines.push(format!(r#"<span class="proof-prompt">$ </span><kbd>{command}</kbd>"#));
-        lines.extend(step.expected.iter().map(|line| match is_any_lines(line) {
-            true => wildcard(line, "Lines left out"),
-            false => escape(line).replace(ANY_TEXT, &any_text),
-        }));
-    }
-    lines.join("\n")
-}
-
-fn result(site: &Site<'_>, page: &Page, snippet: &Snippet, standing: Standing) -> String {
-    const NAMED: usize = 3;
-    let machines = |wanted| {
-        let runs = site.evidence.runs(&page.name, snippet);
-        let runs = runs.iter().filter(|(status, _)| *status == wanted);
-        let labels: Vec<_> = runs.map(|(_, report)| report.label.as_str()).collect();
-        match labels.split_at_checked(NAMED) {
-            Some((named, more @ [_, ..])) => {
-                format!("{} and {} more", named.join(", "), more.len())
-            }
-            _ => labels.join(", "),
-        }
-    };
-    match standing {
-        Standing::Passed => format!("Passed on {}", machines(Status::Passed)),
-        Standing::Failed => format!("Failed on {}", machines(Status::Failed)),
-        Standing::Excused => format!("Not checked: {}", snippet.attributes.skip.as_deref().unwrap_or("")),
-        Standing::NeedsRealHardware => "Not run: needs real hardware".into(),
-        Standing::RanNowhere => "Not run for this build".into(),
-    }
 }
 
 /// How the snippet runs and how strictly it is compared, as HTML.
@@ -97,13 +69,31 @@ fn remarks(snippet: &Snippet) -> Vec<String> {
         return Vec::new();
     }
     let code = |text: &String| format!("<code>{}</code>", escape(text));
-    let mut place = attributes.fixture.as_ref().map_or("Live".into(), |name| format!("Fixture {}", code(name)));
+    let mut place = match &attributes.fixture {
+        None => "Live".into(),
+        Some(name) if is_include_folder(name) => "In its listing's folder".into(),
+        Some(name) => format!("Fixture {}", code(name)),
+    };
     if !attributes.needs.is_empty() {
         place += &format!(", needs {}", attributes.needs.iter().map(code).collect::<Vec<_>>().join(" + "));
     }
     let mut remarks = vec![place];
-    remarks.extend((attributes.exit != 0).then(|| format!("Exits with {}", attributes.exit)));
-    remarks.extend(attributes.vary.then(|| "Numbers vary".into()));
+    if attributes.exits_text() != "0" {
+        remarks.push(format!("Exits with {}", attributes.exits_text().replace('+', ", then ")));
+    }
+    let varies =
+        |line: &String| Pattern::new(line, &snippet.rules).gaps().iter().any(|(_, gap)| matches!(gap, Gap::Varying(_)));
+    for (applies, remark) in [
+        (attributes.vary, "Numbers vary"),
+        (snippet.steps.iter().flat_map(|step| &step.expected).any(varies), "Some text varies"),
+        (attributes.unordered, "Lines in any order"),
+        (attributes.quiet, "Output not compared"),
+        (attributes.server, "Keeps running"),
+    ] {
+        if applies {
+            remarks.push(remark.into());
+        }
+    }
     for bound in &snippet.bounds {
         let (from, to) = (grouped(bound.low), grouped(bound.high));
         let limits = match (bound.low, bound.high) {

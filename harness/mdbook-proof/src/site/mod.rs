@@ -1,31 +1,65 @@
 //! The mdBook preprocessor: a badge on each snippet, and the evidence page.
 //!
-//! It reads pages and reports. It never runs a snippet or writes a file, so building a book is quick and
-//! safe. Text from pages and reports is always escaped.
+//! It reads pages and reports. It never runs a snippet or writes a file, and a mistake in a page or a
+//! report only makes it warn, so adopting it cannot break a build. What readers see is the text that
+//! mdBook hands over, with other preprocessors' edits. Text from pages and reports is always escaped.
 
 mod badge;
 pub(crate) mod evidence_page;
 pub(crate) mod preprocess;
+mod transcript;
 
-use mdbook_preprocessor::book::Chapter;
+use std::collections::HashMap;
+use std::path::PathBuf;
 
 use crate::book::Book;
-use crate::book::page::Page;
-use crate::report::evidence::Evidence;
+use crate::report::evidence::{Standing, Verdict};
+use crate::report::results::Status;
 
 /// The book as it is on disk, what is known about it, and where its pages will be.
 pub(crate) struct Site<'a> {
     pub book: &'a Book,
-    pub evidence: Evidence,
-    /// Each page that is a chapter, with its path in the built book.
-    pub chapters: Vec<(&'a Page, String)>,
+    /// For each snippet of each page.
+    pub verdicts: Vec<Vec<Verdict<'a>>>,
+    pub warnings: &'a [String],
+    /// For each page that is a chapter, its path in the built book.
+    pub paths: HashMap<PathBuf, String>,
     pub evidence_page: Option<String>,
 }
 
-impl<'a> Site<'a> {
-    fn page_of(&self, chapter: &Chapter) -> Option<&'a Page> {
-        let source = self.book.root.join(&self.book.config.src).join(chapter.source_path.as_ref()?);
-        let source = source.canonicalize().ok()?;
-        self.book.pages.iter().find(|page| page.path == source)
+/// The CSS class of a standing, the sign that goes with it, and its name in a count.
+fn appearance(standing: Standing) -> (&'static str, char, &'static str) {
+    match standing {
+        Standing::Passed => ("passed", '✓', "passed"),
+        Standing::Failed => ("failed", '✗', "failed"),
+        Standing::NotReached => ("unreached", '⊘', "not reached"),
+        Standing::OutOfDate => ("stale", '↻', "out of date"),
+        Standing::Skipped => ("skipped", '»', "skipped"),
+        Standing::NeverRun => ("unknown", '○', "not run"),
+        Standing::NeedsRealHardware => ("hardware", '!', "left to real hardware"),
+        Standing::Excused => ("unchecked", '–', "not checked"),
+    }
+}
+
+/// A verdict in one line of plain text.
+fn describe(verdict: &Verdict<'_>) -> String {
+    const NAMED: usize = 3;
+    let machines = |status| {
+        let labels = verdict.labels(status);
+        match labels.split_at_checked(NAMED) {
+            Some((named, more @ [_, ..])) => format!("{} and {} more", named.join(", "), more.len()),
+            _ => labels.join(", "),
+        }
+    };
+    let reason = &verdict.reason;
+    match verdict.standing {
+        Standing::Passed => format!("Passed on {}", machines(Status::Passed)),
+        Standing::Failed => format!("Failed on {}: {reason}", machines(Status::Failed)),
+        Standing::NotReached => format!("Not reached on {}: {reason}", machines(Status::Failed)),
+        Standing::OutOfDate => format!("Out of date: {reason} since it ran"),
+        Standing::Skipped => format!("Skipped on {}: {reason}", machines(Status::Skipped)),
+        Standing::NeverRun => "Not run for this build".into(),
+        Standing::NeedsRealHardware => "Not run: needs real hardware".into(),
+        Standing::Excused => format!("Not checked: {reason}"),
     }
 }

@@ -1,16 +1,21 @@
-//! The mdBook preprocessor. It reads reports, and never runs a snippet.
+//! Speaks to mdBook: takes its settings and chapters, and gives them back with badges.
+//!
+//! Results belong to the pages on disk, while mdBook's text may have been edited on the way. Each block
+//! in that text is paired with the snippet that it came from, and one that has no partner gets no badge.
 
-use std::io::{Read, Write};
-use std::path::Path;
+use std::io::{self, Read, Write};
+use std::path::PathBuf;
 
 use mdbook_preprocessor::book::{Book as Chapters, Chapter};
 use mdbook_preprocessor::errors::Result as MdbookResult;
 use mdbook_preprocessor::{Preprocessor, PreprocessorContext};
 
-use crate::book::Book;
-use crate::book::page;
+use crate::book::config::Config;
+use crate::book::parse::parse;
+use crate::book::snippet::{Form, Snippet};
+use crate::book::{Book, chapters};
 use crate::error::{Error, Result};
-use crate::report::evidence::Evidence;
+use crate::report::evidence::{Evidence, Standing, Verdict};
 use crate::site::{Site, badge, evidence_page};
 
 /// Gives each snippet a badge that says how it is checked, and fills in the evidence page.
@@ -23,7 +28,7 @@ impl Preprocessor for Proof {
     }
 
     fn run(&self, context: &PreprocessorContext, chapters: Chapters) -> MdbookResult<Chapters> {
-        Ok(preprocess(&context.root, chapters)?)
+        Ok(preprocess(context, chapters)?)
     }
 
     fn supports_renderer(&self, renderer: &str) -> MdbookResult<bool> {
@@ -33,65 +38,100 @@ impl Preprocessor for Proof {
 
 /// Speaks mdBook's protocol for external preprocessors.
 pub(crate) fn filter(input: impl Read, mut output: impl Write) -> Result<()> {
-    let (context, chapters) = mdbook_preprocessor::parse_input(input).map_err(|cause| {
-        Error::Setup(format!("without a command, this is a preprocessor for mdBook 0.5. See --help ({cause:#})"))
-    })?;
-    let json = serde_json::to_vec(&preprocess(&context.root, chapters)?).expect("plain data");
-    output.write_all(&json).map_err(Error::io("standard output".as_ref()))
+    let unreadable = |cause: String| {
+        Error::Setup(format!("without a command, this is a preprocessor for mdBook 0.5. See --help ({cause})"))
+    };
+    let input = io::read_to_string(input).map_err(|cause| unreadable(cause.to_string()))?;
+    let json = match mdbook_preprocessor::parse_input(input.as_bytes()) {
+        Ok((context, chapters)) => serde_json::to_vec(&preprocess(&context, chapters)?),
+        Err(cause) => {
+            let pair = serde_json::from_str::<[serde_json::Value; 2]>(&input);
+            let [_, book] = pair.map_err(|_| unreadable(format!("{cause:#}")))?;
+            warn("badges need mdBook 0.5, so this book gets none");
+            serde_json::to_vec(&book)
+        }
+    };
+    output.write_all(&json.expect("plain data")).map_err(Error::io("standard output".as_ref()))
 }
 
-fn preprocess(root: &Path, mut chapters: Chapters) -> Result<Chapters> {
-    let book = Book::open(root)?;
-    let evidence = Evidence::of(&book)?;
-    let mut site = Site { book: &book, evidence, chapters: Vec::new(), evidence_page: None };
+fn warn(message: &str) {
+    let _ = writeln!(io::stderr(), "mdbook-proof: warning: {message}");
+}
+
+fn preprocess(context: &PreprocessorContext, mut chapters: Chapters) -> Result<Chapters> {
+    let root = context.root.canonicalize().map_err(Error::io(&context.root))?;
+    let config = Config::from_mdbook(&root, &context.config)?;
+    let mut files = Vec::new();
     for chapter in chapters.chapters() {
-        let (Some(page), Some(path)) = (site.page_of(chapter), &chapter.path) else {
-            continue;
-        };
-        site.chapters.push((page, path.display().to_string()));
-        if evidence_page::marker(&chapter.content).is_some() {
-            site.evidence_page = Some(path.display().to_string());
-        }
+        // A preprocessor may have added chapters that are on no disk.
+        let file =
+            chapter.source_path.as_ref().map(|path| config.src.join(path)).filter(|file| root.join(file).is_file());
+        files.extend(file.map(|file| chapters::Chapter { file, title: chapter.name.clone() }));
     }
-    let mut outcome = Ok(());
+    let book = Book::from_chapters(config, &files)?;
+    let evidence = Evidence::for_build(&book);
+    book.errors.iter().map(ToString::to_string).chain(evidence.warnings.clone()).for_each(|message| warn(&message));
+
+    let verdicts = evidence.verdicts(&book)?;
+    let mut site =
+        Site { book: &book, verdicts, warnings: &evidence.warnings, paths: Default::default(), evidence_page: None };
+    for chapter in chapters.chapters() {
+        let Some(path) = chapter.path.as_ref().map(|path| path.display().to_string()) else { continue };
+        if evidence_page::marker(&chapter.content).is_some() {
+            site.evidence_page = Some(path.clone());
+        }
+        site.paths.extend(source_of(&book, chapter).map(|source| (source, path)));
+    }
     chapters.for_each_chapter_mut(|chapter| {
-        if let Err(error) = rewrite(&site, chapter) {
-            outcome = Err(error);
+        let Some(path) = &chapter.path else { return };
+        let to_top = "../".repeat(path.parent().map_or(0, |folder| folder.iter().filter(|name| *name != ".").count()));
+        let source = source_of(&book, chapter);
+        if let Some(index) = book.pages.iter().position(|page| Some(&page.path) == source.as_ref()) {
+            chapter.content = add_badges(&site, index, &chapter.content, &to_top);
+        }
+        if let Some(span) = evidence_page::marker(&chapter.content) {
+            chapter.content.replace_range(span, &evidence_page::render(&site, &to_top));
         }
     });
-    outcome.map(|()| chapters)
+    Ok(chapters)
 }
 
-fn rewrite(site: &Site<'_>, chapter: &mut Chapter) -> Result<()> {
-    let (Some(page), Some(path)) = (site.page_of(chapter), &chapter.path) else {
-        return Ok(());
-    };
-    let depth = path.parent().map_or(0, |folder| folder.iter().filter(|name| *name != ".").count());
-    let to_top = "../".repeat(depth);
-    // Includes have moved the blocks, but only what is on disk was checked.
-    let blocks = page::parse(&page.path, &chapter.content)?;
-    if blocks.len() != page.snippets.len() {
-        return Err(Error::Setup(format!(
-            "another preprocessor added or removed `console` blocks in {}. Name it under `before` \
-             in [preprocessor.proof]",
-            page.name
-        )));
-    }
-    let mut content = String::new();
-    let mut copied = 0;
-    for (block, snippet) in blocks.iter().zip(&page.snippets) {
+fn source_of(book: &Book, chapter: &Chapter) -> Option<PathBuf> {
+    book.config.root.join(&book.config.src).join(chapter.source_path.as_ref()?).canonicalize().ok()
+}
+
+/// `text` is mdBook's version of the page at `index`.
+fn add_badges(site: &Site<'_>, index: usize, text: &str, to_top: &str) -> String {
+    let page = &site.book.pages[index];
+    let mut blocks = parse(text, &site.book.config).snippets;
+    blocks.retain(|block| !block.is_hidden());
+    let on_disk: Vec<usize> = (0..page.snippets.len()).filter(|&at| !page.snippets[at].is_hidden()).collect();
+    let (mut content, mut copied, mut next) = (String::new(), 0, 0);
+    for (position, block) in blocks.iter().enumerate() {
+        // If blocks were added or removed, only their commands can tell which is which.
+        let is_partner = |at: &usize| page.snippets[on_disk[*at]].command_texts() == block.command_texts();
+        let partner =
+            if blocks.len() == on_disk.len() { Some(position) } else { (next..on_disk.len()).find(is_partner) };
+        let Some(partner) = partner else {
+            warn(&format!("{}: another preprocessor wrote `{}`, which is not checked", page.name, block.title()));
+            continue;
+        };
+        next = partner + 1;
+        let at = on_disk[partner];
         // HTML that starts with a comment ends with its line, so it fits wherever a fence does.
-        content.extend([&chapter.content[copied..block.span.start], "<!---->"]);
+        content.extend([&text[copied..block.span.start], "<!---->"]);
         if copied == 0 {
-            content += &badge::style();
+            content += &badge::style_and_script();
         }
-        content += &badge::snippet(site, page, snippet, &to_top);
-        copied = block.span.start + chapter.content[block.span.clone()].trim_end().len();
+        let verdict = with_hidden_checks(&page.snippets[at..], &site.verdicts[index][at..]);
+        content += &badge::render(site, block, &page.snippets[at], verdict, to_top);
+        copied = block.span.start + text[block.span.clone()].trim_end().len();
     }
-    content += &chapter.content[copied..];
-    if let Some(span) = evidence_page::marker(&content) {
-        content.replace_range(span, &evidence_page::render(site, &to_top));
-    }
-    chapter.content = content;
-    Ok(())
+    content + &text[copied..]
+}
+
+/// The verdict on the first snippet, unless that is a pass and a hidden check after it has none.
+fn with_hidden_checks<'a, 'b>(snippets: &[Snippet], verdicts: &'a [Verdict<'b>]) -> &'a Verdict<'b> {
+    let checks = snippets[1..].iter().take_while(|snippet| snippet.form == Form::HiddenCheck).count();
+    verdicts[..=checks].iter().find(|verdict| verdict.standing != Standing::Passed).unwrap_or(&verdicts[0])
 }

@@ -1,10 +1,13 @@
 //! Proves that a check can fail: spoils a passing snippet in one way at a time, and compares each
-//! version with the output that was recorded.
+//! version with the output that was recorded. Nothing runs again.
+//!
+//! Only alterations that make the page false are tried, so each that passes is a hole in the check.
 
-use crate::book::snippet::Snippet;
-use crate::compare::pattern::{ANY_TEXT, is_any_lines};
-use crate::run::faults::find_faults;
-use crate::run::shell::Output;
+use crate::book::attributes::Exit;
+use crate::book::snippet::{Snippet, Step};
+use crate::compare::pattern::{Gap, Pattern};
+use crate::run::faults::{find_faults, matching_view};
+use crate::run::output::{End, Output};
 
 /// A false claim at one line of a page.
 pub(crate) struct Alteration {
@@ -13,73 +16,103 @@ pub(crate) struct Alteration {
     pub caught: bool,
 }
 
-pub(crate) fn try_alterations(snippet: &Snippet, outputs: &[Output]) -> Vec<Alteration> {
-    let mut alterations = Vec::new();
-    let mut attempt = |line, what, spoil: &dyn Fn(&mut Snippet)| {
-        let mut altered = snippet.clone();
-        spoil(&mut altered);
-        alterations.push(Alteration { line, what, caught: !find_faults(&altered, outputs).is_empty() });
-    };
-    attempt(snippet.line, "another exit status", &|s| s.attributes.exit ^= 1);
-    for (at, step) in snippet.steps.iter().enumerate() {
-        attempt(step.line, "an added line", &|s| s.steps[at].expected.push("never printed".into()));
-        // Beside a `...`, a page may leave out any line and still be true.
-        let is_whole = !step.expected.iter().any(|line| is_any_lines(line));
-        for (index, text) in step.expected.iter().enumerate() {
-            let line = step.output_line() + index;
-            if is_whole {
-                attempt(line, "a removed line", &|s| drop(s.steps[at].expected.remove(index)));
+struct Trials<'a> {
+    snippet: &'a Snippet,
+    outputs: &'a [Output],
+    strict: bool,
+    alterations: Vec<Alteration>,
+}
+
+pub(crate) fn try_alterations(snippet: &Snippet, outputs: &[Output], strict: bool) -> Vec<Alteration> {
+    let mut trials = Trials { snippet, outputs, strict, alterations: Vec::new() };
+    let last = outputs.last().and_then(|output| output.endings.last());
+    if let (Some(Exit::Status(_)) | None, Some(ending)) = (snippet.attributes.exits.last(), last)
+        && let End::Status(status) = ending.end
+    {
+        let other = (0..=2).find(|&other| other != status && Some(other) != ending.hidden_status).unwrap_or_default();
+        trials.attempt(snippet.line, "another exit status", |altered| {
+            altered.attributes.exits.pop();
+            altered.attributes.exits.push(Exit::Status(other));
+        });
+    }
+    for (at, (step, output)) in snippet.steps.iter().zip(outputs).enumerate().filter(|_| !snippet.attributes.quiet) {
+        trials.alter_step(at, step, output);
+    }
+    for (at, bound) in snippet.bounds.iter().enumerate() {
+        trials.attempt(bound.line, "a range of another name", |altered| altered.bounds[at].name.push('ẞ'));
+        let values = outputs.iter().flat_map(|output| bound.values(&output.lines).numbers);
+        let above_least = values.fold(f64::INFINITY, f64::min).next_up();
+        trials.attempt(bound.line, "a range that just misses a value", |altered| {
+            altered.bounds[at].low = above_least;
+            // With no numbers on the page, only the run's own can be out of range.
+            (altered.rules.all_literal, altered.rules.literal_lines) = (false, Vec::new());
+            for step in &mut altered.steps {
+                (step.expected, step.comment_lines) = (vec!["...".into()], 0);
             }
-            let mut change = |what, new: Option<String>| {
-                if let Some(new) = new.filter(|_| !is_any_lines(text)) {
-                    attempt(line, what, &|s| s.steps[at].expected[index].clone_from(&new));
-                }
+        });
+    }
+    trials.alterations
+}
+
+impl Trials<'_> {
+    fn attempt(&mut self, line: usize, what: &'static str, spoil: impl FnOnce(&mut Snippet)) {
+        let mut altered = self.snippet.clone();
+        spoil(&mut altered);
+        let caught = !find_faults(&altered, self.outputs, self.strict).is_empty();
+        self.alterations.push(Alteration { line, what, caught });
+    }
+
+    fn alter_step(&mut self, at: usize, step: &Step, output: &Output) {
+        let rules = &self.snippet.rules;
+        let expected = step.expected_for(matching_view(step, output, rules).unwrap_or(&output.lines));
+        self.attempt(step.line(), "an added line", |altered| {
+            altered.steps[at].expected.insert(expected.len(), "never printed".into())
+        });
+        let patterns: Vec<_> = expected.iter().map(|line| Pattern::new(line, rules)).collect();
+        // Beside a `...` a page may leave out any line and still be true, as it may what a job printed.
+        let is_whole =
+            !patterns.iter().any(Pattern::is_any_lines) && output.views().all(|view| view.len() == output.lines.len());
+        for (index, pattern) in patterns.iter().enumerate().filter(|(_, pattern)| !pattern.is_any_lines()) {
+            let (line, text) = (step.output_line + index, pattern.text());
+            if is_whole {
+                self.attempt(line, "a removed line", |altered| drop(altered.steps[at].expected.remove(index)));
+            }
+            let gaps = pattern.gaps();
+            let is_fixed = |offset: usize| !gaps.iter().any(|(span, _)| span.contains(&offset));
+            let replace_last = |wanted: fn(char) -> bool, with: &str| {
+                let (offset, old) = text.char_indices().rfind(|&(offset, c)| wanted(c) && is_fixed(offset))?;
+                Some(format!("{}{with}{}", &text[..offset], &text[offset + old.len_utf8()..]))
             };
-            change("a changed word", Some(replace_last(text, char::is_alphabetic, "ẞ").unwrap_or(format!("{text}ẞ"))));
-            if !snippet.attributes.vary {
-                // A neighbouring value might be on another line that a wildcard can reach.
-                let near = is_whole && !text.contains(ANY_TEXT);
-                let digit = text.chars().rfind(char::is_ascii_digit);
-                let other = if !near {
-                    "90817263"
-                } else if digit == Some('1') {
-                    "2"
-                } else {
-                    "1"
-                };
-                change("a changed number", replace_last(text, |c| c.is_ascii_digit(), other));
+            let has_regex = gaps.iter().any(|(_, gap)| !matches!(gap, Gap::AnyText));
+            let longer = (!has_regex).then(|| format!("{text}ẞ"));
+            if let Some(new) = replace_last(char::is_alphabetic, "ẞ").or(longer) {
+                self.attempt(line, "a changed word", |altered| altered.steps[at].expected[index] = new);
+            }
+            // A neighbouring value might be on another line that a wildcard can reach.
+            let other = match (is_whole && gaps.is_empty(), text.chars().rfind(char::is_ascii_digit)) {
+                (false, _) => "90817263",
+                (true, Some('1')) => "2",
+                (true, _) => "1",
+            };
+            if let Some(new) = replace_last(|c| c.is_ascii_digit(), other).filter(|_| !rules.vary_numbers && !has_regex)
+            {
+                self.attempt(line, "a changed number", |altered| altered.steps[at].expected[index] = new);
             }
         }
     }
-    for (at, bound) in snippet.bounds.iter().enumerate() {
-        attempt(bound.line, "a range of another name", &|s| s.bounds[at].name.push('ẞ'));
-        let values = outputs.iter().flat_map(|output| bound.values(&output.lines));
-        let above_least = values.fold(f64::INFINITY, f64::min).next_up();
-        attempt(bound.line, "a range that just misses a value", &|s| {
-            s.bounds[at].low = above_least;
-            // With no numbers on the page, only the run's own can be out of range.
-            s.steps.iter_mut().for_each(|step| step.expected = vec!["...".into()]);
-        });
-    }
-    alterations
-}
-
-fn replace_last(text: &str, wanted: fn(char) -> bool, with: &str) -> Option<String> {
-    let (before, after) = text.rsplit_once(wanted)?;
-    Some([before, with, after].concat())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::run::shell::End;
+    use crate::book::config::Config;
+    use crate::book::parse::parse;
 
     /// How many alterations were tried, and how many were missed.
     fn score(shown: &str, printed: &str) -> (usize, usize) {
-        let page = format!("```console\n$ x\n{shown}\n```");
-        let snippets = crate::book::page::parse("".as_ref(), &page).unwrap();
-        let output = Output { lines: crate::run::shell::lines(printed.as_bytes()), end: End::Status(0) };
-        let tried = try_alterations(&snippets[0], &[output]);
+        let snippets = parse(&format!("```console\n$ x\n{shown}\n```"), &Config::default()).snippets;
+        let output = Output { lines: vec![printed.into()], endings: vec![End::Status(0).into()], ..Output::default() };
+        let tried = try_alterations(&snippets[0], &[output], true);
         (tried.len(), tried.iter().filter(|alteration| !alteration.caught).count())
     }
 

@@ -1,11 +1,14 @@
 //! A book as named tests, for `cargo test` and cargo-nextest.
+//!
+//! Each part runs at most once in a process, whichever test asks first. A snippet that is skipped is an
+//! ignored test under both runners, never a pass.
 
 mod alterations;
 mod programs;
 
 use std::env;
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::OnceLock;
 
@@ -16,7 +19,7 @@ use crate::book::part::{Part, Stage};
 use crate::book::snippet::Snippet;
 use crate::command::cli;
 use crate::error::{Error, Result, shown};
-use crate::report::results::{Entry, Report};
+use crate::report::records::Records;
 use crate::report::{github, log};
 use crate::run::options::Options;
 use crate::run::runner::{Outcome, Plan, Runner};
@@ -84,7 +87,7 @@ impl Suite {
         let (book, options) = &*Box::leak(Box::new((Book::open(&self.book)?, options)));
         let mut parts = [book.parts(), book.pasted_parts()].concat();
         if parts.is_empty() {
-            return Err(Error::Setup(format!("found no `console` block in {}", shown(&book.root))));
+            return Err(Error::Setup(format!("found no `console` block in {}", shown(&book.config.root))));
         }
         parts.sort_by_key(Part::runs_alone);
 
@@ -94,14 +97,19 @@ impl Suite {
             !arguments.is_filtered_out(&trial)
         };
         parts.retain(|part| {
-            let name = part_name(book, part);
+            let name = part.name(&book.config);
             part.snippets.iter().any(|snippet| is_wanted(skip_name(&name, snippet)))
                 || is_wanted(name)
                 || (is_wanted(ALTERATIONS.into()) && is_altered(part))
         });
         let runner = Runner::new(book, options, &parts)?;
+        let records = Records::new(book, options)?;
+        if !arguments.list {
+            eprint!("{}", log::warnings(book));
+            runner.warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
+        }
         let parts = parts.into_iter().map(|part| (part, OnceLock::new())).collect();
-        let run = &*Box::leak(Box::new(Run { book, options, runner, parts, test }));
+        let run = &*Box::leak(Box::new(Run { book, records, runner, parts, test }));
 
         let mut trials: Vec<_> = (0..run.parts.len()).flat_map(|i| run.trials(i, arguments.list)).collect();
         trials.push(Trial::ignorable_test(ALTERATIONS, || run.alterations()));
@@ -111,7 +119,7 @@ impl Suite {
 
 struct Run {
     book: &'static Book,
-    options: &'static Options,
+    records: Records<'static>,
     runner: Runner<'static>,
     /// Each part runs at most once, whichever test asks first.
     parts: Vec<(Part<'static>, OnceLock<Vec<Outcome<'static>>>)>,
@@ -122,7 +130,7 @@ impl Run {
     /// The part's own test, and an ignored one for each snippet that it leaves out.
     fn trials(&'static self, index: usize, listing: bool) -> Vec<Trial> {
         let part = &self.parts[index].0;
-        let name = part_name(self.book, part);
+        let name = part.name(&self.book.config);
         let skips = part.snippets.iter().filter_map(|&snippet| match self.runner.plan(snippet) {
             Plan::Skip(why) => Some((skip_name(&name, snippet), why)),
             Plan::Run | Plan::Fail(_) => None,
@@ -130,9 +138,16 @@ impl Run {
         let skips: Vec<_> = skips.collect();
         let runs = skips.len() < part.snippets.len();
         let mut trials = Vec::from_iter(runs.then(|| Trial::test(name, move || self.check(index))));
-        for (name, why) in skips {
+        for (position, (name, why)) in skips.into_iter().enumerate() {
+            let test = move || {
+                // Where nothing runs, one skip records them all, so that the badges can give the reasons.
+                if !runs && position == 0 {
+                    self.record(index);
+                }
+                skip(why)
+            };
             // Only the flag makes nextest show a skip, and only a result can carry the reason.
-            trials.push(Trial::ignorable_test(name, || skip(why)).with_ignored_flag(listing));
+            trials.push(Trial::ignorable_test(name, test).with_ignored_flag(listing));
         }
         trials
     }
@@ -150,19 +165,18 @@ impl Run {
         })
     }
 
+    fn record(&self, index: usize) {
+        let entries: Vec<_> = self.outcomes(index).iter().map(|outcome| self.records.entry(outcome)).collect();
+        if let Err(error) = self.records.save(&self.parts[index].0, &entries) {
+            eprintln!("warning: the report was not saved: {error}");
+        }
+    }
+
     fn check(&self, index: usize) -> Result<(), Failed> {
         let (part, outcomes) = (&self.parts[index].0, self.outcomes(index));
-        if !matches!(part.stage, Stage::Pasted(_)) {
-            let mut report = Report::new(&self.options.label);
-            report.snippets = outcomes.iter().map(Entry::from).collect();
-            let name = format!("{}::{}", report.label, part_name(self.book, part));
-            let name = name.replace("::", ".").replace(['/', ' '], "-") + ".json";
-            if let Err(error) = report.write(&self.book.reports_folder().join(name)) {
-                eprintln!("warning: the report was not saved: {error}");
-            }
-        }
-        let file = shown(&part.page.path);
-        let faults: String = outcomes.iter().map(|outcome| log::faults(outcome, &file)).collect();
+        self.record(index);
+        let faults: String =
+            outcomes.iter().map(|outcome| log::faults(outcome, |line| part.page.place(line))).collect();
         if faults.is_empty() { Ok(()) } else { Err((faults + &github::annotations(outcomes)).into()) }
     }
 
@@ -171,11 +185,10 @@ impl Run {
         for index in (0..self.parts.len()).filter(|&index| is_altered(&self.parts[index].0)) {
             let outcomes = self.outcomes(index).iter();
             for outcome in outcomes.filter(|o| o.skipped.is_none() && o.faults.is_empty()) {
-                let file = shown(&outcome.page.path);
-                for alteration in try_alterations(outcome.snippet, &outcome.outputs) {
+                for alteration in try_alterations(outcome.snippet, &outcome.outputs, self.book.config.strict) {
                     tried += 1;
                     if !alteration.caught {
-                        missed.push(format!("{file}:{}: {} passes", alteration.line, alteration.what));
+                        missed.push(format!("{}: {} passes", outcome.page.place(alteration.line), alteration.what));
                     }
                 }
             }
@@ -207,17 +220,6 @@ fn under_nextest() -> bool {
 fn skip(why: String) -> Result<Completion, Failed> {
     // nextest was told to skip this. If it runs it all the same, it takes "ignored" for a pass.
     if under_nextest() { Err(why.into()) } else { Ok(Completion::ignored_with(why)) }
-}
-
-fn part_name(book: &Book, part: &Part<'_>) -> String {
-    let page = Path::new(&part.page.name);
-    let page = page.strip_prefix(&book.config.src).unwrap_or(page).with_extension("");
-    let page = page.display().to_string().replace("../", "").replace('/', "::");
-    match part.stage {
-        Stage::Fixture(name) => format!("{page}::fixture::{name}"),
-        Stage::Live => format!("{page}::live"),
-        Stage::Pasted(_) => format!("{page}::pasted"),
-    }
 }
 
 fn skip_name(part: &str, snippet: &Snippet) -> String {

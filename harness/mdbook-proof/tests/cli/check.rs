@@ -1,7 +1,5 @@
 //! What passes, what fails and what is skipped.
 
-use predicates::prelude::*;
-
 use super::*;
 
 #[test]
@@ -117,6 +115,8 @@ fn mistakes_in_the_book_are_named() {
     book.run("check").code(1).stderr(contains("unknown field `fixture`"));
     book.write("book.toml", "");
     book.write("src/SUMMARY.md", "- [A](a.md)\n- [Draft]()\n- [B](b.md)\n");
+    book.run("check").success().stdout(contains("SUMMARY.md:3: warning: there is no chapter `b.md`"));
+    book.write("book.toml", "build.create-missing = false");
     book.run("check").code(1).stderr(contains("SUMMARY.md:3: there is no chapter `b.md`"));
     book.run("check src").code(1).stderr(contains("has no book.toml"));
 }

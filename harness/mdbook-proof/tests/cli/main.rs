@@ -1,10 +1,18 @@
 //! The `mdbook-proof` command, driven as an author would.
 
+mod adoption;
+mod alterations;
+mod badges;
+mod bash;
 mod check;
+mod edit_loop;
+mod includes;
 mod markdown;
 mod preprocess;
 mod processes;
 mod reports;
+mod strict;
+mod syntax;
 mod update;
 
 use std::fs;
@@ -13,6 +21,7 @@ use std::time::Duration;
 
 use assert_cmd::Command;
 use assert_cmd::assert::Assert;
+use predicates::prelude::*;
 use predicates::str::contains;
 use tempfile::TempDir;
 
@@ -23,6 +32,8 @@ const NEEDS: &str = r#"
 needs.met = { probe = "true", reason = "unused" }
 needs.gpu = { probe = "false", reason = "there is no GPU" }
 "#;
+
+const STRICT: &str = "strict = true\n";
 
 struct Folder(TempDir);
 
@@ -71,10 +82,50 @@ impl Folder {
     fn run(&self, arguments: &str) -> Assert {
         self.command(arguments).assert()
     }
+
+    /// Builds the book with mdBook, and this program as its preprocessor.
+    fn build(&self) {
+        let mut book = mdbook_driver::MDBook::load(self.root()).unwrap();
+        book.config.set("preprocessor.proof.command", format!("'{PROGRAM}'")).unwrap();
+        mdbook_driver::MDBook::load_with_config(self.root(), book.config).unwrap().build().unwrap();
+    }
+
+    #[track_caller]
+    fn assert_shows(&self, page: &str, expected: &[&str]) {
+        let html = self.read(&format!("book/{page}.html"));
+        let main = html.split_once("<main>").unwrap().1.split_once("</main>").unwrap().0;
+        for text in expected {
+            assert!(main.contains(text), "no {text} in {main}");
+        }
+    }
 }
 
 fn block(attributes: &str, body: &str) -> String {
     format!("```console {attributes}\n{body}\n```\n")
+}
+
+fn rules(lines: &str) -> String {
+    format!("<!-- proof\n{lines}\n-->\n")
+}
+
+fn wait_until(condition: impl Fn() -> bool) {
+    for _ in 0..6000 {
+        if condition() {
+            return;
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    panic!("a minute has passed");
+}
+
+#[track_caller]
+fn passes_strictly(page: &str) {
+    Folder::book(STRICT, page).run("check").success().stdout(contains(" 0 failed, 0 skipped"));
+}
+
+#[track_caller]
+fn fails_strictly(page: &str, message: &str) {
+    Folder::book(STRICT, page).run("check").code(1).stdout(contains(message));
 }
 
 #[track_caller]

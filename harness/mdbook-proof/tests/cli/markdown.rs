@@ -41,30 +41,6 @@ fn a_block_inside_another_is_only_text() {
 }
 
 #[test]
-fn includes_must_resolve() {
-    let check = |link: &str| {
-        let book = Folder::book("", &format!("{link}\n\n{}", block("", "$ true")));
-        book.write("src/code.rs", "// ANCHOR: main\nfn main() {}\n// ANCHOR_END: main\n");
-        book.write("src/outer.md", "{{#include gone.md}}");
-        book.write("src/more.md", block("", "$ false"));
-        book.run("check")
-    };
-    for good in ["code.rs", "code.rs:main", "code.rs:2", "code.rs::2", "code.rs:2:"] {
-        check(&format!("{{{{#include {good}}}}}")).success();
-    }
-    check(r"\{{#include gone.md}}").success();
-    for (bad, message) in [
-        ("gone.md", "cannot include `gone.md`"),
-        ("outer.md", "cannot include `gone.md`"),
-        ("code.rs:mai", "`code.rs` has no anchor or line `mai`"),
-        ("code.rs:9:", "`code.rs` has no anchor or line `9:`"),
-        ("more.md", "the snippets in `more.md` would never run"),
-    ] {
-        check(&format!("{{{{#include {bad}}}}}")).code(1).stderr(contains(format!("a.md:1: {message}")));
-    }
-}
-
-#[test]
 fn other_encodings_are_refused() {
     let folder = Folder::new();
     for (bytes, message) in [

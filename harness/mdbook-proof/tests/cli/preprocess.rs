@@ -1,23 +1,6 @@
 //! Books built by mdBook, with the command as their preprocessor.
 
-use mdbook_driver::MDBook;
-
 use super::*;
-
-fn build(book: &Folder) -> Result<(), mdbook_driver::errors::Error> {
-    let mut built = MDBook::load(book.root())?;
-    built.config.set("preprocessor.proof.command", format!("'{PROGRAM}'"))?;
-    MDBook::load_with_config(book.root(), built.config)?.build()
-}
-
-#[track_caller]
-fn assert_shows(book: &Folder, page: &str, expected: &[&str]) {
-    let html = book.read(&format!("book/{page}.html"));
-    let main = html.split_once("<main>").unwrap().1.split_once("</main>").unwrap().0;
-    for text in expected {
-        assert!(main.contains(text), "no {text} in {main}");
-    }
-}
 
 #[test]
 fn init_sets_up_a_book_whose_evidence_follows_its_reports() {
@@ -31,14 +14,14 @@ fn init_sets_up_a_book_whose_evidence_follows_its_reports() {
     book.run("init").success().stdout(contains("set up already"));
     assert_eq!(book.read("book.toml"), settings);
 
-    build(&book).unwrap();
-    assert_shows(&book, "evidence", &["built without a report"]);
-    assert_shows(&book, "deep/index", &["Not run for this build"]);
+    book.build();
+    book.assert_shows("evidence", &["built without a report"]);
+    book.assert_shows("deep/index", &["Not run for this build"]);
 
     book.command("check --report target/proof/r.json").env("PROOF_LABEL", "a|<b>").assert().success();
-    build(&book).unwrap();
-    assert_shows(&book, "evidence", &["1 passed", "<td>a|&lt;b&gt;</td>", r#"href="deep/index.html""#]);
-    assert_shows(&book, "deep/index", &[r#"<a href="../evidence.html">Passed on a|&lt;b&gt;</a>"#]);
+    book.build();
+    book.assert_shows("evidence", &["1 passed", "<td>a|&lt;b&gt;</td>", r#"href="deep/index.html""#]);
+    book.assert_shows("deep/index", &[r#"<a href="../evidence.html">Passed on a|&lt;b&gt;</a>"#]);
 }
 
 #[test]
@@ -52,15 +35,14 @@ fn badges_say_how_each_snippet_is_checked() {
     ];
     let book = Folder::book(&settings, &page.concat());
     book.run("check --report target/proof/r.json").code(1);
-    build(&book).unwrap();
-    let copied = "use small\necho '&lt;b&gt;'\ntrue\n</code>";
-    assert_shows(&book, "a", &[copied, "Fixture <code>small</code>", "Passed on host", "Failed on host"]);
-    assert_shows(
-        &book,
+    book.build();
+    let copied = "data-copy=\"use small\necho &#39;&lt;b&gt;&#39;\ntrue\n\"";
+    book.assert_shows("a", &[copied, "Fixture <code>small</code>", "Passed on host", "Failed on host"]);
+    book.assert_shows(
         "a",
         &["needs real hardware", "Live, needs <code>gpu</code>", "<code>N</code> -100,000.5 to 1,000,000"],
     );
-    assert_shows(&book, "a", &["Not checked: it reboots"]);
+    book.assert_shows("a", &["Not checked: it reboots"]);
 }
 
 #[test]
@@ -68,9 +50,8 @@ fn markdown_around_a_snippet_is_untouched() {
     let page = "1. one\n   ```console\n   $ printf 'a\\n\\n*b*'\n   a\n\n   *b*\n   ```\n   *after*\n2. two\n\n> ```console\n> $ true\n> ```\n> `quoted`\n";
     for newline in ["\n", "\r\n"] {
         let book = Folder::book("", &page.replace('\n', newline));
-        build(&book).unwrap();
-        assert_shows(
-            &book,
+        book.build();
+        book.assert_shows(
             "a",
             &["a\n\n*b*</samp>", "<em>after</em></li>\n<li>two", "<code>quoted</code></p>\n</blockquote>"],
         );
@@ -78,6 +59,60 @@ fn markdown_around_a_snippet_is_untouched() {
 }
 
 #[test]
-fn a_missing_include_stops_the_build() {
-    assert!(build(&Folder::book("", "{{#include gone.md}}")).is_err());
+fn no_mistake_in_a_page_or_a_report_stops_the_build() {
+    let page = format!(
+        "{{{{#include gone.md}}}}\n\n{}{}\n{{{{#proof evidence}}}}\n",
+        block("", "only output"),
+        block("", "$ true")
+    );
+    let book = Folder::book(STRICT, &page);
+    book.write("target/proof/other.json", "{}");
+    book.write("target/proof/cut.json", "{\"schema\":");
+    book.build();
+    book.assert_shows("a", &["language-console", "Not run for this build", "cut.json is not a report"]);
+    book.run("check").code(1).stderr(contains("cannot include `gone.md`"));
+}
+
+#[test]
+fn the_edits_of_another_preprocessor_stay() {
+    let book = Folder::book("", &(block("", "$ echo v@V@\nv@V@") + "\n@MORE@\n"));
+    book.run("check").success();
+    let script = r"test $# = 0 || exit 0; sed 's/.*,{.items/{\x22items/; s/]$//; s/@V@/1.2/g; s/@MORE@/'$MORE/";
+    let settings = "[preprocessor.proof]\n[preprocessor.fill]\ncommand = 'sh fill.sh'\nbefore = ['proof']";
+    book.write("book.toml", settings);
+    book.write("fill.sh", format!("MORE=\n{script}"));
+    book.build();
+    book.assert_shows("a", &["<kbd>echo v1.2</kbd>\nv1.2", "Passed on host", "before another preprocessor edited it"]);
+
+    book.write("src/a.md", "@MORE@\n\n".to_owned() + &block("", "$ true"));
+    book.run("check").success();
+    book.write("fill.sh", format!("MORE='~~~console\\\\n$\\x20false\\\\n~~~'\n{script}"));
+    book.build();
+    book.assert_shows("a", &["language-console\">$ false", "<kbd>true</kbd>"]);
+}
+
+#[test]
+fn a_book_for_an_older_mdbook_passes_through() {
+    let book = Folder::new();
+    let chapters = r#"{"__non_exhaustive":null,"sections":[]}"#;
+    let result = book.command("").write_stdin(format!(r#"[{{"mdbook_version":"0.4.52"}},{chapters}]"#)).assert();
+    result.success().stdout(chapters).stderr(contains("badges need mdBook 0.5"));
+}
+
+#[test]
+fn search_finds_a_command_once() {
+    let book = Folder::book("", &format!("# A\n\n{}", block("", "$ true zebra")));
+    book.build();
+    let files = fs::read_dir(book.path("book")).unwrap().map(|entry| entry.unwrap().path());
+    let index = files.into_iter().find(|path| path.to_string_lossy().contains("searchindex")).unwrap();
+    assert_eq!(fs::read_to_string(index).unwrap().matches("true zebra").count(), 1);
+}
+
+#[test]
+fn mdbooks_overrides_hold() {
+    let book = Folder::book("", &block("", "$ false"));
+    book.write("other/SUMMARY.md", "- [B](<b c.md>)\n<!-- - [Gone](gone.md) -->\n");
+    book.write("other/b c.md", block("", "$ echo $X\n1"));
+    let variables = [("MDBOOK_BOOK__SRC", "other"), ("MDBOOK_PREPROCESSOR__PROOF__SETUP", "X=1")];
+    book.command("check").envs(variables).assert().success().stdout(contains("ok   other/b c.md"));
 }

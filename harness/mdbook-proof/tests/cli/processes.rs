@@ -1,7 +1,6 @@
 //! Hangs, floods, scheduling, and what is left when a run ends.
 
 use std::process::Stdio;
-use std::thread::sleep;
 
 use super::*;
 
@@ -16,13 +15,6 @@ fn is_clean(book: &Folder) -> bool {
     pids.lines().all(|pid| !Path::new("/proc").join(pid).exists()) && !Path::new(book.read("folder").trim()).exists()
 }
 
-fn wait_until(condition: impl Fn() -> bool) {
-    assert!((0..6000).any(|_| condition() || {
-        sleep(Duration::from_millis(10));
-        false
-    }));
-}
-
 #[test]
 fn nothing_outlives_a_run_however_it_ends() {
     for (last, code, message) in [
@@ -30,6 +22,10 @@ fn nothing_outlives_a_run_however_it_ends() {
         (block("", "$ exit 3"), 1, "the shell itself exited, with status 3"),
         (block("timeout=500ms", "$ sleep 600"), 1, "a.md:6: still running after 500ms"),
         (block("timeout=500ms", "$ while :; do :; done"), 1, "still running after 500ms"),
+        (block("timeout=500ms", "$ sh -c 'trap \"\" TERM; sleep 600'"), 1, "still running after 500ms"),
+        (block("timeout=500ms", "$ trap 'echo own' EXIT\n$ sleep 600"), 1, "still running after 500ms"),
+        (block("timeout=500ms", "$ trap 'echo own' EXIT; sleep 600"), 1, "still running after 500ms"),
+        (block("", "$ trap - EXIT\n$ exit 3"), 1, "the shell itself exited, with status 3"),
         (block("", "$ yes 'a line that never ends'"), 1, "a.md:6: cut off after 4 MiB"),
     ] {
         let book = Folder::book(TEARDOWN, &(block("", STRAYS) + &last));

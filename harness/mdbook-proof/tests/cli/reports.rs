@@ -6,7 +6,7 @@ use super::*;
 
 #[test]
 fn reports_say_what_ran_and_where() {
-    let page = block("", "$ true") + &block("", "$ printf '<&\\a>%%'") + &block("needs=gpu", "$ true");
+    let page = block("", "$ true") + &block("", "$ printf '<&>%%'") + &block("needs=gpu", "$ true");
     let book = Folder::book(NEEDS, &page);
     let mut check = book.command("check --report out/r.json --junit out/r.xml");
     check.env("PROOF_LABEL", "guest").env("GITHUB_ACTIONS", "true");
@@ -22,7 +22,7 @@ fn reports_say_what_ran_and_where() {
 
     let junit = book.read("out/r.xml");
     assert!(junit.contains(r#"tests="3" failures="1" errors="0" skipped="1""#), "{junit}");
-    assert!(junit.contains("+ &lt;&amp;\u{fffd}&gt;%\n</failure>"), "{junit}");
+    assert!(junit.contains("+ &lt;&amp;&gt;%\n</failure>"), "{junit}");
     assert!(junit.contains(r#"<skipped message="needs gpu (there is no GPU)"/>"#), "{junit}");
 }
 

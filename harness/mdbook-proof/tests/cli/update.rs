@@ -60,9 +60,91 @@ fn a_shown_number_out_of_range_is_replaced() {
 }
 
 #[test]
+fn output_is_written_as_a_terminal_shows_it() {
+    let command = r"$ printf '%b\n' '\e[1;31merror\e[0m' '1%\r99%' $PWD $PROOF_BOOK/a";
+    updates(&block("", command), &block("", &format!("{command}\nerror\n99%\n[..]\n$PROOF_BOOK/a")));
+}
+
+#[test]
 fn output_that_looks_like_markup_reads_back_as_output() {
-    let command = r"$ printf '%b\n' '$ ls' '\x60\x60\x60' ... '\e[1m' $PWD";
-    updates(&block("", command), &block("", &format!("{command}\n[..] ls\n[..]```\n[..]...\n[..][1m\n[..]")));
+    let command = r"$ printf '%b\n' '$ ls' '\x60\x60\x60' ... 'a[..]'";
+    let after = format!("````console \n{command}\n$ ls\n```\n...\na[..]\n````\n");
+    updates(&block("", command), &(after + &rules("literal $ ls\nliteral ...\nliteral a[..]")));
+}
+
+#[test]
+fn a_changed_line_keeps_its_wildcards_and_a_block_its_comments() {
+    let page = |number| {
+        let body = format!(
+            "# First\n$ echo build 2 took $RANDOM ms as p$$\nbuild {number} took [..] ms as [ID]\n\n# Next\n$ true"
+        );
+        block("", &body) + &rules(r"placeholder ID p\d+")
+    };
+    updates(&page(1), &page(2));
+}
+
+#[test]
+fn a_comment_that_a_program_prints_is_output() {
+    let page = |word| block("", &format!("$ echo '# TYPE pages gauge'\n# TYPE pages {word}"));
+    updates(&page("count"), &page("gauge"));
+}
+
+#[test]
+fn a_script_gets_its_output_block() {
+    let script = "- ```sh run\n  seq 2\n  ```\n";
+    updates(script, &format!("{script}\n  ```text output\n  1\n  2\n  ```\n"));
+    let page = |shown| format!("```sh run\nprintf a\necho b\n```\n\nIt prints:\n\n```text output\n{shown}```\n");
+    updates(&page(""), &page("ab\n"));
+}
+
+#[test]
+fn a_hidden_session_is_updated_too() {
+    updates(&rules("$ seq 1\n7"), &rules("$ seq 1\n1"));
+}
+
+#[track_caller]
+fn is_left_alone(page: &str, why: &str) {
+    let book = Folder::book(NEEDS, page);
+    book.run("update").code(1).stdout(contains("left alone").and(contains(why)));
+    assert_eq!(book.read("src/a.md"), page);
+}
+
+#[test]
+fn what_the_author_wrote_is_not_taken_for_stale_output() {
+    for prompt in
+        [" $ ls", "$ls", "% ls", "me@host:~$ ls", "[me@host d]# ls", "(venv) $ ls", ">>> 1", r"PS C:\> dir", "❯ ls"]
+    {
+        is_left_alone(&block("", &format!("$ seq 1\n1\n{prompt}\nits output")), "a.md:4 looks like a command");
+    }
+    for remark in ["# why", "1 # one", "1 <-- here", "(output omitted)", "^C"] {
+        is_left_alone(&block("", &format!("$ seq 1\n{remark}")), "a.md:3 looks like a comment");
+    }
+    for (command, shown) in [
+        ("echo Name?; read n; echo Hi $n", "Name?\nAda\nHi Ada"),
+        ("echo Your guess.; read n; echo You said: $n", "Your guess.\n6\nYou said: 6"),
+        ("printf 'Name: '; read n; echo Hi $n", "Name: Ada\nHi Ada"),
+        ("read -p 'Name: ' n; echo Hi $n", "Name: Ada\nHi Ada"),
+        ("printf 'Go on? [y/N] '; read n; echo stopped", "Go on? [y/N] y\ndone"),
+    ] {
+        is_left_alone(&block("", &format!("$ {command}\n{shown}")), "looks like typed input");
+    }
+    is_left_alone(&block("", "$ seq 1\n1\n$\u{a0}seq 2"), "no-break space");
+    is_left_alone(&block("", "$ seq 2\n2\n1"), "in another order");
+    is_left_alone(&block("", "$ echo there was an error\nv[..]"), "has no place in the new line");
+    is_left_alone(&("```console\n$ true\n\nProse.\n\n".to_owned() + &block("", "$ true")), "closing fence");
+}
+
+#[test]
+fn output_that_cannot_be_trusted_is_not_written() {
+    let reader = block("", "$ ls\ndata");
+    is_left_alone(&(block("", "$ cp /no/such data") + &reader), "a.md:1, which failed");
+    is_left_alone(&(block("needs=gpu", "$ touch data") + &reader), "a.md:1, which did not run");
+    is_left_alone(&block("", "$ cat no-such | sort\napple"), "in the pipeline");
+    is_left_alone(&block("", "$ echo a >f\n$ cat \\\n> f\na"), "ran as a redirection");
+
+    let book = Folder::book("", &(block("skip=slow", "$ touch data") + &reader));
+    book.run("update --force").success();
+    assert!(!book.read("src/a.md").contains("\ndata"));
 }
 
 #[test]

@@ -1,16 +1,12 @@
 //! Seeded random tests of the parser, the matcher and `update`. A failure names its seed.
 
-use std::path::Path;
-use std::time::Duration;
-
 use fastrand::Rng;
 
-use crate::book::page::{self, Page};
-use crate::command::update::rewrite;
-use crate::compare::diff::{Edit, align};
-use crate::compare::pattern::matches;
-use crate::run::runner::Outcome;
-use crate::run::shell::{self, End, Output};
+use crate::compare::diff::Edit;
+use crate::compare::lines::{edits, matches};
+use crate::compare::pattern::Rules;
+use crate::compare::range::Bound;
+use crate::run::terminal::shown_lines;
 
 fn seeds(count: u64) -> impl Iterator<Item = (u64, Rng)> {
     (0..count).map(|seed| (seed, Rng::with_seed(seed)))
@@ -51,8 +47,8 @@ fn the_matcher_agrees_with_an_exhaustive_search_and_with_the_diff() {
         let actual = lines(&mut rng, &["a", "b", "ab"], 5);
         let pattern: Vec<_> = expected.iter().map(|line| (line != "...").then_some(line)).collect();
         let truth = exhaustive(&pattern, &actual, &same_line);
-        assert_eq!(matches(&expected, &actual, false), truth, "seed {seed}");
-        let unchanged = align(&expected, &actual, false).iter().all(|e| matches!(e, Edit::Keep(_)));
+        assert_eq!(matches(&expected, &actual, &Rules::default()), truth, "seed {seed}");
+        let unchanged = edits(&expected, &actual, &Rules::default()).iter().all(|e| matches!(e, Edit::Keep(_)));
         assert_eq!(unchanged, truth, "seed {seed}");
         matched += usize::from(truth);
     }
@@ -60,7 +56,34 @@ fn the_matcher_agrees_with_an_exhaustive_search_and_with_the_diff() {
 }
 
 #[test]
+fn lines_match_in_any_order_exactly_when_they_match_in_some_order() {
+    fn in_some_order(expected: &[String], actual: &mut [String], fixed: usize) -> bool {
+        if fixed == actual.len() {
+            return matches(expected, actual, &Rules::default());
+        }
+        (fixed..actual.len()).any(|other| {
+            actual.swap(fixed, other);
+            let found = in_some_order(expected, actual, fixed + 1);
+            actual.swap(fixed, other);
+            found
+        })
+    }
+    let unordered = Rules { unordered: true, ..Rules::default() };
+    let mut matched = 0;
+    for (seed, mut rng) in seeds(5000) {
+        let expected: Vec<String> =
+            (0..rng.usize(..5)).map(|_| text(&mut rng, &["a", "b", "[..]", "[..]", "..."], 2)).collect();
+        let mut actual = lines(&mut rng, &["a", "b"], 4);
+        let truth = in_some_order(&expected, &mut actual, 0);
+        assert_eq!(matches(&expected, &actual, &unordered), truth, "seed {seed}");
+        matched += usize::from(truth);
+    }
+    assert!(matched > 250, "the cases are too one-sided");
+}
+
+#[test]
 fn vary_accepts_any_numbers_and_padding_but_no_other_word() {
+    let vary = Rules { vary_numbers: true, ..Rules::default() };
     let numbers = ["0", "7", "-1", "0.25", "1,234,567", "98765.4", "1e-9"];
     for (seed, mut rng) in seeds(5000) {
         let words: Vec<_> = (0..3).map(|_| text(&mut rng, &["cpu", "é", "_"], 2) + "x").collect();
@@ -71,10 +94,10 @@ fn vary_accepts_any_numbers_and_padding_but_no_other_word() {
             });
             vec![fields.collect::<String>()]
         };
-        assert!(matches(&line(&words), &line(&words), true), "seed {seed}");
+        assert!(matches(&line(&words), &line(&words), &vary), "seed {seed}");
         let mut other = words.clone();
         other[seed as usize % 3].push(if seed % 2 == 0 { 'y' } else { '1' });
-        assert!(!matches(&line(&words), &line(&other), true), "seed {seed}");
+        assert!(!matches(&line(&words), &line(&other), &vary), "seed {seed}");
     }
 }
 
@@ -106,49 +129,35 @@ fn no_text_makes_the_parser_or_a_range_panic() {
         "<!-- proof range N 1..2 -->",
         "<!-- proof\n",
     ];
-    let bound = crate::compare::range::Bound::parse("range N 0..1", 1).unwrap();
+    let bound = Bound::parse("range N 0..1", 1).unwrap();
     let mut parsed = 0;
-    for (seed, mut rng) in seeds(20_000) {
+    for (_, mut rng) in seeds(20_000) {
         let text = text(&mut rng, &pieces, 14);
-        bound.values(&shell::lines(text.as_bytes()));
-        for step in page::parse(Path::new(""), &text).into_iter().flatten().flat_map(|s| s.steps) {
-            let source = text.lines().nth(step.line - 1);
-            assert!(source.is_some_and(|line| line.contains('$')), "seed {seed}");
-            parsed += 1;
-        }
+        bound.values(&shown_lines(text.as_bytes()));
+        parsed += super::page(&text);
     }
     assert!(parsed > 100, "the cases are too one-sided");
 }
 
 #[test]
-fn any_output_can_be_written_into_any_page() {
+fn any_output_can_be_written_into_any_page_as_it_was_printed() {
     let margins = [("", ""), ("- ", "  "), ("> ", "> "), (">", ">"), ("1. > ", "   > "), ("-\t", "\t")];
-    let printed = ["a", "7", " ", "\t", "$ ", "```", "~~~", "...", "[..]", "> ", "\r", "\0", "é", "<!--"];
-    for (seed, mut rng) in seeds(5000) {
+    let printed =
+        ["a", "7", " ", "\t", "$ ", "```", "~~~", "...", "[..]", "> ", "\r", "\0", "é", "<!--", "{{#a}}", "# "];
+    for (seed, mut rng) in seeds(3000) {
         let (first, margin) = rng.choice(margins).unwrap();
         let fence = rng.choice(["```", "~~~", "````"]).unwrap();
         let newline = rng.choice(["\n", "\r\n"]).unwrap();
         let vary = rng.choice(["", " vary"]).unwrap();
-        let head = format!("before \n\n{first}{fence}console{vary}\n{margin}$ x\n").replace('\n', newline);
-        let tail = format!("{margin}{fence}\n\nafter").replace('\n', newline);
-        let old = lines(&mut rng, &["a", "1", "...", "[..]"], 4);
-        let old: String = old.iter().map(|line| format!("{margin}{line}{newline}")).collect();
-        let text = format!("{head}{old}{tail}");
+        let old: String = lines(&mut rng, &["b", "1x"], 4).iter().map(|line| format!("{margin}{line}\n")).collect();
+        let page =
+            format!("before \n\n{first}{fence}console{vary}\n{margin}$ x\n{margin}old\n{old}{margin}{fence}\n\nafter");
+        let page = page.replace('\n', newline);
+        let output = lines(&mut rng, &printed, 5).join("\n");
 
-        let snippets = page::parse(Path::new(""), &text).unwrap();
-        let (path, name, title) = Default::default();
-        let page = Page { path, name, title, text, snippets };
-        let lines = shell::lines(lines(&mut rng, &printed, 5).join("\n").as_bytes());
-        let outcome = Outcome {
-            page: &page,
-            snippet: &page.snippets[0],
-            outputs: vec![Output { lines, end: End::Status(0) }],
-            faults: Vec::new(),
-            skipped: None,
-            time: Duration::ZERO,
-        };
-        // `rewrite` gives a page only if it parses and passes.
-        let new = rewrite(&page, &[&outcome]).unwrap_or_else(|| panic!("seed {seed}: {outcome:?}"));
-        assert!(new.starts_with(&head) && new.ends_with(&tail), "seed {seed}");
+        let new = super::update(&page, output.as_bytes()).unwrap_or_else(|| panic!("seed {seed}: {page}\n{output:?}"));
+        let book = super::book(&new, true).unwrap();
+        assert_eq!(book.pages[0].snippets[0].steps[0].expected, shown_lines(output.as_bytes()), "seed {seed}");
+        assert_eq!(new.replace(newline, "").find(['\r', '\n']), None, "seed {seed}");
     }
 }

@@ -1,0 +1,172 @@
+//! Turns the gathered pieces of one snippet into a [`Snippet`], and checks that they fit together.
+//!
+//! An attribute or a directive that could have no effect is an error.
+
+use crate::book::attributes::{Attributes, Info};
+use crate::book::config::Config;
+use crate::book::directives::Directive;
+use crate::book::markdown::{Block, Kind};
+use crate::book::problem::{Parsed, Problem};
+use crate::book::snippet::{File, Form, Snippet, Step, Typed};
+use crate::book::steps::{parse_script, parse_session, trim_blank_lines};
+use crate::compare::pattern::{Pattern, Rules};
+
+pub(crate) struct Draft<'a> {
+    form: Form,
+    block: &'a Block,
+    info: Info,
+    lines: Vec<&'a str>,
+    first_line: usize,
+    pub last_line: usize,
+    pub files: Vec<File>,
+    pub output: Option<&'a Block>,
+    pub directives: Vec<Directive>,
+}
+
+impl<'a> Draft<'a> {
+    pub(crate) const NEVER_CLOSED: &'static str = "this block is never closed. Add its closing fence";
+
+    /// `lines` are those of `block` that hold the commands, from `first_line` on.
+    pub(crate) fn new(form: Form, block: &'a Block, info: Info, lines: Vec<&'a str>, first_line: usize) -> Self {
+        let (files, output, directives) = Default::default();
+        Self { form, block, info, lines, first_line, last_line: block.last_line, files, output, directives }
+    }
+
+    pub(crate) fn is_hidden(&self) -> bool {
+        matches!(self.form, Form::Hidden | Form::HiddenCheck)
+    }
+
+    pub(crate) fn awaits_output(&self) -> bool {
+        self.form == Form::Script && self.output.is_none()
+    }
+
+    pub(crate) fn finish(self, config: &Config) -> Parsed<Snippet> {
+        let line = self.block.line;
+        let mut attributes = Attributes::parse(&self.info).map_err(|why| Problem::error(line, why))?;
+        if matches!(self.block.kind, Kind::Fenced { is_closed: false, .. }) {
+            return Err(Problem::error(line, Self::NEVER_CLOSED));
+        }
+        attributes.tty |= config.tty && !self.is_hidden();
+        let mut snippet = Snippet {
+            form: self.form,
+            line,
+            last_line: self.last_line.max(self.output.map_or(0, |output| output.last_line)),
+            span: self.block.span.clone(),
+            output_span: if self.form == Form::Session { Some(self.block) } else { self.output }
+                .map(|b| b.span.clone()),
+            id: String::new(),
+            rules: Rules {
+                vary_numbers: attributes.vary,
+                unordered: attributes.unordered,
+                all_literal: attributes.literal,
+                ..config.rules.clone()
+            },
+            attributes,
+            bounds: Vec::new(),
+            files: self.files,
+            heading: Vec::new(),
+            steps: Vec::new(),
+            ready: None,
+            stops_servers: false,
+        };
+        let mut inputs = Vec::new();
+        for directive in self.directives {
+            match directive {
+                Directive::Range(bound) => snippet.bounds.push(bound),
+                Directive::Varies(regex) => snippet.rules.varying.push(regex),
+                // The first of a name wins, so a block's own goes before the book's.
+                Directive::Placeholder(name, regex) => snippet.rules.placeholders.insert(0, (name, regex)),
+                Directive::Literal(text) => snippet.rules.literal_lines.push(text),
+                Directive::Type { line, text, after } => inputs.push((line, text, after)),
+                Directive::Ready(regex) => snippet.ready = Some(regex),
+                Directive::Stop => snippet.stops_servers = true,
+            }
+        }
+        // Only a terminal shows what is typed.
+        snippet.attributes.tty |= !inputs.is_empty();
+        snippet.rules.expand_tabs = snippet.attributes.tty || snippet.attributes.server;
+
+        if self.form == Form::Script {
+            let mut step = Step { commands: parse_script(&self.lines, self.first_line)?, ..Step::default() };
+            step.output_line = self.output.map_or(self.block.last_line, |output| output.line) + 1;
+            step.expected = self.output.iter().flat_map(|output| output.text.lines()).map(String::from).collect();
+            trim_blank_lines(&mut step.expected);
+            snippet.steps.push(step);
+            snippet.heading = self.lines.iter().map(|&line| line.to_owned()).collect();
+        } else {
+            (snippet.heading, snippet.steps) =
+                parse_session(&self.lines, self.first_line, &snippet.rules, config.strict)?;
+        }
+        if let Some(last) = snippet.steps.last_mut().filter(|_| snippet.attributes.server) {
+            last.is_interrupted = last.expected.pop_if(|line| line.trim() == "^C").is_some();
+            trim_blank_lines(&mut last.expected);
+        }
+        place_inputs(&mut snippet.steps, inputs, &snippet.rules)?;
+        check_fit(&snippet)?;
+        Ok(snippet)
+    }
+}
+
+fn check_fit(snippet: &Snippet) -> Parsed<()> {
+    let attributes = &snippet.attributes;
+    let (exits, commands) = (attributes.exits.len(), snippet.commands().count());
+    let shows_output = snippet.steps.iter().any(|step| !step.expected_for(&[]).is_empty());
+    let types_to_server = attributes.server && snippet.steps.last().is_some_and(|step| !step.typed.is_empty());
+    let why = if exits > 1 && exits != commands {
+        format!("`exit=` lists {exits} statuses for {commands} commands. Give one for each, or one for the last")
+    } else if attributes.quiet && shows_output {
+        "a `quiet` block shows no output, as none is compared. Remove the output, or `quiet`".into()
+    } else if snippet.ready.is_some() && !attributes.server {
+        "`ready` is for a server. Add `server` to the fence".into()
+    } else if types_to_server {
+        "nothing can be typed to a server. Remove `type`, or `server`".into()
+    } else {
+        return Ok(());
+    };
+    Err(Problem::error(snippet.line, why))
+}
+
+/// Gives each input to the step whose output shows it, along with the line that asks for it.
+fn place_inputs(steps: &mut [Step], inputs: Vec<(usize, String, Option<String>)>, rules: &Rules) -> Parsed<()> {
+    // Each input comes after the one before it: from this line of this step on.
+    let mut from = (0, 0);
+    for (line, text, after) in inputs {
+        let find = |is_wanted: &dyn Fn(&str) -> bool| {
+            for (index, step) in steps.iter().enumerate().skip(from.0) {
+                let first = if index == from.0 { from.1 } else { 0 };
+                if let Some(row) = (first..step.expected.len()).find(|&row| is_wanted(step.expected[row].trim_end())) {
+                    return Some((index, row));
+                }
+            }
+            None
+        };
+        let answers_a_prompt = |shown: &str| {
+            let before = shown.strip_suffix(&text).map(str::trim_end);
+            before.is_some_and(|before| before.is_empty() || before.ends_with(['?', ':', '>', ']', ')', '$', '#']))
+        };
+        let found = match &after {
+            Some(prompt) => find(&|shown| shown.starts_with(prompt.trim_end())),
+            None => find(&answers_a_prompt).or_else(|| find(&|shown| shown.ends_with(&text))),
+        };
+        let (index, prompt) = match (found, after) {
+            (Some((index, _)), Some(prompt)) => (index, Some(prompt)),
+            (None, Some(prompt)) => (steps.len() - 1, Some(prompt)),
+            (Some((index, row)), None) => {
+                let expected = &steps[index].expected;
+                let own_line = expected[row].trim_end().strip_suffix(&text).unwrap_or_default();
+                let mut earlier = expected[..row].iter().map(String::as_str).chain([own_line]);
+                let prompt = earlier.rfind(|shown| !shown.trim().is_empty());
+                (index, prompt.filter(|shown| !Pattern::new(shown, rules).is_any_lines()).map(String::from))
+            }
+            // A terminal does not show the end of input.
+            (None, None) if text == "^D" => (from.0, None),
+            (None, None) => {
+                let why = format!("the block does not show `{text}`. Show it, or write `type {text} after \"PROMPT\"`");
+                return Err(Problem::error(line, why));
+            }
+        };
+        from = found.map_or((index, steps[index].expected.len()), |(index, row)| (index, row + 1));
+        steps[index].typed.push(Typed { text, prompt });
+    }
+    Ok(())
+}

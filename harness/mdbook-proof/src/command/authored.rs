@@ -1,0 +1,148 @@
+//! Recognises lines that a person wrote, among those that `update` would take out as stale output.
+//!
+//! Nothing marks such lines, so this goes by their looks. A wrong guess loses nothing: the block is left
+//! alone, and its author is told why.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use crate::book::directives::parse_directive;
+use crate::book::markdown::split_fence;
+use crate::compare::diff::Edit;
+use crate::compare::pattern::{Pattern, Rules};
+use crate::run::output::Output;
+
+/// `$ ls`, `$ls`, `% ls`, `>>> 1`, `user@host:~$ ls`, `[me@host dir]$ ls`, `(venv) $ ls`, `PS C:\> dir` and the like.
+static PROMPT: LazyLock<Regex> = LazyLock::new(|| {
+    let forms = [
+        r"\$[a-z./]",
+        r"(\(\S+\) ?)?([$%❯➜λ»]|>{1,3})\s+\S",
+        r"(\(\S+\) ?)?(\[[^\]]+\]|\S+@\S+( \S+)? ?|[~/]\S* ?|[a-z][\w.-]*=?)[$#%>]\s+\S",
+        r"(PS\b.*|[A-Z]:\\.*)>",
+    ];
+    Regex::new(&format!(r"^\s*({})", forms.join("|"))).expect("a valid expression")
+});
+
+/// The first expected line that `edits` would lose and that does not look like output, and why not.
+pub(super) fn find_loss(
+    expected: &[String],
+    output: &Output,
+    edits: &[Edit],
+    rules: &Rules,
+) -> Option<(usize, &'static str)> {
+    let (mut removed, mut added) = (Vec::new(), Vec::new());
+    for &edit in edits {
+        if let Edit::Remove(index) | Edit::Replace(index, _) = edit {
+            removed.push(index);
+        }
+        if let Edit::Add(index) | Edit::Replace(_, index) = edit {
+            added.push(output.lines[index].as_str());
+        }
+    }
+    let first = *removed.first()?;
+    let mut sorted = [
+        expected.iter().map(|line| line.trim_end()).collect::<Vec<_>>(),
+        output.lines.iter().map(String::as_str).collect(),
+    ];
+    sorted.iter_mut().for_each(|lines| lines.sort_unstable());
+    if sorted[0] == sorted[1] {
+        return Some((
+            first,
+            "is printed, but in another order. If a terminal shows this order, add `tty`; if any will do, `unordered`",
+        ));
+    }
+
+    for &index in &removed {
+        let line = expected[index].trim_end();
+        let has_successor = || added.iter().take(200).any(|new| is_new_version(line, new));
+        let is_printed_by_job = || {
+            !output.lines.iter().any(|own| own == line)
+                && output.other_views.iter().flatten().any(|other| other == line)
+        };
+        let why = if line.trim().is_empty() {
+            continue;
+        } else if Pattern::new(line, rules).is_any_lines() {
+            "is a wildcard, in output too long to compare line by line"
+        } else if line.starts_with("$\u{a0}") {
+            "has a no-break space (U+00A0) after its `$`, and so is not run"
+        } else if PROMPT.is_match(line) && !rules.is_literal(line) && !has_successor() {
+            "looks like a command, but only `$ ` at the start of a line is a prompt"
+        } else if is_remark(line) && !has_successor() {
+            "looks like a comment. To keep one, put a blank line before it and a command after it"
+        } else if split_fence(line).is_some_and(|(_, info)| info.starts_with("console")) && !has_successor() {
+            "opens a block, so the closing fence of this one may be missing"
+        } else if line.starts_with("range ") && parse_directive(line, 0).is_ok() {
+            "looks like a rule. Rules go before the first `$ ` of a comment"
+        } else if is_typed(expected, index, &removed, &added) {
+            "looks like typed input. Give it a `type` rule"
+        } else if is_printed_by_job() {
+            "was printed by a background job"
+        } else {
+            continue;
+        };
+        return Some((index, why));
+    }
+    None
+}
+
+/// A comment, a note in the place of output, or a key that was pressed.
+fn is_remark(line: &str) -> bool {
+    let line = line.trim();
+    let is_elision = ["snip", "omitted", "truncated", "elided"].iter().any(|word| line.to_lowercase().contains(word))
+        && !line.starts_with(char::is_alphanumeric);
+    let has_note = [" # ", " <-- ", " <- ", " ← "].iter().any(|mark| line.contains(mark));
+    line.starts_with('#')
+        || line.starts_with("// ")
+        || is_elision
+        || has_note
+        || matches!(line, "^C" | "^D" | "^Z" | "…" | "[...]")
+}
+
+/// Whether the program itself prints such a line, so that the old one was output too.
+fn is_new_version(old: &str, new: &str) -> bool {
+    let mark = |line: &str| (PROMPT.is_match(line), is_remark(line), line.trim_start().starts_with('#'));
+    let start = |line: &str| {
+        line.split_whitespace().flat_map(str::chars).filter(|c| !c.is_ascii_digit()).take(200).collect::<String>()
+    };
+    mark(old) == mark(new) && strsim::normalized_levenshtein(&start(old), &start(new)) >= 0.6
+}
+
+/// Without input, a program prints its prompts and nothing after them, and cannot repeat the answers.
+fn is_typed(expected: &[String], index: usize, removed: &[usize], added: &[&str]) -> bool {
+    let line = expected[index].trim();
+    let asks = |text: &str| {
+        text.ends_with(['?', '>']) || text.to_lowercase().trim_end_matches([':', ' ', ']', ')']).ends_with("y/n")
+    };
+    let is_gone = |answer: &str| !added.iter().any(|new| new.split_whitespace().any(|word| word == answer));
+    let later = || removed.iter().filter(|&&other| other > index).take(20).map(|&other| expected[other].as_str());
+
+    // An answer on a line of its own.
+    let has_word = |text: &str| {
+        text.split(|c: char| !c.is_alphanumeric() && c != ' ')
+            .any(|part| format!(" {part} ").contains(&format!(" {line} ")))
+    };
+    let previous =
+        index.checked_sub(1).filter(|previous| !removed.contains(previous)).map(|previous| expected[previous].trim());
+    let invites = |text: &str| {
+        ["enter ", "input ", "type ", "choose ", "select "].iter().any(|verb| text.to_lowercase().contains(verb))
+    };
+    if previous.is_some_and(|previous| {
+        asks(previous) || invites(previous) || later().any(|other| other != line && has_word(other))
+    }) {
+        return is_gone(line);
+    }
+    // An answer after its prompt. The prompt now ends its line, or runs into the next one.
+    let next_word = expected.get(index + 1).and_then(|next| next.split_whitespace().next());
+    for (at, _) in line.match_indices(' ').filter(|&(at, _)| line[..at].ends_with(['?', ':', '>', ']', ')'])) {
+        let prompt = &line[..at];
+        let mut rests = added.iter().filter_map(|new| new.trim().strip_prefix(prompt)).map(str::trim);
+        if asks(prompt) || rests.any(|rest| rest.is_empty() || next_word.is_some_and(|word| rest.starts_with(word))) {
+            return true;
+        }
+    }
+    // `read -p` shows its prompt only on a terminal.
+    line.split_once(": ").is_some_and(|(prompt, answer)| {
+        !added.iter().any(|new| new.contains(prompt)) && later().any(|other| other.contains(answer)) && is_gone(answer)
+    })
+}

@@ -1,0 +1,62 @@
+//! What a step printed, and how each of its commands ended.
+
+use std::time::Duration;
+
+/// The most that one command may print.
+pub(crate) const OUTPUT_LIMIT: usize = 4 << 20;
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Output {
+    /// stdout and stderr together, as a terminal would show them, without blank lines at the end.
+    pub lines: Vec<String>,
+    /// Other true accounts of it, which a page may show instead: with its control characters, or with
+    /// what background jobs printed.
+    pub other_views: Vec<Vec<String>>,
+    /// Whether a `[..]` in `lines` was printed, and does not just stand for the working folder.
+    pub has_literal_wildcard: bool,
+    /// One for each command that ran.
+    pub endings: Vec<Ending>,
+}
+
+impl Output {
+    pub(crate) fn views(&self) -> impl Iterator<Item = &Vec<String>> {
+        std::iter::once(&self.lines).chain(&self.other_views)
+    }
+
+    pub(crate) fn add_view(&mut self, view: Vec<String>) {
+        if !self.views().any(|known| *known == view) {
+            self.other_views.push(view);
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Ending {
+    pub end: End,
+    /// The status of a stage that failed in a pipeline, where the pipeline's own status does not show it.
+    pub hidden_status: Option<u8>,
+}
+
+impl From<End> for Ending {
+    fn from(end: End) -> Self {
+        Self { end, hidden_status: None }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum End {
+    Status(u8),
+    /// A server that is ready, and goes on.
+    Serving,
+    /// A server that did not get ready in this time.
+    NotReady(Duration),
+    TimedOut(Duration),
+    Flooded,
+    ShellExited(u8),
+}
+
+impl End {
+    pub(crate) fn leaves_shell_usable(self) -> bool {
+        matches!(self, Self::Status(_) | Self::Serving | Self::NotReady(_))
+    }
+}
