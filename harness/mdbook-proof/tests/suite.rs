@@ -25,11 +25,13 @@ fn main() -> ExitCode {
     if let Some(book) = env::var_os("BOOK") {
         return mdbook_proof::Suite::new(book).run();
     }
-    let tests: [(&str, fn()); 4] = [
+    let tests: [(&str, fn()); 6] = [
         ("parts_run_once_and_skips_give_reasons", parts_run_once_and_skips_give_reasons),
         ("nextest_never_sees_a_skip_as_a_pass", nextest_never_sees_a_skip_as_a_pass),
         ("a_required_skip_fails", a_required_skip_fails),
         ("a_wrong_or_empty_book_fails", a_wrong_or_empty_book_fails),
+        ("a_skip_is_named_after_its_line_on_disk", a_skip_is_named_after_its_line_on_disk),
+        ("a_failure_in_a_pipeline_is_shown", a_failure_in_a_pipeline_is_shown),
     ];
     let trials = tests.map(|(name, test)| {
         Trial::test(name, move || {
@@ -87,4 +89,16 @@ fn a_wrong_or_empty_book_fails() {
     let wrong = book(&CHAPTER.replace("[..]", "0.0.0"));
     suite(&wrong, "").assert().failure().stdout(contains("a.md:2: the output differs"));
     suite(&book(""), "").assert().failure().stderr(contains("found no `console` block"));
+}
+
+fn a_skip_is_named_after_its_line_on_disk() {
+    let book = book(&format!("{{{{#include b.md}}}}\n{CHAPTER}"));
+    fs::write(book.path().join("src/b.md"), CHAPTER).unwrap();
+    let list = suite(&book, "--list --format terse --ignored").assert().success();
+    list.stdout("a::live::line_1_5_needs_gpu: test\na::live::line_6_needs_gpu: test\n");
+}
+
+fn a_failure_in_a_pipeline_is_shown() {
+    let book = book("```console\n$ false | cat\n```\n");
+    suite(&book, "").assert().success().stderr(contains("a.md:2: warning: a command in a pipeline failed"));
 }

@@ -112,12 +112,18 @@ fn check_fit(snippet: &Snippet) -> Parsed<()> {
     let (exits, commands) = (attributes.exits.len(), snippet.commands().count());
     let shows_output = snippet.steps.iter().any(|step| !step.expected_for(&[]).is_empty());
     let types_to_server = attributes.server && snippet.steps.last().is_some_and(|step| !step.typed.is_empty());
+    let shows_line_to_wait_for = || {
+        let mut shown = snippet.steps.last().into_iter().flat_map(|step| &step.expected);
+        shown.any(|line| !line.trim().is_empty() && !Pattern::new(line, &snippet.rules).is_any_lines())
+    };
     let why = if exits > 1 && exits != commands {
         format!("`exit=` lists {exits} statuses for {commands} commands. Give one for each, or one for the last")
     } else if attributes.quiet && shows_output {
         "a `quiet` block shows no output, as none is compared. Remove the output, or `quiet`".into()
     } else if snippet.ready.is_some() && !attributes.server {
         "`ready` is for a server. Add `server` to the fence".into()
+    } else if attributes.server && snippet.ready.is_none() && !shows_line_to_wait_for() {
+        "nothing says when this server is ready. Show a line that it prints, or give it a `ready` rule".into()
     } else if types_to_server {
         "nothing can be typed to a server. Remove `type`, or `server`".into()
     } else {

@@ -92,7 +92,7 @@ pub(crate) struct Program {
     pub sha256: String,
 }
 
-/// Where each declared program is. One that is missing is left out: the snippets that use it will say so.
+/// Where each declared program is. One that is missing is left out.
 pub(crate) fn find_programs(config: &Config, search_path: &OsStr) -> Vec<(String, PathBuf)> {
     let mut found = Vec::new();
     for name in &config.programs {

@@ -5,7 +5,7 @@
 
 use std::path::{Component, Path};
 
-use crate::book::attributes::Info;
+use crate::book::attributes::{Attributes, Info};
 use crate::book::config::Config;
 use crate::book::directives;
 use crate::book::draft::Draft;
@@ -79,11 +79,18 @@ impl<'a> Parser<'a> {
         let waiting_script = self.drafts.iter().rposition(|draft| !draft.is_hidden());
         let waiting_script = waiting_script.filter(|&index| self.drafts[index].awaits_output());
 
-        if info.has("ignore") {
-            self.contents.ignored += usize::from(is_session || is_script || unrun::starts_with_prompt(&block.text));
-        } else if let Some(path) = info.value("file") {
+        // On a file, as in `rust,ignore`, the word is meant for rustdoc.
+        if let Some(path) = info.value("file") {
             self.add_file(block, path)?;
+        } else if info.has("ignore") {
+            self.contents.ignored += usize::from(is_session || is_script || unrun::starts_with_prompt(&block.text));
         } else if let Some(index) = waiting_script.filter(|_| info.has("output")) {
+            if let Some(word) = info.words.iter().find(|word| Attributes::parse(&Info::parse_words(word)).is_ok()) {
+                return Err(Problem::error(
+                    block.line,
+                    format!("`{word}` does nothing here. Move it to the `run` block"),
+                ));
+            }
             self.drafts[index].output = Some(block);
             self.open = Some(index);
         } else if is_session || is_script {

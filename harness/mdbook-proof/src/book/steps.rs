@@ -38,8 +38,13 @@ pub(crate) fn parse_session(
             step.expected.push(text.to_owned());
         } else if is_comment(text) {
             heading.push(text.to_owned());
-        } else if text.starts_with("$\u{a0}") {
-            return Err(Problem::error(line, "a no-break space (U+00A0) follows this `$`. Make it a plain space"));
+        } else if text.starts_with("$\u{a0}") || text.starts_with("#\u{a0}") {
+            return Err(Problem::error(
+                line,
+                "a no-break space (U+00A0) follows the first sign. Make it a plain space",
+            ));
+        } else if text.contains('\x1b') {
+            return Err(Problem::error(line, "this line holds a terminal's colour codes. Remove them"));
         } else if !text.trim().is_empty() {
             let why = "output comes before any command. Start a command with `$ `, or add `ignore` to the fence";
             return Err(Problem::error(line, why));
@@ -108,8 +113,8 @@ fn read_command(start: &str, rest: &[&str], line: usize, strict: bool) -> Parsed
 fn measure(lines: &[&str], line: usize) -> Parsed<(usize, Syntax)> {
     match syntax::first_command(lines) {
         Ok((_, Syntax::Unfinished)) => {
-            let why = "the block ends inside this command. Close its quote, loop or here-document, or remove \
-                       its trailing `\\`, `|` or `&&`";
+            let why = "the block ends inside this command. Close its quote, loop or here-document (with no space \
+                       after the end word), or remove its trailing `\\`, `|` or `&&`";
             Err(Problem::error(line, why))
         }
         Ok(found) => Ok(found),

@@ -16,8 +16,10 @@ use crate::run::output::Output;
 /// `$ ls`, `$ls`, `% ls`, `>>> 1`, `user@host:~$ ls`, `[me@host dir]$ ls`, `(venv) $ ls`, `PS C:\> dir` and the like.
 static PROMPT: LazyLock<Regex> = LazyLock::new(|| {
     let forms = [
-        r"\$[a-z./]",
-        r"(\(\S+\) ?)?([$%❯➜λ»]|>{1,3})\s+\S",
+        r"\$([a-z./]|$)",
+        r"\p{Cf}*(\(\S+\) ?)?([$＄%❯➜λ»]|>{1,3})\s+\S",
+        r"[~/].* [$#%] \S",
+        r"(\((gdb|lldb|Pdb)\)|In \[\d+\]:) \S",
         r"(\(\S+\) ?)?(\[[^\]]+\]|\S+@\S+( \S+)? ?|[~/]\S* ?|[a-z][\w.-]*=?)[$#%>]\s+\S",
         r"(PS\b.*|[A-Z]:\\.*)>",
     ];
@@ -53,6 +55,11 @@ pub(super) fn find_loss(
         ));
     }
 
+    // A line that changes in place keeps its wildcards. One that comes back elsewhere would not.
+    let may_have_moved = |index: usize| {
+        let has_wildcard = Pattern::new(&expected[index], rules).has_wildcard();
+        has_wildcard && !added.is_empty() && edits.contains(&Edit::Remove(index))
+    };
     for &index in &removed {
         let line = expected[index].trim_end();
         let has_successor = || added.iter().take(200).any(|new| is_new_version(line, new));
@@ -64,6 +71,8 @@ pub(super) fn find_loss(
             continue;
         } else if Pattern::new(line, rules).is_any_lines() {
             "is a wildcard, in output too long to compare line by line"
+        } else if may_have_moved(index) {
+            "has a wildcard, and has moved or gone"
         } else if line.starts_with("$\u{a0}") {
             "has a no-break space (U+00A0) after its `$`, and so is not run"
         } else if PROMPT.is_match(line) && !rules.is_literal(line) && !has_successor() {
@@ -88,15 +97,17 @@ pub(super) fn find_loss(
 
 /// A comment, a note in the place of output, or a key that was pressed.
 fn is_remark(line: &str) -> bool {
-    let line = line.trim();
-    let is_elision = ["snip", "omitted", "truncated", "elided"].iter().any(|word| line.to_lowercase().contains(word))
-        && !line.starts_with(char::is_alphanumeric);
-    let has_note = [" # ", " <-- ", " <- ", " ← "].iter().any(|mark| line.contains(mark));
-    line.starts_with('#')
-        || line.starts_with("// ")
-        || is_elision
-        || has_note
-        || matches!(line, "^C" | "^D" | "^Z" | "…" | "[...]")
+    static REMARK: LazyLock<Regex> = LazyLock::new(|| {
+        let forms = [
+            r"^(#|// |/\*|<!--)",
+            r" (#|<--?|←) ",
+            r"^[\[(<]?(…|⋮|\. ?\. ?\.)",
+            r"^\W.*(snip|omitted|truncated|elided)",
+            r"^(\^[a-z\\]|[\[(<]?ctrl[-+ ]\w[\])>]?)$",
+        ];
+        Regex::new(&format!("(?i){}", forms.join("|"))).expect("a valid expression")
+    });
+    REMARK.is_match(line.trim())
 }
 
 /// Whether the program itself prints such a line, so that the old one was output too.

@@ -91,6 +91,13 @@ impl Writer<'_> {
             let (path, line) = source.locate(step.output_line + index);
             self.change.doubt.get_or_insert(format!("{}:{line} {why}", shown(path)));
         }
+        let command = &step.commands[step.commands.len() - 1];
+        let removes_first_line = edits.iter().any(|edit| matches!(edit, Edit::Remove(0) | Edit::Replace(0, _)));
+        if removes_first_line && command.text.ends_with([' ', '\t']) && command.text.trim_end().ends_with('\\') {
+            let (path, line) = source.locate(command.line + command.text.matches('\n').count());
+            let why = "has a space after its `\\`, so the command does not go on";
+            self.change.doubt.get_or_insert(format!("{}:{line} {why}", shown(path)));
+        }
         // The last expected line that has been dealt with.
         let mut previous = None;
         for edit in edits {

@@ -37,6 +37,13 @@ impl<'a> Records<'a> {
         Ok(Self { book, options, inputs: Inputs::read(book)?, heading })
     }
 
+    /// A warning for each declared program that was not found, and whose changes would so go unnoticed.
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        let missing = self.book.config.programs.iter().filter(|name| !self.heading.programs.contains_key(*name));
+        let fix = "Build it, or give its path from the book's folder";
+        missing.map(|name| format!("`programs` in book.toml names `{name}`, which was not found. {fix}")).collect()
+    }
+
     pub(crate) fn entry(&self, outcome: &Outcome<'_>) -> Entry {
         Entry::new(outcome, self.inputs.of(outcome.page, outcome.snippet, &self.book.config))
     }

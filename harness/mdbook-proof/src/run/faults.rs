@@ -106,9 +106,9 @@ pub(crate) fn describe_bad_ending(output: &Output) -> Option<String> {
     output.endings.iter().find_map(|&ending| judge_ending(ending, Exit::Status(0), false, missing_program(output)))
 }
 
-/// A command substitution hides the status of a missing program, and `...` would hide bash's message.
+/// A command substitution or a job hides the status of a missing program, and `...` would hide bash's message.
 fn missing_program(output: &Output) -> Option<&str> {
-    output.lines.iter().find_map(|line| {
+    output.views().flatten().find_map(|line| {
         let (before, program) = line.strip_suffix(": command not found")?.rsplit_once("bash: ")?;
         (!before.ends_with('/')).then_some(program)
     })

@@ -14,7 +14,8 @@ __proof() {
   return "$1"
 }
 
-# Reports each pipeline that has a failed stage. A subshell's last pipeline is seen only at its exit.
+# Reports each pipeline that has a failed stage. The last one of a subshell is seen only at its
+# exit, and that of a function or a sourced file only at its return.
 __proof_pipeline() {
   builtin set -- "${PIPESTATUS[@]}"
   builtin local IFS=' '
@@ -28,14 +29,20 @@ __proof_pipeline() {
 __proof_watch() {
   builtin set -T -- "$?"
   __proof_pid=$BASHPID
-  builtin trap '{ __proof_pipeline "$_"; } &>/dev/null' DEBUG
+  builtin trap '{ __proof_pipeline "$_"; } &>/dev/null' DEBUG RETURN
   return "$1"
 }
 
 __proof_unwatch() {
   builtin set -- "$?"
-  builtin trap - DEBUG
+  builtin trap - DEBUG RETURN
   builtin set +T
+  return "$1"
+}
+
+# Does nothing, but gives the traps a command to run before.
+__proof_pass() {
+  builtin set -- "$?"
   return "$1"
 }
 
@@ -43,6 +50,7 @@ __proof_unwatch() {
 __proof_enter_terminal() {
   builtin set -- "$?"
   [[ ${TERM-} != dumb ]] || TERM=xterm
+  # shellcheck disable=SC2034
   builtin export PAGER=cat
   return "$1"
 }

@@ -16,7 +16,7 @@ use crate::run::faults::describe_bad_ending;
 use crate::run::options::Options;
 use crate::run::output::{End, Ending, Output};
 use crate::run::path_names::PathNames;
-use crate::run::pipelines::{Watch, hidden_status};
+use crate::run::pipelines::{Watch, has_pipe, hidden_status};
 use crate::run::scratch::Scratch;
 use crate::run::shell::{Channel, Reply, Shell, quote};
 use crate::run::terminal;
@@ -139,7 +139,8 @@ impl<'a> Session<'a> {
     ) -> Result<(Reply, Ending)> {
         let is_watched = self.watch.is_needed_for(&command.text);
         let mut code = String::new();
-        if command.text.contains("PIPESTATUS") && self.last_pipeline.len() > 1 {
+        let reads_last_pipeline = command.text.split_once("PIPESTATUS").is_some_and(|(before, _)| !has_pipe(before));
+        if reads_last_pipeline && self.last_pipeline.len() > 1 {
             let stages: Vec<_> = self.last_pipeline.iter().map(|status| format!("(exit {status})")).collect();
             code += &format!("{{ {};}}&>/dev/null\n", stages.join("|"));
         } else if is_watched {
@@ -236,8 +237,11 @@ pub(crate) fn group(command: &Command) -> String {
     let text = &command.text;
     let is_empty = text.trim().is_empty() || text.trim_start().starts_with('#');
     let may_need_extglob = ["?(", "*(", "+(", "@(", "!("].iter().any(|start| text.contains(start));
-    if command.syntax != Syntax::Valid || is_empty || may_need_extglob {
+    if command.syntax != Syntax::Valid || is_empty {
         format!("{{ builtin eval {};}}", quote(text))
+    } else if may_need_extglob {
+        // The statuses of its last pipeline would not outlast the `eval`.
+        format!("{{ builtin eval {};}}", quote(&format!("{text}\n{}", silently("__proof_pass"))))
     } else {
         format!("{{ {text}\n}}")
     }

@@ -15,8 +15,10 @@ use std::sync::OnceLock;
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
 use crate::book::Book;
+use crate::book::page::Page;
 use crate::book::part::{Part, Stage};
 use crate::book::snippet::Snippet;
+use crate::book::source::Origin;
 use crate::command::cli;
 use crate::error::{Error, Result, shown};
 use crate::report::records::Records;
@@ -98,7 +100,7 @@ impl Suite {
         };
         parts.retain(|part| {
             let name = part.name(&book.config);
-            part.snippets.iter().any(|snippet| is_wanted(skip_name(&name, snippet)))
+            part.snippets.iter().any(|snippet| is_wanted(skip_name(&name, part.page, snippet)))
                 || is_wanted(name)
                 || (is_wanted(ALTERATIONS.into()) && is_altered(part))
         });
@@ -106,7 +108,9 @@ impl Suite {
         let records = Records::new(book, options)?;
         if !arguments.list {
             eprint!("{}", log::warnings(book));
-            runner.warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
+            for warning in records.warnings().iter().chain(runner.warnings()) {
+                eprintln!("warning: {warning}");
+            }
         }
         let parts = parts.into_iter().map(|part| (part, OnceLock::new())).collect();
         let run = &*Box::leak(Box::new(Run { book, records, runner, parts, test }));
@@ -132,7 +136,7 @@ impl Run {
         let part = &self.parts[index].0;
         let name = part.name(&self.book.config);
         let skips = part.snippets.iter().filter_map(|&snippet| match self.runner.plan(snippet) {
-            Plan::Skip(why) => Some((skip_name(&name, snippet), why)),
+            Plan::Skip(why) => Some((skip_name(&name, part.page, snippet), why)),
             Plan::Run | Plan::Fail(_) => None,
         });
         let skips: Vec<_> = skips.collect();
@@ -175,8 +179,15 @@ impl Run {
     fn check(&self, index: usize) -> Result<(), Failed> {
         let (part, outcomes) = (&self.parts[index].0, self.outcomes(index));
         self.record(index);
-        let faults: String =
-            outcomes.iter().map(|outcome| log::faults(outcome, |line| part.page.place(line))).collect();
+        let mut faults = String::new();
+        for outcome in outcomes.iter().filter(|outcome| outcome.skipped.is_none()) {
+            let text = log::outcome(outcome, |line| part.page.place(line));
+            if outcome.faults.is_empty() {
+                eprint!("{text}");
+            } else {
+                faults += &text;
+            }
+        }
         if faults.is_empty() { Ok(()) } else { Err((faults + &github::annotations(outcomes)).into()) }
     }
 
@@ -222,9 +233,12 @@ fn skip(why: String) -> Result<Completion, Failed> {
     if under_nextest() { Err(why.into()) } else { Ok(Completion::ignored_with(why)) }
 }
 
-fn skip_name(part: &str, snippet: &Snippet) -> String {
+/// A block from an included file goes by the line of the link, and then its own.
+fn skip_name(part: &str, page: &Page, snippet: &Snippet) -> String {
+    let Origin { file, line, page_line } = page.source.origin(snippet.line);
+    let line = if file == 0 { line.to_string() } else { format!("{page_line}_{line}") };
     match snippet.attributes.skip {
-        Some(_) => format!("{part}::line_{}_never_run", snippet.line),
-        None => format!("{part}::line_{}_needs_{}", snippet.line, snippet.attributes.needs.join("+")),
+        Some(_) => format!("{part}::line_{line}_never_run"),
+        None => format!("{part}::line_{line}_needs_{}", snippet.attributes.needs.join("+")),
     }
 }

@@ -41,6 +41,14 @@ fn a_result_is_void_once_anything_that_it_depends_on_changes() {
 }
 
 #[test]
+fn a_declared_program_that_cannot_be_watched_is_named() {
+    let book = book_with_inputs();
+    book.run("check").success().stdout(contains("warning").not());
+    book.write("book.toml", book.read("book.toml").replace("bin/tool", "tool"));
+    book.run("check").success().stdout(contains("names `tool`, which was not found"));
+}
+
+#[test]
 fn a_result_holds_in_another_checkout() {
     let (here, there) = (book_with_inputs(), book_with_inputs());
     there.run("check --report r.json").success();

@@ -3,7 +3,16 @@
 use super::*;
 
 /// Sessions whose output comes from an interactive bash, which is given the same lines.
-const SESSIONS: [&[&str]; 11] = [
+const SESSIONS: [&[&str]; 14] = [
+    &["echo 'start() { sh -c \"echo \\$\\$ >pid\" & }' >s", "source s", "{ start; } 2>&-; wait; grep -cx $! pid"],
+    &[
+        "f() { seq 2 | tail -1; return 3; }",
+        "f || echo $? $_",
+        "echo 'g() { f; }' >s; . ./s",
+        "g || echo $?",
+        "trap -p DEBUG RETURN",
+    ],
+    &["f() { trap 'echo back' RETURN; echo a | cat; }", "f", "trap - RETURN", "echo 'a+(b)' | cat; echo $_"],
     &["for n in 1 2; do\n  echo $n\ndone", "f() {\n  case $1 in\n    a) echo A;;\n  esac\n}", "f a"],
     &["if false\nthen echo a\nelse echo b\nfi", "a=(1\n2)", "echo ${a[1]} $(\necho c\n)"],
     &["alias hi='echo hello'", "hi there", "unalias -a", "echo ok"],
@@ -75,6 +84,7 @@ fn a_missing_program_fails_however_it_was_started() {
         "x=$(no-such 2>&1 | wc -l)",
         "printf 'v: '; echo $(no-such)",
         "f() { no-such; }; f; true",
+        "no-such &\n$ wait",
         "no-such 2>&1 | grep x || true; no-such 2>&1 | cat || true",
     ] {
         fails(&block("", &format!("$ {command}\n...")), "Install it");

@@ -25,6 +25,8 @@ fn bad_attributes_are_refused() {
 #[test]
 fn blocks_that_would_check_nothing_are_refused() {
     is_refused(&block("", "output\n$ true"), "a.md:2: output comes before any command");
+    is_refused(&block("", "#\u{a0}First\n$ true"), "a.md:2: a no-break space");
+    is_refused(&block("", "\x1b[32m$\x1b[0m true"), "a.md:2: this line holds a terminal's colour codes");
     is_refused(&block("", ""), "a.md:1: this block has no command");
     is_refused(&block("", "$ cat <<E\nx"), "a.md:2: the block ends inside this command");
     is_refused("```console\n$ true\n", "a.md:1: this block is never closed");

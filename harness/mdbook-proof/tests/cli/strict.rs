@@ -14,6 +14,15 @@ fn a_failure_anywhere_in_a_pipeline_fails() {
         "for n in 1; do cat no-such | sort; true; done",
         "f() { cat no-such | sort; true; }\n$ g() { f; }\n$ g",
         "sh -c 'exit 3' |\n  cat",
+        "f() { cat no-such | sort; }\n$ f",
+        "f() { cat no-such | sort; }\n$ x=$(f); true",
+        "grep -E 'a+(b)' no-such | sort",
+        "echo 'cat no-such | sort' >s\n$ . ./s",
+        "printf 'f() { cat no-such \\174 sort; true; }' >s; source s\n$ f",
+        "cat no-such | sort; echo 'a & b'",
+        "cat no-such | sort; rm no-such || true",
+        "cat no-such | sort # || true",
+        "true | true\n$ cat no-such | sort; echo ${PIPESTATUS[1]}",
     ] {
         let page = block("", &format!("$ {commands}\n..."));
         fails_strictly(&page, "a command in a pipeline failed");
@@ -26,6 +35,7 @@ fn a_failure_anywhere_in_a_pipeline_fails() {
 fn a_closed_pipe_and_a_failure_that_the_page_owns_are_fine() {
     passes_strictly(&block("", "$ seq 999999 | head -1\n1\n$ x=$(yes | head -1); echo $x\ny"));
     passes_strictly(&block("", "$ false | grep x || echo none\nnone\n$ false | cat || true"));
+    passes_strictly(&block("", "$ for n in 1 2; do false |\n  tr ';' , || true; done # It may fail"));
     passes_strictly(&block("exit=3", "$ (exit 3) | cat"));
     passes_strictly(&block("exit=any", "$ (exit 3) | cat"));
 }

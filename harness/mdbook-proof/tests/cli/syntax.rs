@@ -45,6 +45,7 @@ fn a_block_with_a_file_name_is_written_before_the_next_snippet() {
             + &block("", "$ cat sub/* ~/.rc\nit's $A\nit's $A")),
     );
     passes(&(file("etc/name") + &block("fixture=small", "$ cat etc/name\nit's $A")));
+    passes(&("```rust,ignore,file=a.rs\nfn\n```\n".to_owned() + &block("", "$ cat a.rs\nfn")));
     for page in
         [file("../n") + &block("", "$ true"), file("/tmp/n") + &block("", "$ true"), block("", "$ true") + &file("n")]
     {
@@ -60,6 +61,7 @@ fn a_script_is_compared_with_its_output_block() {
     fails(&page("seq 2", "1\n3"), "- 3");
     fails(&page("false\necho a", "a"), "a.md:2: exit status 1");
     fails("```sh run\necho a\n```\n", "+ a");
+    is_refused(&page("echo 1", "2").replace("output", "output vary"), "a.md:7: `vary` does nothing here");
     let stray = block("", "$ true") + "```text output\na\n```\n";
     Folder::book(STRICT, &stray).run("check").code(1).stderr(contains("would not be checked"));
 }
@@ -102,6 +104,7 @@ fn a_server_is_waited_for_and_stopped() {
     fails(&(block("server", &format!("{serve}\nUp")) + &rules("ready ^Serv")), "+ Serving");
     fails(&block("server timeout=300ms", "$ sleep 600\nServing"), "the server was not ready within 300ms");
     fails(&block("server", "$ echo no port; false\nServing"), "exit status 1, not 0");
+    is_refused(&block("server", "$ no-such\n..."), "nothing says when this server is ready");
     let crash =
         block("server", "$ mkfifo go; echo Serving; read <go; false\nServing") + &block("", "$ echo >go; sleep 1");
     fails(&crash, "a.md:1: the server ended by itself, with status 1");

@@ -111,12 +111,14 @@ fn is_left_alone(page: &str, why: &str) {
 
 #[test]
 fn what_the_author_wrote_is_not_taken_for_stale_output() {
-    for prompt in
-        [" $ ls", "$ls", "% ls", "me@host:~$ ls", "[me@host d]# ls", "(venv) $ ls", ">>> 1", r"PS C:\> dir", "❯ ls"]
-    {
+    let shells = [" $ ls", "$ls", "$", "% ls", "me@host:~$ ls", "[me@host d]# ls", "(venv) $ ls", "~/my dir $ ls"];
+    let others = [">>> 1", r"PS C:\> dir", "❯ ls", "＄ ls", "\u{200b}$ ls", "(gdb) bt", "In [1]: 1"];
+    for prompt in shells.iter().chain(&others) {
         is_left_alone(&block("", &format!("$ seq 1\n1\n{prompt}\nits output")), "a.md:4 looks like a command");
     }
-    for remark in ["# why", "1 # one", "1 <-- here", "(output omitted)", "^C"] {
+    for remark in
+        ["# why", "1 # one", "1 <-- here", "(output omitted)", "^C", "<Ctrl-C>", "⋮", "... more ...", "/* why */"]
+    {
         is_left_alone(&block("", &format!("$ seq 1\n{remark}")), "a.md:3 looks like a comment");
     }
     for (command, shown) in [
@@ -129,7 +131,9 @@ fn what_the_author_wrote_is_not_taken_for_stale_output() {
         is_left_alone(&block("", &format!("$ {command}\n{shown}")), "looks like typed input");
     }
     is_left_alone(&block("", "$ seq 1\n1\n$\u{a0}seq 2"), "no-break space");
+    is_left_alone(&block("", "$ echo a \\ \n  b\na b"), "a.md:2 has a space after its `\\`");
     is_left_alone(&block("", "$ seq 2\n2\n1"), "in another order");
+    is_left_alone(&block("", "$ seq 3; echo took $$\ntook [..]\n1\n2\n3"), "has moved or gone");
     is_left_alone(&block("", "$ echo there was an error\nv[..]"), "has no place in the new line");
     is_left_alone(&("```console\n$ true\n\nProse.\n\n".to_owned() + &block("", "$ true")), "closing fence");
 }
