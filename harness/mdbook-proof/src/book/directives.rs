@@ -1,12 +1,11 @@
 //! `<!-- proof ... -->` comments: rules for the block before them, and sessions that readers do not see.
 //!
-//! Directives come first, one on each line. From the first `$ ` on, the comment is a session. A comment
-//! that nearly is one of ours is an error, because a rule that is silently dropped is a false pass.
+//! Directives come first, one on each line. From the first `$ ` on, the comment is a session. Every
+//! line must be understood, because a rule that is silently dropped is a false pass.
 
 use regex::Regex;
 
 use crate::book::attributes::{Attributes, Info};
-use crate::book::markdown::split_fence;
 use crate::book::problem::{Parsed, Problem};
 use crate::book::snippet::strip_prompt;
 use crate::compare::range::Bound;
@@ -113,19 +112,4 @@ pub(crate) fn placeholder(name: &str) -> Result<String, String> {
         return Err("A placeholder's name has only letters, digits and `_`".into());
     }
     Ok(format!("[{name}]"))
-}
-
-/// Whether a comment that is not one of ours was meant to be.
-pub(crate) fn is_misspelt(text: &str) -> bool {
-    if text.lines().any(|line| split_fence(line).is_some()) {
-        return false; // A block that was commented out, with all that belongs to it.
-    }
-    let text = text.trim_start_matches(|c: char| !c.is_alphanumeric());
-    let (first_word, rest) = text.split_at(text.find(|c: char| !c.is_alphanumeric() && c != '-').unwrap_or(text.len()));
-    let first_word = first_word.to_lowercase();
-    let rest = rest.trim_start_matches(':');
-    let is_near = strsim::damerau_levenshtein(first_word.trim_start_matches("mdbook-"), "proof") <= 1;
-    let is_ours = |line: &str| strip_prompt(line.trim()).is_some() || parse_directive(line.trim(), 0).is_ok();
-    let is_range = |line: &str| Bound::parse(&line.to_lowercase(), 0).is_some();
-    (is_near && rest.lines().any(is_ours)) || text.lines().chain(rest.lines()).any(is_range)
 }

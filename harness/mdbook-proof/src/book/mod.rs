@@ -13,6 +13,7 @@ mod draft;
 pub(crate) mod inputs;
 pub(crate) mod markdown;
 mod misplaced;
+mod misspelt;
 pub(crate) mod page;
 pub(crate) mod parse;
 pub(crate) mod part;

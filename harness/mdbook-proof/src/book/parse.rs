@@ -12,7 +12,7 @@ use crate::book::draft::Draft;
 use crate::book::markdown::{self, Block, Kind};
 use crate::book::problem::{Parsed, Problem};
 use crate::book::snippet::{Continuation, File, Form, Snippet};
-use crate::book::unrun;
+use crate::book::{misspelt, unrun};
 
 const MISPLACED: &str = "this `proof` comment applies to nothing. Put it directly after a `console` block";
 
@@ -37,6 +37,7 @@ pub(crate) fn parse(text: &str, config: &Config) -> Contents {
             parser.contents.problems.push(problem);
         }
     }
+    parser.contents.problems.extend(misspelt::examine_prose(text, &blocks, config.strict));
     parser.finish()
 }
 
@@ -60,12 +61,12 @@ impl<'a> Parser<'a> {
                 Err(Problem::error(block.line, "this comment is never closed. Add `-->`"))
             }
             (Kind::InlineComment, Some(_)) => Err(Problem::error(block.line, MISPLACED)),
-            (Kind::Comment { .. } | Kind::InlineComment, None) if directives::is_misspelt(&block.text) => {
-                Err(Problem::error(block.line, "this comment would do nothing. Start it with `<!-- proof` and a space"))
-            }
             (Kind::Comment { is_closed: false }, None) if block.text.contains("```console") => {
                 let why = "this comment is never closed, so the blocks after it would not run. Add `-->`";
                 Err(Problem::error_if(self.config.strict, block.line, why))
+            }
+            (Kind::Comment { .. } | Kind::InlineComment, None) => {
+                misspelt::examine_comment(block, self.config.strict).map_or(Ok(()), Err)
             }
             _ => unrun::examine(block, self.text, self.config).map_or(Ok(()), Err),
         }

@@ -22,6 +22,12 @@ fn has_prompt(line: &str) -> bool {
     strip_prompt(line).or(line.strip_prefix("$\u{a0}")).is_some_and(|command| !command.trim().is_empty())
 }
 
+/// Also one such as `me@host:~$ `, which could not be run as it stands.
+fn has_any_prompt(line: &str) -> bool {
+    let prompt = line.split_once("$ ").map_or("", |(before, _)| before);
+    has_prompt(line) || (prompt.contains('@') && prompt.contains(':') && !prompt.contains(' '))
+}
+
 /// Examines a block that is not a snippet. `page` is the text that it lies in.
 pub(crate) fn examine(block: &Block, page: &str, config: &Config) -> Option<Problem> {
     let problem = |line, why: &str| Some(Problem::error_if(config.strict, line, why));
@@ -45,7 +51,7 @@ pub(crate) fn examine(block: &Block, page: &str, config: &Config) -> Option<Prob
             let language = info.language.as_str();
             let is_for_sessions = SESSION_LANGUAGES.contains(&language) || language.contains("console");
             let has_session =
-                starts_with_prompt(&block.text) || (is_for_sessions && block.text.lines().any(has_prompt));
+                starts_with_prompt(&block.text) || (is_for_sessions && block.text.lines().any(has_any_prompt));
             let is_example =
                 matches!(language, "markdown" | "md") || block.text.lines().any(|l| split_fence(l).is_some());
             if info.has("ignore") || !has_session || (is_example && !starts_with_prompt(&block.text)) {

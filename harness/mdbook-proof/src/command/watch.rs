@@ -34,11 +34,15 @@ pub(super) fn watch(
     let mut book = Book::load(path, strict)?;
     options.reuse = Reuse::UnlessFailed;
     loop {
-        let is_built = build
-            .is_none_or(|code| Command::new("bash").args(["-c", code]).status().is_ok_and(|status| status.success()));
+        let is_built = match build {
+            Some(code) => build_until_settled(code, &book, &options)?,
+            None => true,
+        };
+        // Taken before the pages are read and run, so that what is saved meanwhile starts another round.
+        let earlier = snapshot(&book, &options)?;
         let mut outcome = Book::load(path, strict).map(|new| book = new);
-        // Taken before the run, so that what is saved during it starts another.
-        let before = snapshot(&book, &options)?;
+        let mut before = snapshot(&book, &options)?;
+        before.extend(earlier.into_iter().filter(|(file, _)| before.contains_key(file)).collect::<Snapshot>());
         if !is_built {
             outcome = Err(Error::Setup("the build failed, so nothing was checked".into()));
         } else if !book.errors.is_empty() {
@@ -61,6 +65,21 @@ pub(super) fn watch(
         let saved = after.into_iter().filter(|(file, mark)| before.get(file) != Some(mark));
         options.reuse = Reuse::UnlessFailedIn(saved.map(|(file, _)| file).collect());
     }
+}
+
+/// Builds again if a file was saved meanwhile, or its results would come from the program before it.
+/// A build that itself writes an input each time never settles, so the attempts are few.
+fn build_until_settled(code: &str, book: &Book, options: &Options) -> Result<bool> {
+    const ATTEMPTS: usize = 3;
+    let mut is_built = false;
+    for _ in 0..ATTEMPTS {
+        let before = snapshot(book, options)?;
+        is_built = Command::new("bash").args(["-c", code]).status().is_ok_and(|status| status.success());
+        if snapshot(book, options)? == before {
+            break;
+        }
+    }
+    Ok(is_built)
 }
 
 fn snapshot(book: &Book, options: &Options) -> Result<Snapshot> {

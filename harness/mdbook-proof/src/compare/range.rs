@@ -79,6 +79,7 @@ impl Bound {
             && !is_header
         {
             values.numbers.push(number);
+            values.words.extend(malformed_number(after_label(rest)).map(String::from));
             return;
         }
         for cell in cells {
@@ -92,7 +93,7 @@ impl Bound {
         let word_before = start.split_whitespace().next_back().unwrap_or_default();
         if let Some(perf_says) = ["<not counted>", "<not supported>"].into_iter().find(|text| start.contains(text)) {
             values.words.push(perf_says.to_owned());
-        } else if is_label || rest.starts_with('{') || (!has_column && is_failed_number(word_after)) {
+        } else if is_label || rest.starts_with('{') || rest.starts_with(" = ") || (!has_column && is_gap(word_after)) {
             values.words.push(word_after.to_owned());
         } else if !has_column && is_failed_number(word_before) {
             values.words.push(word_before.to_owned());
@@ -115,6 +116,18 @@ impl fmt::Display for Bound {
 pub(crate) fn is_failed_number(word: &str) -> bool {
     let word = word.trim_matches(['"', '(', ')', '%']);
     word.trim_start_matches(['+', '-']) == "∞" || word.parse::<f64>().is_ok_and(|value| !value.is_finite())
+}
+
+/// A word that programs print where they have no number.
+fn is_gap(word: &str) -> bool {
+    is_failed_number(word) || ["n/a", "null", "none"].contains(&word.to_lowercase().as_str())
+}
+
+/// The first word of `text`, if it only starts as a number, as `1.2.3` and `1,5` do.
+fn malformed_number(text: &str) -> Option<&str> {
+    let (_, rest) = number::split(text)?;
+    let goes_on = rest.strip_prefix(['.', ','])?.starts_with(|c: char| c.is_ascii_digit());
+    text.split_whitespace().next().filter(|_| goes_on)
 }
 
 /// A line that a table draws under its headings.
@@ -220,6 +233,9 @@ mod tests {
             ("N{cpu=\"0\"} +Inf", "+Inf"),
             ("  <not counted>   N", "<not counted>"),
             ("nan N", "nan"),
+            ("N = ?", "?"),
+            ("N n/a", "n/a"),
+            ("N: 1,5 ms", "1,5"),
         ] {
             let lines: Vec<_> = output.lines().map(String::from).collect();
             assert_eq!(Bound::parse("range N 0..9", 1).unwrap().values(&lines).words, [word], "{output}");

@@ -43,19 +43,37 @@ fn a_recorded_result_makes_a_server_rebuild() {
     assert!(is_touched_by_check());
 }
 
+/// `watch`, which writes to the book's file `said` until it is dropped.
+struct Watcher(std::process::Child);
+
+impl Watcher {
+    fn start(book: &Folder, arguments: &[&str]) -> Self {
+        let mut command = std::process::Command::new(PROGRAM);
+        command.current_dir(book.root()).arg("watch").args(arguments).env_remove("PROOF_REQUIRE").stdin(Stdio::null());
+        Self(command.stdout(fs::File::create(book.path("said")).unwrap()).spawn().unwrap())
+    }
+}
+
+impl Drop for Watcher {
+    fn drop(&mut self) {
+        self.0.kill().unwrap();
+        self.0.wait().unwrap();
+    }
+}
+
+#[test]
+fn a_source_that_is_saved_during_the_build_is_built_too() {
+    let book = Folder::book("inputs = ['source']", &block("", "$ cat $PROOF_BOOK/built\nold"));
+    book.write("source", "old");
+    let _watcher = Watcher::start(&book, &["--build", "cp source built; grep -q new source || echo new >source"]);
+    wait_until(|| book.read("said").contains("Watching"));
+    assert!(book.read("said").contains("+ new"), "{}", book.read("said"));
+}
+
 #[test]
 fn watch_rechecks_the_page_that_was_edited() {
-    struct Watcher(std::process::Child);
-    impl Drop for Watcher {
-        fn drop(&mut self) {
-            self.0.kill().unwrap();
-            self.0.wait().unwrap();
-        }
-    }
     let book = book();
-    let mut command = std::process::Command::new(PROGRAM);
-    command.arg("watch").arg(book.root()).env_remove("PROOF_REQUIRE").stdin(Stdio::null());
-    let _watcher = Watcher(command.stdout(fs::File::create(book.path("said")).unwrap()).spawn().unwrap());
+    let _watcher = Watcher::start(&book, &[]);
     let wait_for_round = |round| wait_until(|| book.read("said").matches("Watching").count() >= round);
     // An editor's save is one step.
     let save = |text: String| {

@@ -72,11 +72,34 @@ fn a_block_that_looks_like_a_session_is_named_or_refused() {
     blocks.push(format!("```toml\nkey = 1\n\n{}", block("", session)));
     blocks.push(format!("<!-- a note\n\n{}", block("", session)));
     blocks.push("<pre>$ echo a</pre>\n".into());
+    blocks.push("```sh\nme@host:~$ echo a\n```\n".into());
+    blocks.extend(["``", "'''", "Run: ```"].map(|start| format!("{start}console\n{session}")));
     for unrun in blocks {
         let book = Folder::book("", &format!("{}\n{unrun}", block("", "$ true")));
         book.run("check").success().stdout(contains(": warning: ").and(contains("would not run")));
         book.run("check --strict").code(1).stderr(contains("would not run"));
     }
+}
+
+#[test]
+fn a_rule_that_would_do_nothing_is_named_or_refused() {
+    for rule in [
+        "<!- proof range N 1..2 -->",
+        "<!— proof\nrange N 1..2\n—>",
+        "\n[//]: # (proof range N 1..2)",
+        "<!-- proof-range N 1..2 -->",
+        "<!-- rnage N 1..2 -->",
+        "<!-- range: N=1-2 -->",
+        "<!-- Proof rnage N ..2 -->",
+        "<!-- proof -->\nrange N 1..2",
+    ] {
+        let book = Folder::book("", &(block("", "$ true") + rule));
+        book.run("check").success().stdout(contains(": warning: ").and(contains("would do nothing")));
+        book.run("check --strict").code(1).stderr(contains("would do nothing"));
+    }
+    let prose =
+        "<!-- Proofread on page 3 -->\nThe\nrange is 1..2\n\nWrite `<!-- proof` after ``console`` in\n$ terms.\n";
+    passes_strictly(&(block("", "$ true") + prose));
 }
 
 #[test]
