@@ -1,8 +1,13 @@
 //! The one error type: a kind for programs, and a cause and a fix for people.
+//!
+//! Control characters are escaped as an error is made, so a name in it cannot forge a line. Code decides by an error's
+//! kind, and never by its text.
 
 use std::fmt;
 use std::io;
 use std::path::Path;
+
+use crate::text::printable;
 
 /// A result whose error is [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -55,7 +60,7 @@ pub struct Error {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, cause: impl Into<String>) -> Self {
-        Self { kind, cause: cause.into(), fix: None }
+        Self { kind, cause: printable(&cause.into()).into_owned(), fix: None }
     }
 
     pub(crate) fn usage(cause: impl Into<String>) -> Self {
@@ -93,19 +98,22 @@ impl Error {
                 Self::new(ErrorKind::Denied, cause).with_fix("run as a user who may, or change the permissions")
             }
             Some(libc::ENOENT) => Self::not_found(cause),
-            Some(libc::EMFILE) => Self::new(ErrorKind::Limit, cause).with_fix("raise `ulimit -n`"),
+            Some(libc::EMFILE | libc::ENFILE) => Self::new(ErrorKind::Limit, cause).with_fix("raise `ulimit -n`"),
+            Some(libc::ENOSPC | libc::EDQUOT) => {
+                Self::new(ErrorKind::Io, cause).with_fix("free some space, and try again")
+            }
             _ => Self::new(ErrorKind::Io, cause),
         }
     }
 
     pub(crate) fn with_fix(mut self, fix: impl Into<String>) -> Self {
-        self.fix = Some(fix.into());
+        self.fix = Some(printable(&fix.into()).into_owned());
         self
     }
 
-    /// Adds to the end of the cause.
-    pub(crate) fn and(mut self, more: impl fmt::Display) -> Self {
-        self.cause = format!("{}{more}", self.cause);
+    /// Adds an indented line to the cause.
+    pub(crate) fn with_detail(mut self, detail: impl fmt::Display) -> Self {
+        self.cause = format!("{}\n  {}", self.cause, printable(&detail.to_string()));
         self
     }
 

@@ -16,30 +16,22 @@
 //! # Ok::<(), cgperf::Error>(())
 //! ```
 
-// Each module uses only those declared before it. The blank lines keep rustfmt from sorting them.
-mod text;
-
-mod error;
-
-mod host;
-
-mod workload;
-
-mod hugepages;
-
-mod event;
-
-mod measure;
-
-mod counter;
-
+// Each module may use only those listed before it. A test holds them to that.
+// Layers: text, error, note, host, workload, hugepages, event, measure, counter, access, monitor, kubernetes, app
+// Layers: fuzzing
 mod access;
-
-mod monitor;
-
-mod kubernetes;
-
 mod app;
+mod counter;
+mod error;
+mod event;
+mod host;
+mod hugepages;
+mod kubernetes;
+mod measure;
+mod monitor;
+mod note;
+mod text;
+mod workload;
 
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
@@ -56,7 +48,9 @@ pub use event::Events;
 pub use host::Host;
 pub use host::cgroup::CgroupPath;
 pub use hugepages::{Hugepages, Node, NodePool, Pool, Transparent};
-pub use measure::Status;
-pub use monitor::{Backend, Monitor, Options, Row, Selection, Source, Sweep};
+pub use measure::{Row, Source, Status, Sweep};
+pub use monitor::{Backend, Monitor, Options};
+pub use note::Note;
+pub use workload::selection::Selection;
 pub use workload::target::Target;
 pub use workload::{Kind, Workload};

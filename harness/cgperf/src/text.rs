@@ -1,4 +1,7 @@
 //! Numbers as people read them, and names that stay text wherever they are shown.
+//!
+//! Anyone can choose the name of a cgroup or a process. Whatever prints one passes it through here first, so that it
+//! cannot move a terminal's cursor, forge a line, or run as a formula in a spreadsheet.
 
 use std::borrow::Cow;
 
@@ -6,7 +9,7 @@ use std::borrow::Cow;
 pub(crate) const UNKNOWN: &str = "-";
 
 /// Whether a terminal would act on a character, or reorder the line for it, instead of showing it.
-fn is_active(c: char) -> bool {
+pub(crate) fn is_active(c: char) -> bool {
     c.is_control() || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
@@ -20,11 +23,6 @@ fn escape_active(text: &str, escape: impl Fn(char) -> String) -> Cow<'_, str> {
 /// Text that is safe to print on a terminal.
 pub(crate) fn printable(text: &str) -> Cow<'_, str> {
     escape_active(text, |c| c.escape_default().to_string())
-}
-
-/// The same for a message, whose own line breaks are followed by an indent.
-pub(crate) fn printable_message(text: &str) -> String {
-    text.split("\n  ").map(printable).collect::<Vec<_>>().join("\n  ")
 }
 
 /// Compact JSON with the same meaning, which is safe to print too.

@@ -9,43 +9,48 @@ use perf_event::Builder;
 use perf_event::events::Tracepoint;
 
 use crate::jobs::{self, Job};
+use crate::switches::{self, SwitchTimes};
 
-pub(crate) const OUT_OF_DESCRIPTORS: &str = "out of descriptors";
+const OUT_OF_DESCRIPTORS: &str = "out of descriptors";
+
+pub(crate) fn is_limit(failure: &str) -> bool {
+    failure == OUT_OF_DESCRIPTORS
+}
 
 /// Long enough for a collector to go back to sleep after its last line.
 const SETTLE: Duration = Duration::from_millis(20);
 
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Cost {
-    pub interval_ms: f64,
+    /// With every cgroup idle, and with some busy.
+    pub interval_ms: [f64; 2],
     /// CPU time up to the end of the first interval.
     pub start_ms: f64,
     pub system_calls: f64,
     pub descriptors: f64,
-    pub threads: f64,
     /// Peak resident memory, and BPF maps.
     pub memory_mib: f64,
-    pub added_switch_ns: f64,
-    pub bare_switch_ns: f64,
+    /// While it runs, and just before it started.
+    pub switch_ns: SwitchTimes,
+    pub bare_switch_ns: SwitchTimes,
 }
 
 impl Cost {
-    pub(crate) fn median(costs: Vec<Self>) -> Self {
+    pub(crate) fn of_rounds(costs: &[Self]) -> Self {
         let of = |figure: fn(&Self) -> f64| median(costs.iter().map(figure).collect());
         Self {
-            interval_ms: of(|cost| cost.interval_ms),
+            interval_ms: [of(|cost| cost.interval_ms[0]), of(|cost| cost.interval_ms[1])],
             start_ms: of(|cost| cost.start_ms),
             system_calls: of(|cost| cost.system_calls),
             descriptors: of(|cost| cost.descriptors),
-            threads: of(|cost| cost.threads),
             memory_mib: of(|cost| cost.memory_mib),
-            added_switch_ns: of(|cost| cost.added_switch_ns),
-            bare_switch_ns: of(|cost| cost.bare_switch_ns),
+            switch_ns: switches::best(costs.iter().map(|cost| cost.switch_ns)),
+            bare_switch_ns: switches::best(costs.iter().map(|cost| cost.bare_switch_ns)),
         }
     }
 }
 
-pub(crate) fn median(mut values: Vec<f64>) -> f64 {
+fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]
 }
@@ -56,13 +61,8 @@ struct Running {
     lines_per_interval: usize,
 }
 
-/// The cost with every cgroup idle, then with some busy.
-pub(crate) fn collector(
-    mut command: Command,
-    lines_per_interval: usize,
-    intervals: usize,
-) -> Result<[Cost; 2], String> {
-    let uncounted = jobs::switch_ns();
+pub(crate) fn collector(mut command: Command, lines_per_interval: usize, intervals: usize) -> Result<Cost, String> {
+    let uncounted = switches::measure();
     let mut child = command
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
@@ -86,7 +86,8 @@ pub(crate) fn collector(
 }
 
 impl Running {
-    fn costs(&mut self, intervals: usize, (bare_switch_ns, bare_extra_ns): (f64, f64)) -> io::Result<[Cost; 2]> {
+    fn costs(&mut self, intervals: usize, bare_switch_ns: SwitchTimes) -> io::Result<Cost> {
+        self.skip_heading()?;
         let start_ms = self.next_interval()?;
         let idle_ms = self.interval_ms(intervals)?;
         let load = jobs::load();
@@ -109,19 +110,26 @@ impl Running {
             field(&fs::read_to_string(entry.path()).ok().filter(|info| info.contains("map_type"))?, "memlock:")
         };
         let status = fs::read_to_string(self.proc("status"))?;
-        let idle = Cost {
-            interval_ms: idle_ms,
+        Ok(Cost {
+            interval_ms: [idle_ms, busy_ms],
             start_ms,
             system_calls,
             descriptors: descriptors.len() as f64,
-            threads: field(&status, "Threads:").unwrap_or(f64::NAN),
             memory_mib: (field(&status, "VmHWM:").unwrap_or(f64::NAN)
                 + descriptors.iter().filter_map(map_bytes).sum::<f64>() / 1024.0)
                 / 1024.0,
-            added_switch_ns: jobs::switch_ns().1 - bare_extra_ns,
+            switch_ns: switches::measure(),
             bare_switch_ns,
-        };
-        Ok([idle, Cost { interval_ms: busy_ms, ..idle }])
+        })
+    }
+
+    /// perf begins its file with a comment and an empty line.
+    fn skip_heading(&mut self) -> io::Result<()> {
+        if self.output.fill_buf()?.starts_with(b"#") {
+            self.output.skip_until(b'\n')?;
+            self.output.skip_until(b'\n')?;
+        }
+        Ok(())
     }
 
     fn proc(&self, name: &str) -> String {

@@ -2,49 +2,70 @@
 
 use std::process::Command;
 
+use crate::collector::{Collector, Programs};
 use crate::measure::Cost;
-use crate::{Collector, INTERVAL, Outcome, jobs};
+use crate::{INTERVAL, Outcome, jobs, switches};
 
 /// Two significant digits, or a whole number.
 fn rounded(value: f64) -> String {
     format!("{value:.*}", (1.0 - value.abs().max(0.001).log10().floor()).max(0.0) as usize)
 }
 
-pub(crate) fn figures(outcomes: &[Outcome], events: &str, intervals: usize, descriptor_limit: Option<u64>) -> String {
-    let mut text = String::new();
-    for size in outcomes.chunk_by(|a, b| a.cgroups == b.cgroups) {
-        let peer = |collector| {
-            size.iter().find(|outcome| outcome.collector == collector).and_then(|outcome| outcome.costs.as_ref().ok())
+/// One figure with every cgroup idle, and with some busy.
+fn pair(figure: impl Fn(usize) -> f64) -> String {
+    format!("{}&nbsp;/&nbsp;{}", rounded(figure(0)), rounded(figure(1)))
+}
+
+/// The table for one number of cgroups.
+fn table(outcomes: &[Outcome]) -> String {
+    let costs = || outcomes.iter().filter_map(|outcome| Some((outcome.collector, outcome.cost.as_ref().ok()?)));
+    let bare_ns = switches::best(costs().map(|(_, cost)| cost.bare_switch_ns));
+    let mut text = format!("**{} cgroups**\n\n", outcomes[0].cgroups);
+    text += "| Collector | CPU ms | × less than perf stat | × less than perf stat bpf | Start ms | Calls | Fds | MiB | Switch +ns |\n";
+    text += "|---|--:|--:|--:|--:|--:|--:|--:|--:|\n";
+    for Outcome { collector, cost, .. } in outcomes {
+        let cells = match cost {
+            Err(why) => format!("{why}{}", " |".repeat(7)),
+            Ok(cost) => {
+                let less_than = |wanted: Collector| match costs().find(|(peer, _)| *peer == wanted) {
+                    Some((_, peer)) => pair(|load| peer.interval_ms[load] / cost.interval_ms[load]),
+                    None => "-".to_owned(),
+                };
+                let added_ns = [0, 1, 2].map(|pair| format!("{:.0}", cost.switch_ns[pair] - bare_ns[pair]));
+                let cells = [
+                    pair(|load| cost.interval_ms[load]),
+                    less_than(Collector::PerfStat),
+                    less_than(Collector::PerfStatBpf),
+                    rounded(cost.start_ms),
+                    cost.system_calls.to_string(),
+                    cost.descriptors.to_string(),
+                    rounded(cost.memory_mib),
+                    added_ns.join("&nbsp;/&nbsp;"),
+                ];
+                cells.join(" | ")
+            }
         };
-        text += &format!("**{} cgroups**\n\n", size[0].cgroups);
-        text += "| Collector | CPU ms | × less than perf stat | × bare reads | Start ms | Calls | Fds | Threads | MiB | Switch +ns |\n";
-        text += "|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|\n";
-        for Outcome { collector, costs, .. } in size {
-            let cells = costs.as_ref().map(|costs| {
-                let both = |figure: &dyn Fn(usize) -> f64| format!("{}&nbsp;/&nbsp;{}", rounded(figure(0)), rounded(figure(1)));
-                let ms = |costs: &[Cost; 2], load: usize| costs[load].interval_ms;
-                let less = peer(Collector::PerfStat).map_or("-".to_owned(), |peer| both(&|load| ms(peer, load) / ms(costs, load)));
-                let times = peer(Collector::Floor).map_or("-".to_owned(), |peer| both(&|load| ms(costs, load) / ms(peer, load)));
-                let Cost { start_ms, system_calls, descriptors, threads, memory_mib, added_switch_ns, .. } = costs[0];
-                let (cpu, start, memory) = (both(&|load| ms(costs, load)), rounded(start_ms), rounded(memory_mib));
-                format!("{cpu} | {less} | {times} | {start} | {system_calls} | {descriptors} | {threads} | {memory} | {added_switch_ns:.0}")
-            });
-            text += &format!(
-                "| {} | {} |\n",
-                collector.label(),
-                cells.unwrap_or_else(|why| format!("{why}{}", " |".repeat(8)))
-            );
-        }
-        text += "\n";
+        text += &format!("| {} | {cells} |\n", collector.label());
     }
-    let bare = Cost::median(outcomes.iter().filter_map(|outcome| Some(outcome.costs.as_ref().ok()?[0])).collect())
-        .bare_switch_ns;
+    text + "\n"
+}
+
+pub(crate) fn figures(
+    outcomes: &[Outcome],
+    programs: &Programs<'_>,
+    intervals: usize,
+    descriptor_limit: Option<u64>,
+) -> String {
+    let text: String = outcomes.chunk_by(|a, b| a.cgroups == b.cgroups).map(table).collect();
+    let costs = outcomes.iter().filter_map(|outcome| outcome.cost.as_ref().ok());
+    let [_, bare, _] = switches::best(costs.map(|cost: &Cost| cost.bare_switch_ns));
+    let events = programs.events;
     let cpuinfo = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     let model = cpuinfo
         .lines()
         .find_map(|line| line.strip_prefix("model name")?.split_once(": "))
         .map_or("unnamed", |(_, model)| model);
-    let perf = Command::new("perf")
+    let perf = Command::new(programs.perf)
         .arg("version")
         .output()
         .map(|output| String::from_utf8_lossy(&output.stdout).trim().to_owned());
@@ -81,6 +102,7 @@ pub(crate) fn plot(outcomes: &[Outcome]) -> String {
     svg += "<text x=\"295\" y=\"332\" text-anchor=\"middle\">cgroups, some busy; a line ends where descriptors run out</text>\n";
     let styles = [
         (Collector::PerfStat, "#d55e00", "none", 10),
+        (Collector::PerfStatBpf, "#e69f00", "none", 4),
         (Collector::Reopen, "#cc79a7", "none", -4),
         (Collector::Floor, "currentColor", "4 3", 14),
         (Collector::Perf, "#3b8fd4", "none", -2),
@@ -88,7 +110,7 @@ pub(crate) fn plot(outcomes: &[Outcome]) -> String {
     ];
     for (collector, colour, dashes, nudge) in styles {
         let point =
-            |outcome: &Outcome| Some((x(outcome.cgroups as f64), y(outcome.costs.as_ref().ok()?[1].interval_ms)));
+            |outcome: &Outcome| Some((x(outcome.cgroups as f64), y(outcome.cost.as_ref().ok()?.interval_ms[1])));
         let points: Vec<(f64, f64)> =
             outcomes.iter().filter(|outcome| outcome.collector == collector).filter_map(point).collect();
         let Some((end_x, end_y)) = points.last() else { continue };

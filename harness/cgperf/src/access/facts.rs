@@ -4,8 +4,8 @@ use std::hint::black_box;
 use std::io;
 
 use crate::counter::group::{OpenGroup, Words};
+use crate::counter::probe;
 use crate::counter::recording::read::Recording;
-use crate::counter::{TIMES, probe};
 use crate::error::{Error, Result};
 use crate::event::names;
 use crate::event::plan::{Binding, Plan};
@@ -13,6 +13,7 @@ use crate::event::{Events, Scope};
 use crate::host::hierarchy::Hierarchy;
 use crate::host::process::status_field;
 use crate::host::{Host, pmu};
+use crate::measure::{Layout, TIMES};
 
 pub(crate) const PARANOID: &str = "/proc/sys/kernel/perf_event_paranoid";
 
@@ -195,14 +196,15 @@ fn count_loop(host: &Host) -> Result<Option<[u64; 2]>> {
 
 /// Looks in a recording for a cgroup that was busy for half a second at under 100,000 instructions a second.
 fn implausible(recording: &Recording) -> Option<String> {
-    let (_, instructions) =
-        recording.events.cpi_places().filter(|_| recording.events.scope_name(recording.scope) == "user+kernel")?;
-    let group = recording.events.groups.iter().position(|group| group.contains(&instructions))?;
+    let layout = Layout::new(recording.events.clone(), recording.scope, &[], None);
+    let [_, instructions] = layout.cpi_inputs().filter(|_| layout.scope == Scope::UserKernel.as_str())?;
+    let group = recording.events.group_of(instructions);
     let place = TIMES + instructions - recording.events.groups[group].start;
     let mut first = std::collections::HashMap::new();
     recording.records.iter().filter(|record| !recording.cgroups[record.cgroup].is_root()).find_map(|record| {
         let reading = recording.reading(record).filter(|reading| reading.group == group)?;
-        let (now, start) = (reading.words?, *first.entry((record.cgroup, reading.lane)).or_insert(reading.words?));
+        let (now, start) =
+            (reading.words?, *first.entry((record.cgroup, reading.cpu_or_thread)).or_insert(reading.words?));
         let (running, count) = (now[1].checked_sub(start[1])?, now[place].checked_sub(start[place])?);
         (running >= 500_000_000 && count < running / 10_000).then(|| {
             format!(

@@ -57,6 +57,13 @@ pub(crate) struct Report {
     pub fixes: Vec<Fix>,
 }
 
+/// Reads the host's files that [`examine`] reasons from, also those that real opens make needless on a live host.
+pub(crate) fn read_settings(host: &Host) -> Result<()> {
+    Facts::gather(host)?;
+    controller(host)?;
+    host.pmus().map(drop)
+}
+
 pub(crate) fn examine(host: &Host) -> Result<Report> {
     let facts = Facts::gather(host)?;
     let (controller, pmu) = (controller(host)?, facts::examine_pmu(host)?);

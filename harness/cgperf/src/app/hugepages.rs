@@ -21,6 +21,13 @@ pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
     let hugepages = context.host.hugepages()?;
     let usages = if args.cgroups { cgroups::read(&context.host, &hugepages)? } else { None };
     let fit = args.fit.map(|request| request.check(&hugepages)).transpose()?;
-    context.print(&output::hugepages::render(&hugepages, usages.as_deref(), fit.as_ref(), context.format))?;
+    let warnings = context.take_warnings();
+    context.print(&output::hugepages::render(
+        &hugepages,
+        usages.as_deref(),
+        fit.as_ref(),
+        context.format,
+        &warnings,
+    ))?;
     Ok(if fit.is_some_and(|fit| !fit.fits) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

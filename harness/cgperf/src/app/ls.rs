@@ -4,12 +4,16 @@ use std::process::ExitCode;
 
 use super::{Context, Outcome};
 use crate::app::output;
+use crate::note::Code;
 
 pub(super) fn run(context: &mut Context) -> Outcome {
     let workloads = context.host.workloads()?;
     if workloads.is_empty() {
-        context.host.advise("no instance, pod, container or job was found; `stat` also takes any cgroup path");
+        context
+            .host
+            .warn(Code::NoWorkloads, "no instance, pod, container or job was found; `stat` also takes any cgroup path");
     }
-    context.print(&output::workloads::render(&workloads, context.format))?;
+    let warnings = context.take_warnings();
+    context.print(&output::workloads::render(&workloads, context.format, &warnings))?;
     Ok(ExitCode::SUCCESS)
 }

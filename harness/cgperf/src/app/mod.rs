@@ -7,7 +7,7 @@ mod capture;
 mod doctor;
 mod hugepages;
 mod ls;
-mod options;
+pub(crate) mod options;
 pub(crate) mod output;
 #[cfg(feature = "kube")]
 mod publish;
@@ -15,21 +15,27 @@ mod publish;
 mod serve;
 mod signals;
 mod stat;
+mod stream;
 mod top;
 mod topology;
 
-use std::fs::File;
+use std::fmt::Display;
 use std::io::{self, Write};
-use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Instant;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::error::{Error, ErrorKind};
 use crate::host::Host;
-use crate::text::printable_message;
+use crate::note::Note;
+use crate::text::printable;
 use output::Format;
+use signals::Signals;
+use stream::Stream;
 
 /// Cycles per instruction by cgroup, and hugepages by NUMA node
 #[derive(Debug, Parser)]
@@ -41,6 +47,9 @@ struct Cli {
     /// How to print results
     #[arg(long, global = true, value_enum, default_value_t, help_heading = "Global options")]
     format: Format,
+    /// Say on standard error what is read, opened and decided
+    #[arg(long, global = true, help_heading = "Global options")]
+    debug: bool,
     #[command(subcommand)]
     command: Command,
 }
@@ -99,82 +108,138 @@ impl From<io::Error> for Stop {
 
 type Outcome = Result<ExitCode, Stop>;
 
+/// The most warnings that wait for a place in JSON, which a daemon may never print again.
+const MAX_WAITING_WARNINGS: usize = 200;
+
 /// What every command works with.
 struct Context {
     host: Host,
     format: Format,
-    /// Standard output without std's line buffering, since results are written in whole blocks.
-    out: File,
+    out: Stream,
+    errors: Stream,
+    stop: Arc<AtomicBool>,
+    /// Those that standard error has had, and JSON has not.
+    warnings: Vec<Note>,
 }
 
 impl Context {
-    /// Prints pending advice, then `text`.
+    fn new(root: Option<PathBuf>, format: Format) -> Result<Self, Stop> {
+        // An empty CGPERF_ROOT is an unset one.
+        let host = Host::open(root.filter(|root| !root.as_os_str().is_empty()).unwrap_or_else(|| "/".into()))?;
+        let stop = Arc::default();
+        let (out, errors) = (Stream::new(io::stdout(), &stop)?, Stream::new(io::stderr(), &stop)?);
+        Ok(Self { host, format, out, errors, stop, warnings: Vec::new() })
+    }
+
+    /// From now on, SIGINT, SIGTERM and SIGHUP ask the command to stop instead of ending the process.
+    fn catch_signals(&self) -> Result<Signals, Error> {
+        Signals::catch(self.stop.clone())
+    }
+
+    /// Prints new warnings, then `text`.
     fn print(&mut self, text: &str) -> io::Result<()> {
-        self.print_advice();
+        self.print_warnings();
         self.out.write_all(text.as_bytes())
     }
 
-    fn print_advice(&self) {
-        for advice in self.host.take_advice() {
-            tell(&format!("note: {advice}"));
+    fn print_warnings(&mut self) {
+        for warning in self.host.take_warnings() {
+            self.tell(format_args!("note: {}", warning.message()));
+            if self.warnings.len() < MAX_WAITING_WARNINGS {
+                self.warnings.push(warning);
+            }
         }
     }
-}
 
-/// Writes to standard error, which may be closed.
-fn tell(message: &str) {
-    let _ = io::stderr().write_all(format!("{}\n", printable_message(message)).as_bytes());
+    /// Prints new warnings, and returns all those since the last call.
+    fn take_warnings(&mut self) -> Vec<Note> {
+        self.print_warnings();
+        std::mem::take(&mut self.warnings)
+    }
+
+    /// Writes a line to standard error, which may be closed.
+    fn tell(&mut self, line: impl Display) {
+        let _ = self.errors.write_all(format!("{line}\n").as_bytes());
+    }
 }
 
 /// Runs the `cgperf` program. Not part of the library's API.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
-    let format = cli.format;
-    match run(cli) {
-        Ok(status) => status,
-        Err(Stop::PipeClosed) => ExitCode::SUCCESS,
-        Err(Stop::Failed(error)) => {
-            let kind = error.kind().as_str();
-            if format == Format::Json {
-                let message =
-                    [Some(error.cause()), error.fix()].into_iter().flatten().collect::<Vec<_>>().join("; fix: ");
-                let _ = io::stdout().write_all(
-                    output::json(serde_json::json!({"error": {"kind": kind, "message": message}})).as_bytes(),
-                );
-            }
-            tell(&format!("error: {error}\n  see: troubleshooting.html#{kind} in the guide"));
-            ExitCode::from(if error.kind() == ErrorKind::Usage { 2 } else { 1 })
+    let Cli { root, format, debug, command } = Cli::parse();
+    if debug {
+        start_logging();
+    }
+    let mut context = match Context::new(root, format) {
+        Ok(context) => context,
+        Err(stop) => return finish(Err(stop), format, &[], &mut io::stdout(), &mut io::stderr()),
+    };
+    let outcome = run(command, &mut context);
+    let warnings = context.take_warnings();
+    finish(outcome, format, &warnings, &mut context.out, &mut context.errors)
+}
+
+/// Reports a failure, and gives the exit status.
+fn finish(
+    outcome: Outcome,
+    format: Format,
+    warnings: &[Note],
+    out: &mut dyn Write,
+    errors: &mut dyn Write,
+) -> ExitCode {
+    let error = match outcome {
+        Ok(status) => return status,
+        Err(Stop::PipeClosed) => return ExitCode::SUCCESS,
+        Err(Stop::Failed(error)) => error,
+    };
+    let kind = error.kind().as_str();
+    // There is nowhere left to report a failure of these writes.
+    if format == Format::Json {
+        let message = [Some(error.cause()), error.fix()].into_iter().flatten().collect::<Vec<_>>().join("; fix: ");
+        let object = serde_json::json!({"error": {"kind": kind, "message": message}});
+        let _ = out.write_all(output::json(object, warnings).as_bytes());
+    }
+    let _ = errors.write_all(format!("error: {error}\n  see: troubleshooting.html#{kind} in the guide\n").as_bytes());
+    ExitCode::from(if error.kind() == ErrorKind::Usage { 2 } else { 1 })
+}
+
+/// Sends this crate's log to standard error. Other crates' logs could hold a cluster's credentials.
+fn start_logging() {
+    let start = Instant::now();
+    env_logger::Builder::new()
+        .filter_module("cgperf", log::LevelFilter::Debug)
+        .format(move |out, record| {
+            let (seconds, module) = (start.elapsed().as_secs_f64(), record.target().trim_start_matches("cgperf::"));
+            writeln!(out, "debug: {seconds:.3} s {module}: {}", printable(&record.args().to_string()))
+        })
+        .init();
+}
+
+fn run(command: Command, context: &mut Context) -> Outcome {
+    match command {
+        Command::Doctor => doctor::run(context),
+        Command::Ls => ls::run(context),
+        Command::Stat(args) => stat::run(args, context),
+        Command::Top(args) => top::run(args, context),
+        Command::Hugepages(args) => hugepages::run(args, context),
+        Command::Topology(args) => topology::run(args, context),
+        #[cfg(feature = "serve")]
+        Command::Serve(args) => serve::run(args, context),
+        Command::Capture(args) => capture::run(args, context),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "cgperf", &mut script);
+            context.out.write_all(&script)?;
+            Ok(ExitCode::SUCCESS)
+        }
+        Command::Man => {
+            manual(&mut context.out)?;
+            Ok(ExitCode::SUCCESS)
         }
     }
 }
 
-fn run(Cli { root, format, command }: Cli) -> Outcome {
-    // An empty CGPERF_ROOT is an unset one.
-    let host = Host::open(root.filter(|root| !root.as_os_str().is_empty()).unwrap_or_else(|| "/".into()))?;
-    let mut context = Context { host, format, out: io::stdout().as_fd().try_clone_to_owned()?.into() };
-    let outcome = match command {
-        Command::Doctor => doctor::run(&mut context),
-        Command::Ls => ls::run(&mut context),
-        Command::Stat(args) => stat::run(args, &mut context),
-        Command::Top(args) => top::run(args, &mut context),
-        Command::Hugepages(args) => hugepages::run(args, &mut context),
-        Command::Topology(args) => topology::run(args, &mut context),
-        #[cfg(feature = "serve")]
-        Command::Serve(args) => serve::run(args, &mut context),
-        Command::Capture(args) => capture::run(args, &mut context),
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "cgperf", &mut script);
-            context.out.write_all(&script).map(|()| ExitCode::SUCCESS).map_err(Stop::from)
-        }
-        Command::Man => manual(&mut context.out).map(|()| ExitCode::SUCCESS).map_err(Stop::from),
-    };
-    context.print_advice();
-    outcome
-}
-
 /// One page for the program and all its commands.
-fn manual(out: &mut File) -> io::Result<()> {
+fn manual(out: &mut Stream) -> io::Result<()> {
     let mut program = Cli::command().disable_help_subcommand(true);
     let page = clap_mangen::Man::new(program.clone());
     page.render_title(out)?;

@@ -7,7 +7,9 @@ use std::time::Duration;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 
 use crate::error::Result;
-use crate::monitor::{Backend, Options, Selection};
+use crate::measure::metric;
+use crate::monitor::{Backend, Options};
+use crate::workload::selection::Selection;
 use crate::workload::target::Target;
 
 const MAX_DURATION: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
@@ -19,7 +21,7 @@ pub(super) struct What {
     /// instance://NAME, pod:NAMESPACE/NAME, container:ID, job:N, pid:N or a cgroup path
     #[arg(value_name = "TARGET")]
     targets: Vec<Target>,
-    /// Each workload that holds no other, as they come and go
+    /// Every workload, as they come and go; a pod is listed by its containers
     #[arg(long)]
     all: bool,
     /// Each direct child of this cgroup, as they come and go
@@ -41,6 +43,9 @@ pub(super) struct How {
     /// Events by perf's names, with {a,b} groups, :u and :k [default: cycles,instructions]
     #[arg(short, long, alias = "event")]
     events: Vec<String>,
+    /// Also count what these metrics need: cpi, cache, branch, tlb
+    #[arg(short = 'M', long, value_delimiter = ',')]
+    metrics: Vec<String>,
     /// How cgroups are counted
     #[arg(long, value_enum, default_value_t, hide_possible_values = true, value_name = "auto|perf|bpf")]
     backend: Backend,
@@ -48,13 +53,18 @@ pub(super) struct How {
 
 impl How {
     pub(super) fn options(&self) -> Result<Options> {
-        let options = Options::default().backend(self.backend);
+        let mut options = Options::default().backend(self.backend);
+        options.metric_groups = self.metrics.iter().map(|name| metric::group_for(name)).collect::<Result<_>>()?;
         Ok(if self.events.is_empty() { options } else { options.events(self.events.join(",").parse()?) })
     }
 }
 
 /// Parses `100ms`, `1.5s` or `2m`. A bare number is refused: perf would take it for milliseconds and sleep for seconds.
-pub(super) fn duration(text: &str) -> Result<Duration, String> {
+pub(crate) fn duration(text: &str) -> Result<Duration, String> {
+    if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
+        return Err("M could be minutes or months; write m or months".to_owned());
+    }
+    let text = if text.starts_with('.') { &format!("0{text}") } else { text };
     let parsed =
         humantime::parse_duration(text).map_err(|_| "expected a number and a unit, such as 100ms, 1.5s or 2m")?;
     (Duration::from_millis(1)..=MAX_DURATION)
@@ -66,4 +76,17 @@ pub(super) fn duration(text: &str) -> Result<Duration, String> {
 /// A path that may be empty, as a variable can be.
 pub(super) fn any_path() -> impl TypedValueParser<Value = PathBuf> {
     OsStringValueParser::new().map(|text: OsString| PathBuf::from(text))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations() {
+        assert_eq!([".5s", "1m", "1.5s"].map(|text| duration(text).unwrap().as_millis()), [500, 60_000, 1500]);
+        for text in ["1M", "1h 30M", "5", "0s", ".s"] {
+            assert!(duration(text).is_err(), "{text}");
+        }
+    }
 }

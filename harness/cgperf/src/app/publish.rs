@@ -5,8 +5,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use super::options::duration;
-use super::signals::Signals;
-use super::{Context, Outcome, tell};
+use super::{Context, Outcome};
 use crate::app::output::{self, Format};
 use crate::error::Result;
 use crate::kubernetes::publish::{Change, Failure, Publisher};
@@ -42,20 +41,22 @@ pub(super) fn run(
     };
     let Some(interval) = args.interval else {
         let (name, change) = publish().map_err(Failure::into_error)?;
-        context.print(&line(&name, change, context.format, true))?;
+        let line = line(&name, change, context, true);
+        context.print(&line)?;
         return Ok(ExitCode::SUCCESS);
     };
 
-    let signals = Signals::catch()?;
+    let signals = context.catch_signals()?;
     let (mut has_worked, mut trouble, mut retry) = (false, None, FIRST_RETRY);
     while !signals.stopped() {
         let pause = match publish() {
             Ok((name, change)) => {
                 if trouble.take().is_some() {
-                    tell("note: publishing works again");
+                    context.tell("note: publishing works again");
                 }
                 if change != Change::Unchanged || !has_worked {
-                    context.print(&line(&name, change, context.format, !has_worked))?;
+                    let line = line(&name, change, context, !has_worked);
+                    context.print(&line)?;
                 }
                 (has_worked, retry) = (true, FIRST_RETRY);
                 interval
@@ -65,7 +66,7 @@ pub(super) fn run(
             Err(Failure::Refused(error)) if !has_worked && trouble.is_none() => return Err(error.into()),
             Err(Failure::Refused(error) | Failure::Unreachable(error)) => {
                 if trouble.as_ref() != Some(&error) {
-                    tell(&format!("note: will try again: {error}"));
+                    context.tell(format_args!("note: will try again: {error}"));
                 }
                 trouble = Some(error);
                 let pause = retry.min(interval);
@@ -73,17 +74,17 @@ pub(super) fn run(
                 pause
             }
         };
-        context.print_advice();
+        context.print_warnings();
         signals.sleep_until(Instant::now() + pause);
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn line(name: &str, change: Change, format: Format, is_first: bool) -> String {
+fn line(name: &str, change: Change, context: &mut Context, is_first: bool) -> String {
     let change = change.as_str();
-    match format {
+    match context.format {
         Format::Table => format!("noderesourcetopology/{name} {change}\n"),
-        Format::Json => output::json(serde_json::json!({"name": name, "result": change})),
+        Format::Json => output::json(serde_json::json!({"name": name, "result": change}), &context.take_warnings()),
         Format::Csv => format!("{}{name},{change}\n", if is_first { "name,result\n" } else { "" }),
     }
 }

@@ -1,4 +1,4 @@
-//! Signals as something to poll, and the ticker of intervals.
+//! Signals as something to poll, and the times at which intervals end.
 
 use std::io::Read;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -7,26 +7,31 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use signal_hook::consts::{SIGCHLD, SIGINT, SIGTERM};
+use procfs::process::Process;
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 
 use crate::error::{Error, Result};
 
-/// Readable after SIGINT, SIGTERM or a child's end.
+/// Readable after SIGINT, SIGTERM, SIGHUP or a child's end.
 pub(super) struct Signals {
     pipe: UnixStream,
     stop: Arc<AtomicBool>,
 }
 
 impl Signals {
-    pub(super) fn catch() -> Result<Self> {
+    /// A signal that asks for a stop sets `stop`.
+    pub(super) fn catch(stop: Arc<AtomicBool>) -> Result<Self> {
+        // Under nohup, a hangup stays ignored.
+        let ignored = Process::myself().and_then(|process| process.status()).map_or(0, |status| status.sigign);
+        let mut stops = vec![SIGINT, SIGTERM];
+        stops.extend((ignored >> (SIGHUP - 1) & 1 == 0).then_some(SIGHUP));
         let register = || {
             let (pipe, writer) = UnixStream::pair()?;
             pipe.set_nonblocking(true)?;
-            let stop = Arc::new(AtomicBool::new(false));
-            for signal in [SIGINT, SIGTERM] {
+            for &signal in &stops {
                 signal_hook::flag::register(signal, stop.clone())?;
             }
-            for signal in [SIGINT, SIGTERM, SIGCHLD] {
+            for signal in stops.into_iter().chain([SIGCHLD]) {
                 signal_hook::low_level::pipe::register(signal, writer.try_clone()?)?;
             }
             Ok(Self { pipe, stop })
@@ -57,16 +62,15 @@ impl Signals {
 /// Ends of intervals that do not drift, and that skip ahead after a stall instead of bunching up.
 pub(super) struct Ticker {
     pub next: Instant,
-    interval: Duration,
 }
 
 impl Ticker {
     pub(super) fn new(start: Instant, interval: Duration) -> Self {
-        Self { next: start + interval, interval }
+        Self { next: start + interval }
     }
 
-    pub(super) fn advance(&mut self) {
+    pub(super) fn advance(&mut self, interval: Duration) {
         let now = Instant::now();
-        self.next = Some(self.next + self.interval).filter(|&next| next > now).unwrap_or(now + self.interval);
+        self.next = if self.next + interval > now { self.next + interval } else { now + interval };
     }
 }

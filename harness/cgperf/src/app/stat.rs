@@ -1,5 +1,6 @@
 //! `cgperf stat`.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::process::{Child, Command, ExitCode};
 use std::time::{Duration, Instant};
@@ -7,14 +8,20 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::options::{How, What, duration};
+use super::output::Format;
 use super::signals::{Signals, Ticker};
 use super::{Context, Outcome, Stop};
 use crate::app::output::stat::StatWriter;
 use crate::error::Error;
+use crate::measure::{Source, Sweep};
 use crate::monitor::{Monitor, Wake};
+use crate::note::{Code, Note};
+use crate::text::printable;
 
 /// How long a command has to end after SIGTERM.
 const GRACE: Duration = Duration::from_secs(2);
+/// More rows than this may not fit in a pipe of the usual size.
+const MANY_ROWS: usize = 100;
 
 #[derive(Debug, clap::Args)]
 #[command(mut_group("selection", |group| group.required(true)))]
@@ -38,28 +45,40 @@ pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
     let selection = args.what.selection().expect("clap requires a selection");
     let mut options = args.how.options()?;
     options.replay_whole = args.interval.is_none();
-    let signals = Signals::catch()?;
+    options.await_restarts = args.interval.is_some();
+    let signals = context.catch_signals()?;
     let mut monitor = Monitor::start(&context.host, &selection, &options)?;
     let start = Instant::now();
     let mut writer =
-        StatWriter::new(context.format, monitor.events(), context.host.hostname(), args.interval.is_some());
+        StatWriter::new(context.format, monitor.layout(), context.host.hostname(), args.interval.is_some());
+    let mut explained = HashSet::new();
     let mut report = |monitor: &mut Monitor, context: &mut Context| {
         let Some(sweep) = monitor.sweep() else { return Ok(false) };
-        context.print_advice();
-        writer.write(sweep, &mut context.out).map(|()| true).map_err(Stop::from)
+        context.print_warnings();
+        let warnings = if sweep.rows.is_empty() { Vec::new() } else { context.take_warnings() };
+        if sweep.rows.len() > MANY_ROWS {
+            context.out.enlarge_pipe();
+        }
+        writer.write(sweep, &warnings, &mut context.out)?;
+        if context.format != Format::Json {
+            explained.extend(warnings.iter().map(Note::code));
+            explain_notes(sweep, &mut explained, context);
+        }
+        Ok::<_, Stop>(true)
     };
 
-    if monitor.is_replay() {
+    // A recording has its own intervals, and nothing in it need be waited for.
+    if monitor.source() == Some(Source::Replay) {
         if !args.command.is_empty() {
-            context.host.advise("the command is not run, since a recording has its own length");
+            context.host.warn(Code::CommandNotRun, "the command is not run, since a recording has its own length");
         }
-        while report(&mut monitor, context)? {}
+        while !signals.stopped() && report(&mut monitor, context)? {}
         return Ok(ExitCode::SUCCESS);
     }
     if args.duration.is_none() && args.interval.is_none() && args.command.is_empty() {
-        context.host.advise("counting until Ctrl-C; -d 10s sets a length");
+        context.host.warn(Code::NoDuration, "counting until Ctrl-C; -d 10s sets a length");
     }
-    context.print_advice();
+    context.print_warnings();
     let mut command =
         args.command.split_first().map(|(program, args)| Running::spawn(program, args, context)).transpose()?;
     let mut should_stop = || signals.stopped() || command.as_mut().is_some_and(Running::has_ended);
@@ -68,6 +87,16 @@ pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
     })?;
     drop(monitor);
     Ok(command.map_or(ExitCode::SUCCESS, |command| command.finish(&signals, context)))
+}
+
+/// A table and CSV have room only for a note's code. Its message is told once, with the first row that has it.
+fn explain_notes(sweep: Sweep<'_>, explained: &mut HashSet<&'static str>, context: &mut Context) {
+    for row in sweep.rows {
+        for note in row.measurement().own_notes().iter().filter(|note| explained.insert(note.code())) {
+            let title = row.subject.title();
+            context.tell(format_args!("note: {}: {}: {}", printable(&title), note.code(), note.message()));
+        }
+    }
 }
 
 /// Calls `report` at the end of each interval and of the run, until it returns false.
@@ -92,7 +121,9 @@ pub(super) fn count(
         if !report(monitor)? || is_last {
             return Ok(());
         }
-        ticker.iter_mut().for_each(Ticker::advance);
+        if let (Some(ticker), Some(interval)) = (&mut ticker, interval) {
+            ticker.advance(interval);
+        }
     }
 }
 
@@ -103,7 +134,7 @@ impl Running {
     fn spawn(program: &OsString, args: &[OsString], context: &Context) -> Result<Self, Stop> {
         let mut command = Command::new(program);
         // Its output must not end up in the middle of JSON or CSV.
-        if context.format != crate::app::output::Format::Table {
+        if context.format != Format::Table {
             command.stdout(std::io::stderr());
         }
         let failed = |error| {
@@ -121,7 +152,7 @@ impl Running {
         while !signals.stopped() {
             if let Ok(Some(status)) = self.0.try_wait() {
                 if !status.success() {
-                    context.host.advise(format!("the command ended with {status}"));
+                    context.host.warn(Code::CommandFailed, format_args!("the command ended with {status}"));
                 }
                 break;
             }

@@ -6,11 +6,11 @@ use std::os::fd::{FromRawFd, IntoRawFd, OwnedFd};
 use perf_event::{Builder, Counter};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::TIMES;
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::MAX_EVENTS;
 use crate::event::names::SOFTWARE;
 use crate::event::plan::Attribute;
+use crate::measure::TIMES;
 
 /// Descriptors left for files, sockets and pipes.
 const SPARE_DESCRIPTORS: u64 = 64;
@@ -36,6 +36,14 @@ pub(crate) struct Refusal {
 impl OpenGroup {
     /// Opens and starts a group. `aim` says what each attribute is to observe.
     pub(crate) fn open<'a>(attributes: &[Attribute], aim: impl Fn(&mut Builder<'a>)) -> Result<Self, Refusal> {
+        Self::open_with(attributes, aim, true)
+    }
+
+    pub(crate) fn open_disabled<'a>(attributes: &[Attribute], aim: impl Fn(&mut Builder<'a>)) -> Result<Self, Refusal> {
+        Self::open_with(attributes, aim, false)
+    }
+
+    fn open_with<'a>(attributes: &[Attribute], aim: impl Fn(&mut Builder<'a>), start: bool) -> Result<Self, Refusal> {
         let mut counters: Vec<Counter> = Vec::with_capacity(attributes.len());
         let refusal = |at: usize, error| Refusal {
             event: attributes[at].name.clone(),
@@ -50,7 +58,9 @@ impl OpenGroup {
                 counters.first_mut().map_or_else(|| builder.build(), |leader| builder.build_with_group(leader));
             counters.push(counter.map_err(|error| refusal(at, error))?);
         }
-        counters[0].enable().map_err(|error| refusal(0, error))?;
+        if start {
+            counters[0].enable().map_err(|error| refusal(0, error))?;
+        }
         Ok(Self(counters.into_iter().map(into_descriptor).collect()))
     }
 

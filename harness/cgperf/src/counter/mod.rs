@@ -1,40 +1,89 @@
-//! Raw cumulative readings, from perf_event, BPF, a workload's threads or a recording.
+//! Sources of counts, all behind the one trait [`Counters`].
+//!
+//! | Source | Counts | From |
+//! |---|---|---|
+//! | `perf` | A perf_event group for each cgroup and CPU | The moment it is opened |
+//! | `bpf` | A group for each CPU, credited to cgroups at each switch | A cgroup's first instruction |
+//! | `process` | A group for each thread, which needs no privilege | The moment it is opened |
+//! | `recording` | What `capture` saved | Its first recorded reading |
+//! | `scripted` | What a test says | Either |
+//!
+//! A source reports what grew since it last reported, and every fault that it knows of. It does no scaling and judges
+//! nothing: that is left to `measure`, so that all sources are held to the same rules.
 
 pub(crate) mod bpf;
 mod cgroup_clock;
+pub(crate) mod cpus;
 pub(crate) mod group;
-pub(crate) mod hotplug;
 pub(crate) mod perf;
 pub(crate) mod probe;
+pub(crate) mod process;
 pub(crate) mod recording;
-pub(crate) mod threads;
+#[cfg(test)]
+pub(crate) mod scripted;
 
-use std::fs::File;
+use std::os::fd::BorrowedFd;
 
 use crate::error::Result;
-pub(crate) use crate::measure::{Reading, TIMES};
+use crate::measure::{Sample, Source};
+use crate::workload::target::Subject;
 
-/// Takes readings, which come in the same order of lanes and groups every time.
-pub(crate) type Sink<'a> = &'a mut dyn FnMut(Reading<'_>);
-
-/// A cgroup's place in a [`CgroupCounters`].
+/// The number by which the caller knows a counted workload. Small numbers are used first, and used again.
 pub(crate) type Slot = usize;
 
-/// A way to count cgroups on the CPUs that were online when it was made.
-pub(crate) trait CgroupCounters: Send {
-    /// Whether this many cgroups can be watched at once.
-    fn has_room_for(&self, cgroups: usize) -> bool;
+pub(crate) type Sink<'a> = &'a mut dyn FnMut(Slot, Sample<'_>);
 
-    /// Starts counting the cgroup whose folder is `dir`. `slot` is free, and under the most cgroups watched at once.
-    fn watch(&mut self, slot: Slot, dir: &File) -> Result<()>;
+/// Why counters should be replaced.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Trouble {
+    /// A CPU came or went, so some counters are missing or have stopped for good.
+    Hotplug,
+    /// More cgroups ran on a CPU than its BPF log holds.
+    LogFull,
+    /// The counters are multiplexed, on a kernel that does not tell BPF for how long they ran.
+    CannotScale,
+}
 
-    fn release(&mut self, slot: Slot);
+/// Open counters.
+///
+/// A source either keeps counters for each workload and answers [`Self::read`], or gathers the counts of all
+/// workloads by itself and answers [`Self::flush`] and [`Self::drain`]. A full reading calls all three in that order.
+pub(crate) trait Counters: Send {
+    fn source(&self) -> Source;
 
-    /// Brings every slot up to date. Call it before a round of reads.
-    /// Returns false if anything since the last call was lost, or may have gone to the wrong cgroup.
-    fn flush(&mut self) -> bool {
-        true
+    /// Starts to report on `subject`. `id` tells its cgroup from others that had the same path.
+    /// The error is of the kind `NotFound` if that cgroup is gone.
+    fn watch(&mut self, slot: Slot, id: u64, subject: &Subject) -> Result<()>;
+
+    /// Takes a last reading of the workload's own counters, if it has any, and closes them.
+    fn release(&mut self, slot: Slot, sink: Sink<'_>);
+
+    /// Sets aside what has been gathered up to now.
+    fn flush(&mut self) {}
+
+    /// Reports what was set aside, for the cgroups that are watched by now, and forgets the rest.
+    fn drain(&mut self, _sink: Sink<'_>) {}
+
+    /// Reads each workload's own counters, at the end of an interval.
+    fn read(&mut self, _sink: Sink<'_>) {}
+
+    /// For a source that gathers by itself: readable when it wants to be flushed before the interval is over.
+    fn flush_requests(&self) -> Option<BorrowedFd<'_>> {
+        None
     }
 
-    fn read(&self, slot: Slot, sink: Sink<'_>);
+    /// The workloads whose end no event of the cgroup tree will tell of, and that have ended.
+    fn ended(&self) -> Vec<Slot> {
+        Vec::new()
+    }
+
+    /// What has gone wrong since the last call.
+    fn trouble(&mut self) -> Option<Trouble> {
+        None
+    }
+
+    /// Each CPU and group that a cgroup is counted in.
+    fn cpus_and_groups(&self) -> Vec<(u32, usize)> {
+        Vec::new()
+    }
 }

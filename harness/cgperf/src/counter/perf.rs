@@ -1,78 +1,160 @@
 //! The perf_event backend: the kernel keeps one group for each cgroup and CPU.
 
 use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 
+use super::cpus::{CpuWatch, DESCRIPTORS_PER_CPU};
 use super::group::{OpenGroup, Words, reserve_descriptors};
-use super::{CgroupCounters, Reading, Sink, Slot, cgroup_clock};
-use crate::error::Result;
-use crate::event::plan::{Group, Plan};
-use crate::host::cpus::CpuSet;
+use super::{Counters, Sink, Slot, Trouble, cgroup_clock};
+use crate::error::{Error, Result};
+use crate::event::plan::{Group, Plan, plain};
+use crate::event::{Scope, names};
+use crate::host::cgroup::CgroupPath;
+use crate::host::hierarchy::Hierarchy;
+use crate::measure::{Differences, Reading, Sample, Source, TIMES};
+use crate::workload::target::Subject;
+
+/// A group as it is opened on one CPU.
+struct Placement {
+    cpu: u32,
+    group: usize,
+    attributes: Group,
+}
+
+struct CgroupCounters {
+    /// One for each placement.
+    groups: Vec<OpenGroup>,
+    differences: Differences,
+}
 
 pub(crate) struct PerfCounters {
-    /// What every cgroup gets: a CPU, a group's number and its attributes.
-    lanes: Vec<(u32, usize, Group)>,
-    /// For each slot, one open group for each of `lanes`.
-    slots: Vec<Vec<OpenGroup>>,
-    cpus: CpuSet,
-    /// The number of slots in use.
+    hierarchy: Hierarchy,
+    cpus: CpuWatch,
+    placements: Vec<Placement>,
+    slots: Vec<Option<CgroupCounters>>,
     watched: usize,
+    /// The kernel takes tens of milliseconds to turn on its scheduler hooks for the first counter that needs them.
+    /// This one, which is never enabled, spares a cgroup that is born later that wait.
+    _scheduler_hooks: Option<perf_event::Counter>,
 }
 
 impl PerfCounters {
-    pub(crate) fn new(plan: &Plan, cpus: &CpuSet, cgroups: usize) -> Result<Self> {
-        let mut lanes = Vec::new();
-        for &cpu in cpus {
-            lanes.extend(plan.groups_on(cpu)?.map(|(number, group)| (cpu, number, group.clone())));
+    /// Fails unless there is room for this many cgroups.
+    pub(crate) fn new(hierarchy: &Hierarchy, plan: &Plan, cgroups: usize) -> Result<Self> {
+        let cpus = CpuWatch::new(hierarchy.host())?;
+        let mut placements = Vec::new();
+        for &cpu in &cpus.cpus {
+            for (group, attributes) in plan.groups_on(cpu)? {
+                placements.push(Placement { cpu, group, attributes: attributes.clone() });
+            }
         }
-        let counters = Self { lanes, slots: Vec::new(), cpus: cpus.clone(), watched: 0 };
+        let counters = Self {
+            hierarchy: hierarchy.clone(),
+            cpus,
+            placements,
+            slots: Vec::new(),
+            watched: 0,
+            _scheduler_hooks: plain(names::DUMMY, Scope::User).build().ok(),
+        };
         counters.reserve(cgroups)?;
+        // With nothing to count yet, the top cgroup shows whether the events will open.
+        if cgroups == 0
+            && let Some(top) = hierarchy.open(&hierarchy.top)?
+        {
+            counters.open_groups(&top)?;
+        }
         Ok(counters)
     }
 
+    pub(crate) fn cpu_count(&self) -> usize {
+        self.cpus.cpus.len()
+    }
+
     fn reserve(&self, cgroups: usize) -> Result<()> {
-        let each: usize = self.lanes.iter().map(|(.., group)| group.len()).sum();
-        let cpus = self.cpus.len();
-        // The hotplug watch has one more on each CPU.
-        reserve_descriptors(cgroups * each + cpus, || {
-            format!("{cgroups} cgroups x {0} CPUs x {1} events, one more for each CPU", cpus, each.div_ceil(cpus))
+        let each: usize = self.placements.iter().map(|placement| placement.attributes.len()).sum();
+        let cpus = self.cpu_count();
+        reserve_descriptors(cgroups * each + cpus * DESCRIPTORS_PER_CPU, || {
+            format!("{cgroups} cgroups x {cpus} CPUs x {} events, two more for each CPU", each.div_ceil(cpus))
         })
     }
-}
 
-impl CgroupCounters for PerfCounters {
-    fn has_room_for(&self, cgroups: usize) -> bool {
-        self.reserve(cgroups).is_ok()
+    /// The cgroup's folder, unless it is gone or another cgroup's by now.
+    fn open_folder(&self, cgroup: &CgroupPath, id: u64) -> Result<File> {
+        let dir = self.hierarchy.open(cgroup)?.filter(|dir| dir.metadata().is_ok_and(|dir| dir.ino() == id));
+        dir.ok_or_else(|| Error::not_found(format!("cgroup {cgroup} was removed before it could be counted")))
     }
 
-    fn watch(&mut self, slot: Slot, dir: &File) -> Result<()> {
-        if slot >= self.slots.len() {
-            self.reserve(slot + 1)?;
-            self.slots.resize_with(slot + 1, Vec::new);
-        }
-        let open = |(cpu, _, group): &(u32, usize, Group)| {
-            OpenGroup::open(group, |builder| {
+    fn open_groups(&self, dir: &File) -> Result<Vec<OpenGroup>> {
+        let open = |Placement { cpu, attributes, .. }: &Placement| {
+            OpenGroup::open(attributes, |builder| {
                 builder.observe_cgroup(dir).one_cpu(*cpu as usize);
             })
             .map_err(|refusal| refusal.explain(Some((dir, *cpu))))
         };
-        self.slots[slot] = self.lanes.iter().map(open).collect::<Result<_>>()?;
+        self.placements.iter().map(open).collect()
+    }
+}
+
+impl CgroupCounters {
+    fn read(&mut self, placements: &[Placement], mut emit: impl FnMut(Sample<'_>)) {
+        let mut words: Words = [0; _];
+        for (placement, open) in placements.iter().zip(&self.groups) {
+            let reading =
+                Reading { cpu_or_thread: placement.cpu, group: placement.group, words: open.read(&mut words) };
+            self.differences.observe(reading, TIMES + placement.attributes.len(), &mut emit);
+        }
+        self.differences.end_round(emit);
+    }
+}
+
+impl Counters for PerfCounters {
+    fn source(&self) -> Source {
+        Source::Perf
+    }
+
+    fn watch(&mut self, slot: Slot, id: u64, subject: &Subject) -> Result<()> {
+        let cgroup = subject.cgroup.as_ref().expect("only subjects with a cgroup are counted by cgroup");
+        self.reserve(self.watched + 1)?;
+        let groups = match self.open_groups(&self.open_folder(cgroup, id)?) {
+            Ok(groups) => groups,
+            // The kernel's answer for a cgroup that has just been removed is also that for other faults.
+            Err(error) => return Err(self.open_folder(cgroup, id).err().unwrap_or(error)),
+        };
         self.watched += 1;
         // While any cgroup is counted, the kernel keeps the clocks of all.
         if self.watched == 1 {
-            cgroup_clock::force_cgroup_switch(self.cpus.iter().copied());
+            cgroup_clock::force_cgroup_switch(self.cpus.cpus.iter().copied());
         }
+        let mut counters = CgroupCounters { groups, differences: Differences::default() };
+        // A read that fails here spoils the next difference, and is reported with that.
+        counters.read(&self.placements, |_| {});
+        if slot >= self.slots.len() {
+            self.slots.resize_with(slot + 1, || None);
+        }
+        self.slots[slot] = Some(counters);
         Ok(())
     }
 
-    fn release(&mut self, slot: Slot) {
-        self.slots[slot] = Vec::new();
-        self.watched -= 1;
+    fn release(&mut self, slot: Slot, sink: Sink<'_>) {
+        if let Some(mut counters) = self.slots.get_mut(slot).and_then(Option::take) {
+            counters.read(&self.placements, |sample| sink(slot, sample));
+            self.watched -= 1;
+        }
     }
 
-    fn read(&self, slot: Slot, sink: Sink<'_>) {
-        let mut words: Words = [0; _];
-        for (&(lane, group, _), open) in self.lanes.iter().zip(&self.slots[slot]) {
-            sink(Reading { lane, group, words: open.read(&mut words) });
+    fn read(&mut self, sink: Sink<'_>) {
+        for (slot, counters) in self.slots.iter_mut().enumerate() {
+            if let Some(counters) = counters {
+                counters.read(&self.placements, |sample| sink(slot, sample));
+            }
         }
+    }
+
+    fn trouble(&mut self) -> Option<Trouble> {
+        self.cpus.changed().then_some(Trouble::Hotplug)
+    }
+
+    fn cpus_and_groups(&self) -> Vec<(u32, usize)> {
+        self.placements.iter().map(|placement| (placement.cpu, placement.group)).collect()
     }
 }

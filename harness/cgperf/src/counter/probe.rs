@@ -3,11 +3,12 @@
 use std::fs::File;
 use std::io;
 
-use super::group::Refusal;
+use super::group::{OpenGroup, Refusal};
 use crate::error::{Error, ErrorKind};
-use crate::event::Scope;
 use crate::event::names::{self, Code};
-use crate::event::plan::plain;
+use crate::event::plan::{Binding, Plan, plain};
+use crate::event::{Events, Scope};
+use crate::host::Host;
 
 pub(crate) const NO_PMU: &str = "this host has no hardware counters (no PMU)";
 pub(crate) const NO_PMU_FIX: &str =
@@ -37,6 +38,13 @@ pub(crate) fn lacks_pmu() -> bool {
         own(names::CYCLES, scope).is_err_and(|error| !is_denial(&error) && error.raw_os_error() != Some(libc::ENOSYS))
     };
     absent(Scope::User) && own(names::CYCLES, Scope::UserKernel).is_err()
+}
+
+/// Whether the processor lacks any of these events, or cannot count them together. A denial says nothing either way.
+pub(crate) fn lacks_events(host: &Host, events: &Events) -> bool {
+    let Ok(plan) = Plan::new(host, events, Scope::User, Binding::Thread) else { return true };
+    let mut groups = plan.kinds.iter().flat_map(|kind| kind.groups.iter().flatten());
+    groups.any(|group| OpenGroup::open_disabled(group, |_| {}).is_err_and(|refusal| !is_denial(&refusal.error)))
 }
 
 impl Refusal {

@@ -89,7 +89,7 @@ impl Event {
             ("", inherited) => (format!("{body}{joint}{inherited}"), inherited),
             (own, _) => (text.to_owned(), own),
         };
-        let modifier = match modifier {
+        let modifier = match modifier.to_ascii_lowercase().as_str() {
             "" => None,
             "u" => Some(Scope::User),
             "k" => Some(Scope::Kernel),
@@ -98,12 +98,13 @@ impl Event {
         };
         let is_word =
             |word: &str| !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
+        let body = &body.to_ascii_lowercase();
         let spec = match (names::lookup(body), body.strip_suffix('/').and_then(|body| body.split_once('/'))) {
             (Some(code), _) => Spec::Code(code),
             (_, Some((pmu, terms))) if is_word(pmu) && terms.split([',', '=']).all(is_word) => {
                 Spec::Sysfs { pmu: Some(pmu.to_owned()), terms: terms.to_owned() }
             }
-            _ if is_word(body) => Spec::Sysfs { pmu: None, terms: body.to_owned() },
+            _ if is_word(body) => Spec::Sysfs { pmu: None, terms: body.clone() },
             _ => return Err(refuse(text, "it is neither a name nor of the form pmu/term=value/")),
         };
         Ok(Self { name, spec, modifier })
@@ -116,6 +117,10 @@ pub struct Events {
     /// Group by group, each leader first.
     pub(crate) list: Vec<Event>,
     pub(crate) groups: Vec<Range<usize>>,
+    /// The place in `list` of the first event of each name. An event may stand in several groups.
+    distinct: Vec<usize>,
+    /// For each event of `list`, the place of its name in `distinct`.
+    columns: Vec<usize>,
 }
 
 impl Events {
@@ -129,48 +134,71 @@ impl Events {
         Self::built_in("task-clock,context-switches,cpu-migrations,page-faults")
     }
 
-    pub(crate) fn built_in(text: &'static str) -> Self {
+    fn built_in(text: &'static str) -> Self {
         text.parse().expect("a built-in event list is valid")
     }
 
     pub(crate) fn from_groups(groups: Vec<Vec<Event>>) -> Result<Self> {
-        let mut events = Self { list: Vec::new(), groups: Vec::new() };
-        for group in groups {
-            events.groups.push(events.list.len()..events.list.len() + group.len());
-            events.list.extend(group);
-        }
-        if events.list.len() > MAX_EVENTS {
-            return Err(Error::usage(format!("{} events are over the limit of {MAX_EVENTS}", events.list.len()))
+        let total: usize = groups.iter().map(Vec::len).sum();
+        if total > MAX_EVENTS {
+            return Err(Error::usage(format!("{total} events are over the limit of {MAX_EVENTS}"))
                 .with_fix("count them in several runs"));
         }
-        let repeated = events
-            .list
-            .iter()
-            .enumerate()
-            .find(|(at, event)| events.list[..*at].iter().any(|earlier| earlier.name == event.name));
-        match repeated {
-            Some((_, event)) => Err(Error::usage(format!("event {} is named twice", event.name))
-                .with_fix("name each event once; for a second copy, use an alias or add :uk")),
-            None => Ok(events),
+        let mut events = Self { list: Vec::new(), groups: Vec::new(), distinct: Vec::new(), columns: Vec::new() };
+        for group in groups {
+            let start = events.list.len();
+            for event in group {
+                if events.list[start..].iter().any(|earlier| earlier.name == event.name) {
+                    return Err(named_twice(&event));
+                }
+                let column = events.names().position(|name| name == event.name);
+                events.columns.push(column.unwrap_or(events.distinct.len()));
+                if column.is_none() {
+                    events.distinct.push(events.list.len());
+                }
+                events.list.push(event);
+            }
+            events.groups.push(start..events.list.len());
         }
+        Ok(events)
     }
 
-    /// The events' names, in the order of [`Row::counts`](crate::Row::counts).
+    /// These events, and each group of `more` that none of their groups holds already.
+    pub(crate) fn with_groups_of(&self, more: &Self) -> Result<Self> {
+        let mut groups: Vec<Vec<Event>> = self.groups.iter().map(|range| self.list[range.clone()].to_vec()).collect();
+        for wanted in more.groups.iter().map(|range| &more.list[range.clone()]) {
+            if !groups.iter().any(|group| wanted.iter().all(|event| group.contains(event))) {
+                groups.push(wanted.to_vec());
+            }
+        }
+        Self::from_groups(groups)
+    }
+
+    /// The events' names, each once, in the order of [`Row::counts`](crate::Row::counts).
     pub fn names(&self) -> impl ExactSizeIterator<Item = &str> {
-        self.list.iter().map(|event| event.name.as_str())
+        self.distinct().map(|event| event.name.as_str())
     }
 
-    /// The place of the `instructions` that counts in the same scope as the event at `at`.
-    pub(crate) fn instructions_for(&self, at: usize) -> Option<usize> {
-        let scope = self.list[at].scope(Scope::UserKernel);
-        self.list.iter().position(|other| other.is(INSTRUCTIONS) && other.scope(Scope::UserKernel) == scope)
+    /// The first event of each name.
+    pub(crate) fn distinct(&self) -> impl ExactSizeIterator<Item = &Event> {
+        self.distinct.iter().map(|&place| &self.list[place])
     }
 
-    /// The places of the cycles and instructions that give CPI.
-    pub(crate) fn cpi_places(&self) -> Option<(usize, usize)> {
-        (0..self.list.len())
-            .filter(|&at| self.list[at].is(CYCLES))
-            .find_map(|at| Some((at, self.instructions_for(at)?)))
+    /// The place among the names of the event at `place`.
+    pub(crate) fn column_of(&self, place: usize) -> usize {
+        self.columns[place]
+    }
+
+    pub(crate) fn group_of(&self, place: usize) -> usize {
+        self.groups.partition_point(|group| group.end <= place)
+    }
+
+    /// A group as perf's `-e` takes it.
+    pub(crate) fn group_text(&self, group: usize) -> String {
+        match &self.list[self.groups[group].clone()] {
+            [alone] if self.list.iter().filter(|event| event.name == alone.name).count() == 1 => alone.name.clone(),
+            members => format!("{{{}}}", members.iter().map(|event| &*event.name).collect::<Vec<_>>().join(",")),
+        }
     }
 
     /// One word for the scope of all the events that can fire.
@@ -187,6 +215,7 @@ impl FromStr for Events {
     /// Outside braces, cycles and instructions share a group, software events share one, and any other has its own.
     fn from_str(text: &str) -> Result<Self> {
         let mut groups: Vec<Vec<Event>> = Vec::new();
+        let mut outside_braces: Vec<String> = Vec::new();
         let (mut cpi_group, mut software_group) = (None, None);
         for item in split(text)? {
             if let Some((members, modifier)) = item.strip_prefix('{').and_then(|rest| rest.rsplit_once('}')) {
@@ -198,6 +227,10 @@ impl FromStr for Events {
                 continue;
             }
             let event = Event::parse(item, "")?;
+            if outside_braces.contains(&event.name) {
+                return Err(named_twice(&event));
+            }
+            outside_braces.push(event.name.clone());
             let next = groups.len();
             let group = match &event {
                 event if event.is(CYCLES) || event.is(INSTRUCTIONS) => *cpi_group.get_or_insert(next),
@@ -214,12 +247,7 @@ impl FromStr for Events {
 impl fmt::Display for Events {
     /// Writes the list for perf's `-e`, with its groups spelled out.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let group = |range: &Range<usize>| match self.names().skip(range.start).take(range.len()).collect::<Vec<_>>()[..]
-        {
-            [alone] => alone.to_owned(),
-            ref members => format!("{{{}}}", members.join(",")),
-        };
-        f.write_str(&self.groups.iter().map(group).collect::<Vec<_>>().join(","))
+        f.write_str(&(0..self.groups.len()).map(|group| self.group_text(group)).collect::<Vec<_>>().join(","))
     }
 }
 
@@ -242,6 +270,11 @@ fn split(text: &str) -> Result<Vec<&str>> {
         return Err(refuse(text, "a name is missing"));
     }
     Ok(items)
+}
+
+fn named_twice(event: &Event) -> Error {
+    Error::usage(format!("event {} is named twice", event.name))
+        .with_fix("name it once in each group, as in {cycles,instructions},{cache-misses,instructions}")
 }
 
 fn refuse(text: &str, why: &str) -> Error {
@@ -272,7 +305,24 @@ mod tests {
             "{cycles:u,cpu/event=1,umask=2/u},instructions:k"
         );
         let events: Events = "cycles:u,instructions:k".parse().unwrap();
-        assert_eq!((events.cpi_places(), events.scope_name(Scope::UserKernel)), (None, "mixed"));
+        assert_eq!(events.scope_name(Scope::UserKernel), "mixed");
+    }
+
+    #[test]
+    fn an_event_may_stand_in_several_groups_and_has_one_name() {
+        let events: Events = "{cycles,instructions},{cache-misses,instructions}".parse().unwrap();
+        assert_eq!(events.names().collect::<Vec<_>>(), ["cycles", "instructions", "cache-misses"]);
+        assert_eq!([0, 1, 2, 3].map(|place| events.column_of(place)), [0, 1, 2, 1]);
+    }
+
+    #[test]
+    fn names_may_be_in_any_letter_case() {
+        for (typed, usual) in
+            [("CYCLES:U", "cycles:u"), ("l1-DCACHE-Loads", "L1-dcache-loads"), ("MSR/TSC/", "msr/tsc/")]
+        {
+            let [typed, usual] = [typed, usual].map(|text| Event::parse(text, "").unwrap());
+            assert_eq!((typed.spec, typed.modifier), (usual.spec, usual.modifier));
+        }
     }
 
     #[test]

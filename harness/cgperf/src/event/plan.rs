@@ -115,7 +115,7 @@ impl Encoder<'_> {
 
     fn described(&self, named: Option<&str>, terms: &str) -> Result<Option<(u32, sysfs::Config)>> {
         let pmu = match named {
-            Some(name) => self.pmus.iter().find(|pmu| pmu.name == name).ok_or_else(|| {
+            Some(name) => self.pmus.iter().find(|pmu| pmu.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
                 Error::unsupported(format!("this host has no PMU named {name}"))
                     .with_fix(format!("use one of: {}", listing(self.pmus.iter().map(|pmu| &pmu.name))))
             })?,

@@ -2,6 +2,8 @@
 //!
 //! perf-event2's `Dynamic` is not used: it misreads decimal values and rejects AMD's split fields.
 
+use std::path::PathBuf;
+
 use crate::error::{Error, Result, listing};
 use crate::host::Host;
 use crate::host::pmu::Pmu;
@@ -39,13 +41,19 @@ impl Field {
 }
 
 pub(super) fn defines(host: &Host, pmu: &Pmu, name: &str) -> bool {
-    host.exists(pmu.dir().join("events").join(name))
+    event_file(host, pmu, name).is_some()
+}
+
+/// The file that defines an event. Some PMUs, such as POWER's, name theirs in capitals.
+fn event_file(host: &Host, pmu: &Pmu, name: &str) -> Option<PathBuf> {
+    let folder = pmu.dir().join("events");
+    Some(folder.join(host.names(&folder).ok()?.into_iter().find(|file| file.eq_ignore_ascii_case(name))?))
 }
 
 pub(super) fn encode(host: &Host, pmu: &Pmu, terms: &str) -> Result<Config> {
     let mut expanded = Vec::new();
     for term in terms.split(',') {
-        match host.read(pmu.dir().join("events").join(term))? {
+        match event_file(host, pmu, term).map(|file| host.read(file)).transpose()?.flatten() {
             Some(definition) => expanded.extend(definition.split(',').map(|term| term.trim().to_owned())),
             None => expanded.push(term.to_owned()),
         }

@@ -5,9 +5,8 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::counter::Reading;
-use crate::event::Scope;
 use crate::measure::scale;
+use crate::measure::tests::{Counted, layout, row};
 
 /// Valid inputs, which the fuzzer starts from too.
 const ARGUMENTS: &str = include_str!("seeds/arguments.txt");
@@ -44,18 +43,10 @@ fn damaged(samples: Vec<&'static str>) -> impl Strategy<Value = Vec<u8>> {
     })
 }
 
-/// Measures one interval in which each CPU moves from `offset` by its times and values.
-fn measure(cpus: &[[u64; 4]], offset: u64) -> Measurement {
-    let layout = Layout::new(&Events::cpi(), Scope::UserKernel);
-    let (mut tally, mut measurement) = (Tally::new(&layout), Measurement::default());
-    for step in [0, 1] {
-        for (lane, words) in (0..).zip(cpus) {
-            tally.observe(&layout, Reading { lane, group: 0, words: Some(&words.map(|word| offset + step * word)) });
-        }
-        tally.end_round();
-    }
-    tally.close(&layout, false, &mut measurement);
-    measurement
+/// The row of an interval in which each CPU's times and values grow by so much.
+fn measure(cpus: &[[u64; 4]]) -> Row {
+    let counted: Vec<Counted> = (0..).zip(cpus).map(|(cpu, words)| (cpu, 0, words.to_vec())).collect();
+    row(&layout("cycles,instructions"), "/a", &counted, false)
 }
 
 proptest! {
@@ -95,10 +86,10 @@ proptest! {
 
     /// A CPU that does `rate` events a nanosecond comes to the same total, whatever share of the time it is counted.
     #[test]
-    fn a_steady_rate_is_recovered_on_every_cpu(cpus in prop::collection::vec((1..1u64 << 30, 0..1u64 << 30, 1..9u64), 1..16), offset in 0..1u64 << 60) {
+    fn a_steady_rate_is_recovered_on_every_cpu(cpus in prop::collection::vec((1..1u64 << 30, 0..1u64 << 30, 1..9u64), 1..16)) {
         let words: Vec<[u64; 4]> = cpus.iter().map(|&(running, waiting, rate)| [running + waiting, running, 3 * rate * running, rate * running]).collect();
         let instructions: u64 = cpus.iter().map(|(running, waiting, rate)| (running + waiting) * rate).sum();
-        let measurement = measure(&words, offset);
-        prop_assert_eq!((measurement.counts, measurement.cpi), (vec![Some(3 * instructions), Some(instructions)], Some(3.0)));
+        let row = measure(&words);
+        prop_assert_eq!((row.counts(), row.cpi()), (&[Some(3 * instructions), Some(instructions)][..], Some(3.0)));
     }
 }

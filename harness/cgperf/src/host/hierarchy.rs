@@ -1,21 +1,20 @@
 //! One cgroup tree: where it is mounted, what is in it, and where a process sits in it.
 
-use std::collections::BTreeMap;
 use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use procfs::{FromBufRead, ProcessCGroups};
+use rustix::fs::OFlags;
 
 use super::Host;
 use super::cgroup::CgroupPath;
 use super::mounts::Mount;
 use crate::error::{Error, ErrorKind, Result};
+use crate::note::Code;
 
 /// The deepest cgroup that is walked to. Nested Kubernetes reaches about 12.
 pub(crate) const MAX_DEPTH: usize = 64;
-
-/// Cgroups with their inode numbers, which tell a recreated cgroup from the old one.
-pub(crate) type Tree = BTreeMap<CgroupPath, u64>;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Hierarchy {
@@ -45,6 +44,20 @@ impl Host {
             let top = if ups == 0 { below } else { CgroupPath::root() };
             Hierarchy { host: self.clone(), controller, mount: mount.clone(), top }
         }))
+    }
+
+    /// Gives a capture a process, with its title if that is safe to keep, and its cgroup in perf_event's tree.
+    pub(crate) fn keep_process(&self, pid: u32, title: Option<&str>) {
+        if !self.is_journaled() {
+            return;
+        }
+        self.keep_folder(format!("/proc/{pid}"));
+        if let Some(title) = title {
+            self.keep(super::process::file(pid, "cmdline"), format!("{title}\0"));
+        }
+        if let Some(line) = self.hierarchy("perf_event").ok().flatten().and_then(|tree| tree.line_for(pid)) {
+            self.keep(super::process::file(pid, "cgroup"), line);
+        }
     }
 
     /// The tree in which cgroups are counted.
@@ -94,34 +107,39 @@ impl Hierarchy {
         !matches!(self.open(cgroup), Ok(None))
     }
 
-    /// The cgroups directly below `parent`.
+    /// The inode number of a cgroup's folder, which tells it from any other that has had its path.
+    pub(crate) fn id(&self, cgroup: &CgroupPath) -> Result<Option<u64>> {
+        let folder = self.host.open_with(&self.dir(cgroup)?, OFlags::PATH | OFlags::DIRECTORY)?;
+        Ok(folder.and_then(|folder| folder.metadata().ok()).map(|metadata| metadata.ino()))
+    }
+
+    /// The cgroups directly below `parent`, with their ids.
     pub(crate) fn children(&self, parent: &CgroupPath) -> Result<Vec<(CgroupPath, u64)>> {
-        let entries = self.host.list_where(&self.dir(parent)?, |is_dir| is_dir)?;
+        let entries = self.host.list_where(&self.dir(parent)?, true)?;
         Ok(entries.into_iter().flatten().map(|entry| (parent.child(entry.name), entry.inode)).collect())
     }
 
-    /// Every cgroup below `parent`. `before_listing` sees each folder first. One that cannot be read becomes advice.
-    pub(crate) fn walk_with(&self, parent: &CgroupPath, mut before_listing: impl FnMut(&CgroupPath)) -> Tree {
-        let mut tree = Tree::new();
-        let mut pending = vec![parent.clone()];
+    /// `top` and every cgroup below it, parents first. One that cannot be read becomes a warning.
+    pub(crate) fn subtree(&self, top: &CgroupPath) -> Vec<CgroupPath> {
+        let mut found = Vec::new();
+        let mut pending = vec![top.clone()];
         while let Some(parent) = pending.pop() {
-            before_listing(&parent);
-            let children = self.host.tolerate(self.children(&parent)).unwrap_or_default();
-            if parent.depth() >= MAX_DEPTH && !children.is_empty() {
-                self.host.advise(format!(
-                    "cgroups below {parent} are left out: they are over the limit of {MAX_DEPTH} levels"
-                ));
-                continue;
+            if parent.depth() < MAX_DEPTH {
+                let children = self.host.tolerate(self.children(&parent)).unwrap_or_default();
+                pending.extend(children.into_iter().rev().map(|(child, _)| child));
             }
-            pending.extend(children.iter().map(|(child, _)| child.clone()));
-            tree.extend(children);
+            self.warn_if_too_deep(&parent);
+            found.push(parent);
         }
-        tree
+        found
     }
 
-    /// `top` and every cgroup below it, parents first.
-    pub(crate) fn subtree(&self, top: &CgroupPath) -> Vec<CgroupPath> {
-        std::iter::once(top.clone()).chain(self.walk_with(top, |_| {}).into_keys()).collect()
+    /// Says so if `cgroup` is on the last level that is walked to, and has children.
+    pub(crate) fn warn_if_too_deep(&self, cgroup: &CgroupPath) {
+        if cgroup.depth() >= MAX_DEPTH && self.children(cgroup).is_ok_and(|children| !children.is_empty()) {
+            let message = format!("cgroups below {cgroup} are left out: they are over the limit of {MAX_DEPTH} levels");
+            self.host.warn(Code::TooDeep, message);
+        }
     }
 
     /// The processes in a cgroup and below it, or `None` if no list of them is there.
@@ -142,7 +160,8 @@ impl Hierarchy {
 
     fn own_processes(&self, dir: &Path) -> Result<Option<Vec<u32>>> {
         let parse = |text: &str| text.split_whitespace().map(|pid| pid.parse().ok()).collect();
-        self.host.parse(dir.join("cgroup.procs"), "one process id on each line", parse)
+        // A capture has no processes to go with the list.
+        self.host.unjournaled().parse(dir.join("cgroup.procs"), "one process id on each line", parse)
     }
 
     /// Whether the cgroup is known to hold no process.
@@ -161,6 +180,13 @@ impl Hierarchy {
             Error::new(ErrorKind::NotFound, cause)
                 .with_fix("run on the host, or bind the host's /sys/fs/cgroup into this container")
         })
+    }
+
+    /// This tree's line of `/proc/PID/cgroup`, as a capture has it.
+    fn line_for(&self, pid: u32) -> Option<String> {
+        let cgroup = self.cgroup_of(pid).ok()??;
+        let cgroup = cgroup.as_path().display();
+        Some(if self.is_v2() { format!("0::{cgroup}\n") } else { format!("1:{}:{cgroup}\n", self.controller) })
     }
 
     /// What `/proc/PROCESS/cgroup` says for this tree, which is relative to the reader's cgroup namespace.

@@ -9,19 +9,22 @@ pub(crate) mod cgroup;
 mod confine;
 pub(crate) mod cpus;
 pub(crate) mod hierarchy;
+mod journal;
 pub(crate) mod memory;
 pub(crate) mod mounts;
+pub(crate) mod notify;
 pub(crate) mod pmu;
 pub(crate) mod process;
+mod warnings;
 
-use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
 
@@ -33,27 +36,24 @@ pub(crate) const RECORDING: &str = "/counters.jsonl";
 /// The largest kernel or instance file that is read. A mount table of 10,000 containers is a tenth of it.
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
-/// The most pieces of advice that are remembered, so that a long run does not grow.
-const MAX_ADVICE: usize = 200;
+/// Marks a folder that a capture is being written into, or was until it was killed.
+pub(crate) const UNFINISHED_CAPTURE: &str = ".cgperf-unfinished";
 
 /// A machine, as the files under one root folder describe it: `/`, a host mounted into a container, or a capture.
 #[derive(Debug, Clone)]
-pub struct Host(Arc<Inner>);
+pub struct Host {
+    shared: Arc<Shared>,
+    journal: Option<Arc<journal::Journal>>,
+}
 
 #[derive(Debug)]
-struct Inner {
+struct Shared {
     /// The root as it was given, for messages.
     shown: PathBuf,
     canonical: PathBuf,
     dir: OwnedFd,
     mounts: OnceLock<Result<mounts::MountTable>>,
-    advice: Mutex<Advice>,
-}
-
-#[derive(Debug, Default)]
-struct Advice {
-    given: HashSet<String>,
-    pending: Vec<String>,
+    warnings: Mutex<warnings::Warnings>,
 }
 
 /// One name in a folder.
@@ -74,34 +74,18 @@ impl Host {
         let canonical = shown.canonicalize().map_err(failed)?;
         let dir = rustix::fs::open(&canonical, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
             .map_err(|errno| failed(errno.into()))?;
-        Ok(Self(Arc::new(Inner { shown, canonical, dir, mounts: OnceLock::new(), advice: Mutex::default() })))
-    }
-
-    /// Takes the warnings that have come up since the last call. Each is given once.
-    pub fn take_advice(&self) -> Vec<String> {
-        std::mem::take(&mut self.0.advice.lock().unwrap_or_else(PoisonError::into_inner).pending)
-    }
-
-    pub(crate) fn advise(&self, text: impl ToString) {
-        let text = text.to_string();
-        let mut advice = self.0.advice.lock().unwrap_or_else(PoisonError::into_inner);
-        if advice.pending.len() < MAX_ADVICE && !advice.given.contains(&text) {
-            if advice.given.len() == MAX_ADVICE {
-                advice.given.clear();
-            }
-            advice.given.insert(text.clone());
-            advice.pending.push(text);
+        let shared = Shared { shown, canonical, dir, mounts: OnceLock::new(), warnings: Mutex::default() };
+        let host = Self { shared: Arc::new(shared), journal: None };
+        if !host.is_local() && host.exists(UNFINISHED_CAPTURE) {
+            return Err(Error::not_found(format!("the capture in {} is unfinished", host.shared.shown.display()))
+                .with_fix("wait for `cgperf capture` to end, or run it again"));
         }
-    }
-
-    /// Turns the failure of one item among many into advice.
-    pub(crate) fn tolerate<T>(&self, result: Result<T>) -> Option<T> {
-        result.inspect_err(|error| self.advise(error.cause())).ok()
+        Ok(host)
     }
 
     /// Whether the root is this process's own `/`.
     pub(crate) fn is_local(&self) -> bool {
-        self.0.canonical == Path::new("/")
+        self.shared.canonical.as_os_str() == "/"
     }
 
     /// Whether the files are the running kernel's, and not a copy.
@@ -113,14 +97,19 @@ impl Host {
         !self.is_local() && self.exists(RECORDING)
     }
 
+    /// Whether counts come from the running kernel, and not from a recording.
+    pub(crate) fn has_live_counters(&self) -> bool {
+        self.is_live() && !self.has_recording()
+    }
+
     /// `path` as the user would name it.
     pub(crate) fn shown(&self, path: impl AsRef<Path>) -> PathBuf {
-        self.0.shown.join(relative(path.as_ref()))
+        self.shared.shown.join(relative(path.as_ref()))
     }
 
     /// `path` for the system calls that take no descriptor.
     pub(crate) fn absolute(&self, path: &Path) -> PathBuf {
-        self.0.canonical.join(relative(path))
+        self.shared.canonical.join(relative(path))
     }
 
     pub(crate) fn exists(&self, path: impl AsRef<Path>) -> bool {
@@ -156,6 +145,9 @@ impl Host {
         if bytes.len() as u64 > MAX_FILE_BYTES {
             return Err(self.too_large(path, MAX_FILE_BYTES));
         }
+        if read.is_some() {
+            self.journal_read(path, Some(&bytes));
+        }
         Ok(read.map(|_| bytes))
     }
 
@@ -172,7 +164,9 @@ impl Host {
         expected: &str,
         parse: impl FnOnce(&str) -> Option<T>,
     ) -> Result<Option<T>> {
-        let Some(text) = self.read(&path)? else { return Ok(None) };
+        let text = self.read(&path)?;
+        log::debug!("read {}: {:.60}", path.as_ref().display(), text.as_deref().unwrap_or("missing"));
+        let Some(text) = text else { return Ok(None) };
         parse(&text).map(Some).ok_or_else(|| Error::malformed(self.shown(path).display(), expected, &text))
     }
 
@@ -182,12 +176,16 @@ impl Host {
 
     /// A folder's entries by name, or `None` if it is not there.
     pub(crate) fn list(&self, path: impl AsRef<Path>) -> Result<Option<Vec<Entry>>> {
-        self.list_where(path.as_ref(), |_| true)
+        self.list_where(path.as_ref(), false)
     }
 
-    /// The entries for which `keep(is_dir)` holds.
-    fn list_where(&self, path: &Path, keep: impl Fn(bool) -> bool) -> Result<Option<Vec<Entry>>> {
+    fn list_where(&self, path: &Path, only_folders: bool) -> Result<Option<Vec<Entry>>> {
         let Some(dir) = self.open_dir(path)? else { return Ok(None) };
+        self.journal_read(path, None);
+        // A cgroup's folder has a link from each child, which spares reading the dozens of files in a leaf.
+        if only_folders && self.is_live() && dir.metadata().is_ok_and(|metadata| metadata.nlink() == 2) {
+            return Ok(Some(Vec::new()));
+        }
         let read = || -> io::Result<Vec<Entry>> {
             let mut dir = Dir::new(dir)?;
             let mut entries = Vec::new();
@@ -199,8 +197,7 @@ impl Host {
                     }
                     known => known,
                 };
-                let is_dir = file_type == FileType::Directory;
-                if keep(is_dir) && name != c"." && name != c".." {
+                if (file_type == FileType::Directory || !only_folders) && name != c"." && name != c".." {
                     entries.push(Entry { name: OsStr::from_bytes(name.to_bytes()).into(), inode: entry.ino() });
                 }
             }
@@ -227,9 +224,9 @@ impl Host {
     fn open_with(&self, path: &Path, flags: OFlags) -> Result<Option<File>> {
         let flags = flags | OFlags::CLOEXEC;
         let opened = if self.is_local() {
-            rustix::fs::openat(&self.0.dir, path, flags, Mode::empty())
+            rustix::fs::openat(&self.shared.dir, path, flags, Mode::empty())
         } else {
-            confine::open(&self.0.dir, path, flags)
+            confine::open(&self.shared.dir, path, flags)
         };
         self.unless_vanished(path, opened.map(File::from).map_err(io::Error::from))
     }
@@ -281,16 +278,5 @@ mod tests {
         let read = |errno| host.unless_vanished::<()>(Path::new("/x"), Err(io::Error::from_raw_os_error(errno)));
         assert_eq!(read(libc::ENODEV), Ok(None));
         assert_eq!(read(libc::EIO).unwrap_err().kind(), ErrorKind::Io);
-    }
-
-    #[test]
-    fn advice_is_given_once_and_is_bounded() {
-        let (_dir, host) = testing::host(&[]);
-        host.advise("a");
-        assert_eq!(host.take_advice(), ["a"]);
-        host.advise("a");
-        assert!(host.take_advice().is_empty());
-        (0..10_000).for_each(|n| host.advise(n));
-        assert_eq!(host.take_advice().len(), MAX_ADVICE);
     }
 }

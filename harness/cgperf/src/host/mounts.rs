@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use procfs::process::MountInfo;
 
@@ -35,13 +35,14 @@ impl Host {
     pub(crate) fn mount_table(&self) -> Result<&MountTable> {
         let load = || {
             let live = self.live_mounts();
+            log::debug!("live cgroup mounts: {:?}", Vec::from_iter(live.iter().map(|mount| &mount.point)));
             if self.is_local() || !live.is_empty() {
                 Ok(MountTable { mounts: live, live: true })
             } else {
-                Ok(MountTable { mounts: self.copied_mounts()?, live: false })
+                Ok(MountTable { mounts: self.unjournaled().copied_mounts()?, live: false })
             }
         };
-        self.0.mounts.get_or_init(load).as_ref().map_err(Error::clone)
+        self.shared.mounts.get_or_init(load).as_ref().map_err(Error::clone)
     }
 
     /// This process's own cgroup mounts under the root, without those that a later mount hides.
@@ -50,7 +51,7 @@ impl Host {
         let visible = |mount: &Mount| {
             let device = std::fs::metadata(&mount.point).ok()?.dev();
             let device = format!("{}:{}", rustix::fs::major(device), rustix::fs::minor(device));
-            let inside = mount.point.strip_prefix(&self.0.canonical).ok()?;
+            let inside = mount.point.strip_prefix(&self.shared.canonical).ok()?;
             (mount.device == Some(device)).then(|| Mount { point: Path::new("/").join(inside), ..mount.clone() })
         };
         parse_table(&String::from_utf8_lossy(&table)).unwrap_or_default().iter().filter_map(visible).collect()
@@ -71,6 +72,31 @@ impl Host {
         let v2 = ["", "unified"].map(|folder| usual(folder, "cgroup.controllers", None));
         let v1 = ["perf_event", "hugetlb"].map(|name| usual(name, "", Some(vec![name.to_owned()])));
         Ok(v2.into_iter().chain(v1).flatten().collect())
+    }
+}
+
+impl Host {
+    /// Gives a capture a mount table of the cgroup trees that it has files from. Other lines can hold passwords.
+    pub(crate) fn keep_mount_table(&self) -> Result<()> {
+        let mut table = String::new();
+        for (number, mount) in
+            (2..).zip(self.mount_table()?.mounts.iter().filter(|mount| self.has_kept_from(&mount.point)))
+        {
+            let (kind, options) = match &mount.v1_options {
+                Some(options) => ("cgroup", options.join(",")),
+                None => ("cgroup2", "rw".to_owned()),
+            };
+            // Paths in a capture are relative to the mounted tree, whatever cgroup namespace it was made in.
+            let top = if mount.top.components().any(|part| part == Component::ParentDir) {
+                Path::new("/")
+            } else {
+                &mount.top
+            };
+            let (top, point) = (escape(top), escape(&mount.point));
+            table += &format!("{number} 1 0:{number} {top} {point} rw - {kind} {kind} {options}\n");
+        }
+        self.keep(MOUNTINFO, table);
+        Ok(())
     }
 }
 

@@ -1,6 +1,6 @@
 //! Hugepages by cgroup, from the hugetlb controller or, where it is off, from a workload's processes.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
 use serde::Serialize;
@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::host::Host;
 use crate::host::cgroup::CgroupPath;
 use crate::host::hierarchy::{Hierarchy, keyed};
-use crate::workload::members::Members;
+use crate::note::Code;
 use crate::workload::target::Subject;
 use crate::workload::{self, Search, Workload};
 
@@ -86,10 +86,10 @@ pub(crate) fn read(host: &Host, hugepages: &Hugepages) -> Result<Option<Vec<Cgro
     if hierarchy.as_ref().is_some_and(|tree| !tree.is_v2()) {
         // A v1 hugetlb tree may hold workloads that perf_event's does not.
         let mut others = workload::in_cgroups(host, hierarchy.as_ref(), &cgroups, Search::ForNames);
-        others.retain(|other| workloads.iter().all(|known| known.cgroup != other.cgroup));
-        workloads.retain(|known| {
-            known.cgroup.is_some() || others.iter().all(|other| (other.kind, &other.id) != (known.kind, &known.id))
-        });
+        let known_cgroups: HashSet<_> = workloads.iter().map(|known| &known.cgroup).collect();
+        others.retain(|other| !known_cgroups.contains(&other.cgroup));
+        let found: HashSet<_> = others.iter().map(|other| (other.kind, &other.id)).collect();
+        workloads.retain(|known| known.cgroup.is_some() || !found.contains(&(known.kind, &known.id)));
         workloads.extend(others);
     }
     let (with_cgroup, without_cgroup): (Vec<_>, Vec<_>) =
@@ -113,21 +113,24 @@ pub(crate) fn read(host: &Host, hugepages: &Hugepages) -> Result<Option<Vec<Cgro
     let mut uncontrolled: Vec<Workload> = owners.into_values().collect();
     uncontrolled.sort_by(|a, b| a.cgroup.cmp(&b.cgroup));
     if !host.is_live() && !hierarchy.as_ref().is_some_and(|tree| tree.exists(&tree.top)) {
-        host.advise("the root has no cgroup tree with the hugetlb controller, so use by cgroup is unknown");
+        host.warn(
+            Code::NoHugetlbController,
+            "the root has no cgroup tree with the hugetlb controller, so use by cgroup is unknown",
+        );
     } else if !has_controller || !uncontrolled.is_empty() {
-        host.advise(format!(
+        host.warn(Code::NoHugetlbController, format!(
             "the hugetlb controller is off{}, so use is summed from processes where they can be read, and limits are unknown; \
              to turn it on, add +hugetlb to cgroup.subtree_control from the top down",
             if has_controller { " for some workloads" } else { "" }
         ));
     }
     for workload in uncontrolled.into_iter().chain(without_cgroup) {
-        let in_cgroup = workload.cgroup.clone().map(|cgroup| Members::Cgroup { controller: "perf_event", cgroup });
-        let pids = in_cgroup.or(workload.members.clone()).and_then(|members| host.tolerate(members.pids(host))?);
+        let subject = Subject::from(workload);
+        let pids = subject.members().and_then(|members| host.tolerate(members.pids(host))?);
         let summed = pids.and_then(|pids| host.tolerate(mappings::sum(host, &pids, hugepages))?);
         let source = summed.is_some().then_some(UsageSource::Process);
         let (pools, transparent) = summed.unwrap_or_else(|| (unknown_pools(hugepages), None));
-        usages.push(usage(memory.as_ref(), workload.into(), source, pools, transparent));
+        usages.push(usage(memory.as_ref(), subject, source, pools, transparent));
     }
 
     let is_known = has_controller || !usages.is_empty();
@@ -156,20 +159,12 @@ fn usage(
 }
 
 /// The line of `memory.stat` that gives private transparent hugepages.
-pub(crate) fn transparent_key(memory: &Hierarchy) -> &'static str {
+fn transparent_key(memory: &Hierarchy) -> &'static str {
     if memory.is_v2() { "anon_thp" } else { "total_rss_huge" }
 }
 
 fn unknown_pools(hugepages: &Hugepages) -> Vec<PoolUsage> {
     hugepages.pools.iter().map(|pool| PoolUsage { size_bytes: pool.size_bytes, ..PoolUsage::default() }).collect()
-}
-
-/// Whether a cgroup's file is one that this module reads.
-pub(crate) fn is_read(file: &str) -> bool {
-    let wanted = [V1, V2].map(|files| [files.usage, files.reserved, files.limit, files.reserved_limit]);
-    split_name(file).is_some_and(|(.., name)| {
-        wanted.as_flattened().contains(&name) || V1_HITS.contains(&name) || ["events", "numa_stat"].contains(&name)
-    })
 }
 
 /// Splits `hugetlb.2MB.max` into the size in bytes, `2MB` and `max`.

@@ -9,6 +9,7 @@ use crate::error::{Error, ErrorKind, Result, listing};
 use crate::host::Host;
 use crate::host::cpus::CpuSet;
 use crate::host::memory::{MEMINFO, Meminfo, NODES, POOLS, THP_MODE};
+use crate::note::Code;
 use crate::text;
 
 /// The host's pools, and their split across nodes.
@@ -121,13 +122,16 @@ impl Host {
                 ))
                 .with_fix("give --root the folder that holds the host's proc/ and sys/"));
             }
-            self.advise(format!("{} lists no node, so there is no split by NUMA node", self.shown(NODES).display()));
+            self.warn(
+                Code::FileMissing,
+                format!("{} lists no node, so there is no split by NUMA node", self.shown(NODES).display()),
+            );
         }
         if pools.is_empty() {
-            self.advise(format!(
-                "this host has no hugepage pools: {} is missing or empty",
-                self.shown(POOLS).display()
-            ));
+            self.warn(
+                Code::NoHugepages,
+                format!("this host has no hugepage pools: {} is missing or empty", self.shown(POOLS).display()),
+            );
         }
         let hidden = self.has_unlisted_sizes(&meminfo, &pools)?;
         self.subtract_pools(&mut nodes, &pools, hidden)?;
@@ -144,10 +148,13 @@ impl Host {
         let cpus = self.node_cpus(dir)?.map(|cpus| online.map(|online| &cpus & online).unwrap_or(cpus));
         // Pages of unknown size take an unknown part of the memory.
         if pools.is_empty() && meminfo.pages("HugePages_Total")? > Some(0) {
-            self.advise(format!(
-                "node {id} has hugepages of a size that neither sysfs nor {} gives",
-                self.shown(MEMINFO).display()
-            ));
+            self.warn(
+                Code::FileMissing,
+                format!(
+                    "node {id} has hugepages of a size that neither sysfs nor {} gives",
+                    self.shown(MEMINFO).display()
+                ),
+            );
             return Ok(Node { id, cpus, memory_bytes, memory_without_hugepages_bytes: None, pools: Vec::new() });
         }
         Ok(Node {
@@ -202,10 +209,10 @@ impl Host {
                 listed => listed,
             };
             if reserved.is_none() {
-                self.advise(format!(
-                    "{} is missing, so reserved and available pages are unknown",
-                    self.shown(file).display()
-                ));
+                self.warn(
+                    Code::FileMissing,
+                    format!("{} is missing, so reserved and available pages are unknown", self.shown(file).display()),
+                );
             }
             let available = free.zip(reserved).map(|(free, reserved)| free.saturating_sub(reserved));
             Ok(Pool { size_bytes, total, free, reserved, surplus, available })
@@ -218,10 +225,13 @@ impl Host {
         let listed: u128 = pools.iter().map(|pool| u128::from(pool.total * pool.size_bytes)).sum();
         let hidden = !self.exists(POOLS) && meminfo.bytes("Hugetlb")?.is_some_and(|all| u128::from(all) > listed);
         if hidden {
-            self.advise(format!(
-                "meminfo counts hugepages of other sizes, which only {} would show",
-                self.shown(POOLS).display()
-            ));
+            self.warn(
+                Code::FileMissing,
+                format!(
+                    "meminfo counts hugepages of other sizes, which only {} would show",
+                    self.shown(POOLS).display()
+                ),
+            );
         }
         Ok(hidden)
     }
@@ -237,7 +247,10 @@ impl Host {
             let Some(memory) = node.memory_without_hugepages_bytes else { continue };
             let unknown = unplaced.iter().find(|&&size| node.pool(size).is_none());
             if let (Some(&size), true) = (unknown, memory > 0) {
-                self.advise(format!("node {} does not list its share of the {} pool", node.id, text::size(size)));
+                self.warn(
+                    Code::FileMissing,
+                    format!("node {} does not list its share of the {} pool", node.id, text::size(size)),
+                );
             }
             let rest = node
                 .pools

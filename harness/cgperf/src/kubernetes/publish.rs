@@ -12,6 +12,7 @@ use super::cluster::{self, root_cause};
 use super::topology::{ApiVersion, GROUP, KIND, MANAGED_BY, Topology};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::Host;
+use crate::note::Code;
 
 const PLURAL: &str = "noderesourcetopologies";
 const FIELD_MANAGER: &str = "cgperf";
@@ -119,10 +120,13 @@ impl Exchange<'_> {
                 Ok(_) if existing.is_some() => return Ok(Change::Configured),
                 Ok(_) => {
                     if wanted["metadata"].get("ownerReferences").is_none() {
-                        self.publisher.host.advise(format!(
-                            "Node {} is missing or may not be read, so the object will not be deleted with it",
-                            self.name()
-                        ));
+                        self.publisher.host.warn(
+                            Code::NodeUnknown,
+                            format!(
+                                "Node {} is missing or may not be read, so the object will not be deleted with it",
+                                self.name()
+                            ),
+                        );
                     }
                     return Ok(Change::Created);
                 }

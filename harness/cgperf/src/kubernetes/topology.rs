@@ -10,6 +10,7 @@ use crate::host::Host;
 use crate::host::memory::NODES;
 use crate::hugepages::Node;
 use crate::kubernetes::quantity::{binary, decimal};
+use crate::note::Code;
 
 pub(crate) const GROUP: &str = "topology.node.k8s.io";
 pub(crate) const KIND: &str = "NodeResourceTopology";
@@ -114,10 +115,10 @@ impl Topology {
         cpus_without_node
             .retain(|cpu| !hugepages.nodes.iter().flat_map(|node| &node.cpus).any(|cpus| cpus.contains(cpu)));
         if !cpus_without_node.is_empty() {
-            host.advise(format!(
-                "these online CPUs are on no listed node, and so in no zone: {}",
-                listing(cpus_without_node)
-            ));
+            host.warn(
+                Code::CpusWithoutNode,
+                format!("these online CPUs are on no listed node, and so in no zone: {}", listing(cpus_without_node)),
+            );
         }
         Ok(Self {
             api_version: format!("{GROUP}/{}", version.as_str()),

@@ -1,19 +1,20 @@
-//! Chooses how to count cgroups, and keeps track of the slots in use.
+//! Chooses how cgroups are counted, at the start and again when the host has changed.
 
-use std::fs::File;
-
-use super::Source;
-use crate::counter::bpf::BpfCounters;
-use crate::counter::hotplug::CpuWatch;
+use crate::counter::bpf::{BpfCounters, Failure, LogSize};
 use crate::counter::perf::PerfCounters;
-use crate::counter::{CgroupCounters, Slot};
-use crate::error::Result;
+use crate::counter::{Counters, Trouble};
+use crate::error::{ErrorKind, Result};
 use crate::event::plan::{Binding, Plan};
 use crate::event::{Events, Scope};
 use crate::host::hierarchy::Hierarchy;
+use crate::host::notify::Notifier;
+use crate::measure::Source;
+use crate::note::Code;
 
 /// From this many groups, one for each cgroup and CPU, BPF soon earns back its slower start.
 const BPF_FROM_GROUPS: usize = 256;
+/// A few cgroups on many CPUs are cheap enough, and perf_event leaves the PMU to others while they sleep.
+const BPF_FROM_CGROUPS: usize = 17;
 
 /// How cgroups are counted.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -28,70 +29,129 @@ pub enum Backend {
     Bpf,
 }
 
-/// One backend's counters, on the CPUs that were online when they were opened.
-pub(super) struct Counters {
-    pub source: Source,
-    pub inner: Box<dyn CgroupCounters>,
-    pub cpus: CpuWatch,
-    /// Whether more cgroups would be a reason to try BPF.
-    may_upgrade: bool,
-    free: Vec<Slot>,
-    slots: usize,
+pub(super) struct Opened {
+    pub counters: Box<dyn Counters>,
+    /// News of the cgroup tree, where the counters bring their own.
+    pub notifier: Option<Box<dyn Notifier>>,
 }
 
-impl Counters {
-    pub(super) fn open(hierarchy: &Hierarchy, events: &Events, backend: Backend, cgroups: usize) -> Result<Self> {
-        let host = hierarchy.host();
-        let plan = Plan::new(host, events, Scope::UserKernel, Binding::Cpu)?;
-        let cpus = CpuWatch::new(host)?;
-        let perf = || {
-            PerfCounters::new(&plan, &cpus.cpus, cgroups)
-                .map(|perf| (Source::Perf, Box::new(perf) as Box<dyn CgroupCounters>))
-        };
-        let bpf = || {
-            BpfCounters::new(hierarchy, events, &plan, &cpus.cpus, cgroups).map(|bpf| (Source::Bpf, Box::new(bpf) as _))
-        };
-        let is_large = is_large(cgroups, &cpus);
-        let (source, inner) = match backend {
-            Backend::Perf => perf()?,
-            Backend::Bpf => bpf()?,
-            Backend::Auto if is_large => bpf().or_else(|why| {
-                // Any other failure, such as an unknown event, is perf_event's to report.
-                if why.cause().starts_with(crate::counter::bpf::UNUSABLE) {
-                    host.advise(format!("{}; counting with perf_event instead", why.cause()));
-                }
-                perf()
-            })?,
-            Backend::Auto => {
-                perf().or_else(|no_room| bpf().map_err(|why| no_room.and(format_args!("; {}", why.cause()))))?
-            }
-        };
-        let may_upgrade = backend == Backend::Auto && source == Source::Perf && !is_large;
-        Ok(Self { source, inner, cpus, may_upgrade, free: Vec::new(), slots: 0 })
+/// Why other counters might serve better than those that are open.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reason {
+    MoreCgroups,
+    /// A new cgroup's work was missed, or its counters found no room.
+    MissedWork,
+    Trouble(Trouble),
+}
+
+pub(super) trait Opener: Send {
+    fn open(&mut self, cgroups: usize) -> Result<Opened>;
+
+    /// Counters to take over from those of `current`, if better ones can be had.
+    fn improve(&mut self, _current: Source, _cgroups: usize, _reason: Reason) -> Option<Opened> {
+        None
+    }
+}
+
+/// Opens the running kernel's counters.
+pub(super) struct KernelOpener {
+    hierarchy: Hierarchy,
+    events: Events,
+    backend: Backend,
+    cpus: usize,
+    log_size: LogSize,
+    /// Whether `auto` has found BPF of no use here.
+    is_bpf_ruled_out: bool,
+}
+
+impl KernelOpener {
+    pub(super) fn new(hierarchy: &Hierarchy, events: &Events, backend: Backend) -> Result<Self> {
+        let cpus = hierarchy.host().require_online_cpus()?.len();
+        let (hierarchy, events) = (hierarchy.clone(), events.clone());
+        Ok(Self { hierarchy, events, backend, cpus, log_size: LogSize::SMALLEST, is_bpf_ruled_out: false })
     }
 
-    /// Whether opening anew would serve this many cgroups better.
-    pub(super) fn is_outgrown_by(&self, cgroups: usize) -> bool {
-        let can_change = self.may_upgrade || self.source == Source::Bpf;
-        (self.may_upgrade && is_large(cgroups, &self.cpus)) || (can_change && !self.inner.has_room_for(cgroups))
+    /// Made anew each time, since a PMU's list of CPUs changes with hotplug.
+    fn plan(&self) -> Result<Plan> {
+        Plan::new(self.hierarchy.host(), &self.events, Scope::UserKernel, Binding::Cpu)
     }
 
-    pub(super) fn watch(&mut self, dir: &File) -> Result<Slot> {
-        let slot = self.free.last().copied().unwrap_or(self.slots);
-        self.inner.watch(slot, dir)?;
-        if self.free.pop().is_none() {
-            self.slots += 1;
+    fn open_perf(&mut self, cgroups: usize) -> Result<Opened> {
+        log::debug!("opening perf_event counters for {cgroups} cgroups");
+        let counters = PerfCounters::new(&self.hierarchy, &self.plan()?, cgroups)?;
+        self.cpus = counters.cpu_count();
+        Ok(Opened { counters: Box::new(counters), notifier: None })
+    }
+
+    fn open_bpf(&mut self, cgroups: usize) -> Result<Opened, Failure> {
+        log::debug!("opening BPF counters for {cgroups} cgroups");
+        let plan = self.plan().map_err(Failure::Counters)?;
+        let size = |cpus| {
+            self.log_size = self.log_size.max(LogSize::for_host(cgroups, cpus));
+            self.log_size
+        };
+        let (counters, tree_events) = BpfCounters::new(&self.hierarchy, &self.events, &plan, size)?;
+        Ok(Opened { counters: Box::new(counters), notifier: Some(Box::new(tree_events)) })
+    }
+
+    /// For `auto`, which goes on with perf_event if this fails.
+    fn try_bpf(&mut self, cgroups: usize) -> Option<Opened> {
+        if self.is_bpf_ruled_out {
+            return None;
         }
-        Ok(slot)
+        match self.open_bpf(cgroups) {
+            Ok(opened) => return Some(opened),
+            Err(Failure::Unusable(error)) => self.rule_out_bpf(error.cause()),
+            // perf_event will report the same.
+            Err(Failure::Counters(_)) => self.is_bpf_ruled_out = true,
+        }
+        None
     }
 
-    pub(super) fn release(&mut self, slot: Slot) {
-        self.inner.release(slot);
-        self.free.push(slot);
+    fn rule_out_bpf(&mut self, why: &str) {
+        self.is_bpf_ruled_out = true;
+        self.hierarchy.host().warn(Code::BpfRefused, format_args!("{why}; counting with perf_event instead"));
+    }
+
+    fn is_large(&self, cgroups: usize) -> bool {
+        cgroups >= BPF_FROM_CGROUPS && cgroups * self.cpus >= BPF_FROM_GROUPS
     }
 }
 
-fn is_large(cgroups: usize, cpus: &CpuWatch) -> bool {
-    // A few cgroups on many CPUs are cheap enough, and perf_event leaves the PMU to others while they sleep.
-    cgroups > 16 && cgroups * cpus.cpus.len() >= BPF_FROM_GROUPS
+impl Opener for KernelOpener {
+    fn open(&mut self, cgroups: usize) -> Result<Opened> {
+        match self.backend {
+            Backend::Perf => self.open_perf(cgroups),
+            Backend::Bpf => self.open_bpf(cgroups).map_err(Failure::into_error),
+            Backend::Auto if self.is_large(cgroups) => match self.try_bpf(cgroups) {
+                Some(opened) => Ok(opened),
+                None => self.open_perf(cgroups),
+            },
+            Backend::Auto => match self.open_perf(cgroups) {
+                Err(no_room) if no_room.kind() == ErrorKind::Limit => {
+                    self.open_bpf(cgroups).map_err(|failure| no_room.with_detail(failure.into_error().cause()))
+                }
+                opened => opened,
+            },
+        }
+    }
+
+    fn improve(&mut self, current: Source, cgroups: usize, reason: Reason) -> Option<Opened> {
+        let may_move_to_bpf = self.backend == Backend::Auto && current == Source::Perf;
+        match reason {
+            Reason::MoreCgroups if may_move_to_bpf && self.is_large(cgroups) => self.try_bpf(cgroups),
+            Reason::MissedWork if may_move_to_bpf => self.try_bpf(cgroups),
+            Reason::Trouble(Trouble::LogFull) => {
+                self.log_size = self.log_size.grown()?;
+                let opened = self.open_bpf(cgroups).map_err(Failure::into_error);
+                self.hierarchy.host().tolerate(opened)
+            }
+            Reason::Trouble(Trouble::CannotScale) if self.backend == Backend::Auto && !self.is_bpf_ruled_out => {
+                self.rule_out_bpf("the counters are multiplexed, and this kernel does not let BPF scale them");
+                let opened = self.open_perf(cgroups);
+                self.hierarchy.host().tolerate(opened)
+            }
+            _ => None,
+        }
+    }
 }

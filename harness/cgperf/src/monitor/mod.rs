@@ -1,153 +1,52 @@
-//! Counts a selection of workloads, interval by interval, live or from a recording.
+//! Counts a selection of workloads, interval by interval.
+//!
+//! There is one loop, the `engine`, and it is handed its world: a `clock`, the changes of a cgroup `tree`, a `backend`
+//! that opens counters, and a `roster` that says which cgroups get a row. `live` makes those from the running kernel
+//! and `replay` from a recording, and the tests script them. The engine cannot tell which it has.
+//!
+//! A monitor keeps no thread. Between two sweeps it does nothing unless the program lets it wait.
 
 mod backend;
-mod follow;
+mod clock;
+mod engine;
+mod follower;
 mod live;
-mod replay;
-mod selection;
+pub(crate) mod replay;
+mod roster;
+#[cfg(test)]
+mod tests;
+mod tree;
 
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use crate::counter::recording::write::Tape;
 use crate::error::{Error, Result};
-use crate::event::{Events, Scope};
+use crate::event::Events;
 use crate::host::Host;
-use crate::host::cgroup::CgroupPath;
-use crate::measure::{Measurement, Status};
-use crate::workload::Workload;
-use crate::workload::target::Subject;
+use crate::measure::{Layout, Source, Sweep};
+use crate::workload::selection::Selection;
 pub use backend::Backend;
-use live::Live;
+use engine::Engine;
 use replay::Replay;
-pub use selection::Selection;
-
-/// Where a row's readings come from.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Source {
-    /// perf_event groups on the cgroup.
-    Perf,
-    /// perf_event groups on each CPU, credited by BPF.
-    Bpf,
-    /// perf_event groups on the workload's threads.
-    Process,
-    /// A recording.
-    Replay,
-}
-
-impl Source {
-    /// The source's name in JSON.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Perf => "perf",
-            Self::Bpf => "bpf",
-            Self::Process => "process",
-            Self::Replay => "replay",
-        }
-    }
-}
-
-/// One target's result for one interval.
-#[derive(Debug, Clone)]
-pub struct Row {
-    /// The same for as long as the target lives. A cgroup that is made again under its old name gets a new one.
-    pub(crate) id: u64,
-    pub(crate) subject: Arc<Subject>,
-    pub(crate) source: Source,
-    pub(crate) scope: &'static str,
-    pub(crate) elapsed: Duration,
-    pub(crate) measurement: Measurement,
-}
-
-impl Row {
-    fn new(id: u64, subject: Subject, source: Source, scope: &'static str) -> Self {
-        Self {
-            id,
-            subject: Arc::new(subject),
-            source,
-            scope,
-            elapsed: Duration::ZERO,
-            measurement: Measurement::default(),
-        }
-    }
-
-    /// The cgroup that was counted; `None` for a workload that has none.
-    pub fn cgroup(&self) -> Option<&CgroupPath> {
-        self.subject.cgroup.as_ref()
-    }
-
-    /// The workload, if the cgroup is one's.
-    pub fn workload(&self) -> Option<&Workload> {
-        self.subject.workload.as_ref()
-    }
-
-    /// Where the readings came from.
-    pub fn source(&self) -> Source {
-        self.source
-    }
-
-    /// The processor modes that were counted: `user+kernel`, `user`, `kernel` or `mixed`.
-    pub fn scope(&self) -> &'static str {
-        self.scope
-    }
-
-    /// The length of the interval.
-    pub fn elapsed(&self) -> Duration {
-        self.elapsed
-    }
-
-    /// How far the counts can be trusted.
-    pub fn status(&self) -> Status {
-        self.measurement.status
-    }
-
-    /// Scaled counts in the order of [`Events::names`]; `None` where unknown.
-    pub fn counts(&self) -> &[Option<u64>] {
-        &self.measurement.counts
-    }
-
-    /// The share of its enabled time for which the least served group was on the PMU.
-    pub fn running_ratio(&self) -> Option<f64> {
-        self.measurement.running_ratio
-    }
-
-    /// Cycles per instruction, if the status is [`Status::Ok`] and both were counted.
-    pub fn cpi(&self) -> Option<f64> {
-        self.measurement.cpi
-    }
-
-    /// How many CPUs it kept busy, on average.
-    pub fn cpus(&self) -> Option<f64> {
-        let busy = Duration::from_nanos(self.measurement.busy_ns?);
-        (!self.elapsed.is_zero()).then(|| busy.div_duration_f64(self.elapsed))
-    }
-}
-
-/// The rows of one interval.
-#[derive(Debug, Clone, Copy)]
-#[non_exhaustive]
-pub struct Sweep<'a> {
-    /// The end of the interval, in seconds of Unix time.
-    pub time_s: f64,
-    /// One for each target, gone ones included once.
-    pub rows: &'a [Row],
-}
 
 /// How to count. The default is cycles and instructions, or software events on a host without a PMU.
 #[derive(Debug, Clone, Default)]
 pub struct Options {
     events: Option<Events>,
     backend: Backend,
-    /// Events to count instead of the default, where the host can count them all.
-    pub(crate) preferred: Option<Events>,
-    /// Keep the raw readings for [`Monitor::tape`].
+    /// The groups of the metrics that were asked for by name. A metric whose group cannot be had is unknown.
+    pub(crate) metric_groups: Vec<Events>,
+    /// Groups to count beside the default events, where the host can.
+    pub(crate) optional_groups: Vec<Events>,
+    /// Keep the readings for [`Monitor::take_recording`].
     pub(crate) record: bool,
     /// Replay a recording as one interval, from its first reading to its last.
     pub(crate) replay_whole: bool,
+    /// Go on while a pod may still restart a container that is a target.
+    pub(crate) await_restarts: bool,
 }
 
 impl Options {
@@ -174,107 +73,83 @@ pub(crate) enum Wake {
 }
 
 /// Open counters for a selection, or a recording of them. Dropping it releases the PMU.
-pub struct Monitor(Engine);
-
-enum Engine {
-    Live(Box<Live>),
-    Replay(Box<Replay>),
+pub struct Monitor {
+    engine: Box<Engine>,
+    /// What it takes to play a recording again from its start.
+    replay: Option<Replay>,
 }
 
 impl Monitor {
     /// Starts counting. Under a root with a recording, it replays that instead.
     pub fn start(host: &Host, selection: &Selection, options: &Options) -> Result<Self> {
-        let monitor = Self(if host.is_live() && !host.has_recording() {
-            Engine::Live(Box::new(Live::start(host, selection, options)?))
+        let monitor = if host.has_live_counters() {
+            Self { engine: Box::new(live::start(host, selection, options)?), replay: None }
         } else {
-            Engine::Replay(Box::new(Replay::start(host, selection, options)?))
-        });
+            Replay::load(host, selection, options)?.into_monitor()?
+        };
+        for note in &monitor.layout().standing_notes {
+            host.add_warning(note.clone());
+        }
         if *selection == Selection::All {
-            selection::advise_strays(host)?;
+            host.warn_of_workloads_without_cgroups()?;
         }
         Ok(monitor)
     }
 
     /// The events being counted.
     pub fn events(&self) -> &Events {
-        match &self.0 {
-            Engine::Live(live) => &live.events,
-            Engine::Replay(replay) => replay.events(),
-        }
+        &self.layout().events
     }
 
     /// Ends the interval that began at the start or at the last sweep, and begins the next.
     /// `None` once every named target is gone or the recording is over.
     pub fn sweep(&mut self) -> Option<Sweep<'_>> {
-        match &mut self.0 {
-            Engine::Live(live) => live.sweep(),
-            Engine::Replay(replay) => replay.sweep(),
-        }
+        self.engine.sweep()
     }
 
-    pub(crate) fn is_replay(&self) -> bool {
-        matches!(self.0, Engine::Replay(_))
+    pub(crate) fn layout(&self) -> &Arc<Layout> {
+        &self.engine.layout
     }
 
-    /// For a recording, the length of its next interval; at its end it starts over, so that it plays in a loop.
-    pub(crate) fn looping_pace(&mut self) -> Option<Duration> {
-        match &mut self.0 {
-            Engine::Live(_) => None,
-            Engine::Replay(replay) => Some(replay.looping_pace()),
-        }
+    /// Where the counts of cgroups come from. `None` if there are no such counters.
+    pub(crate) fn source(&self) -> Option<Source> {
+        self.engine.source()
     }
 
-    /// The raw readings that have not been taken yet.
-    pub(crate) fn tape(&mut self) -> Option<&mut Tape> {
-        match &mut self.0 {
-            Engine::Live(live) => live.tape.as_mut(),
-            Engine::Replay(_) => None,
+    /// How long to wait for the next sweep: `wanted`, unless a recording has its own pace. That plays in a loop.
+    pub(crate) fn next_interval(&mut self, wanted: Duration) -> Result<Duration> {
+        if let Some(replay) = self.replay.as_ref().filter(|_| self.engine.clock.next_interval().is_none()) {
+            *self.engine = replay.start()?;
         }
+        Ok(self.engine.clock.next_interval().unwrap_or(wanted))
+    }
+
+    /// The lines of the recording that have not been taken yet.
+    pub(crate) fn take_recording(&mut self) -> Vec<u8> {
+        self.engine.recorder.as_mut().map(|recorder| recorder.take_lines()).unwrap_or_default()
     }
 
     /// Sleeps until `deadline` or until `interrupt` is readable, following cgroups as they come and go.
     pub(crate) fn wait(&mut self, deadline: Option<Instant>, interrupt: BorrowedFd<'_>) -> Result<Wake> {
-        loop {
-            let (changes, due) = match &mut self.0 {
-                Engine::Live(live) => {
-                    live.tend();
-                    if live.is_finished() {
-                        return Ok(Wake::Finished);
-                    }
-                    live.next_chore()
-                }
-                Engine::Replay(_) => (None, None),
-            };
-            let timeout =
-                [deadline, due].into_iter().flatten().min().map(|at| at.saturating_duration_since(Instant::now()));
-            let mut fds: Vec<_> = [Some(interrupt), changes]
-                .into_iter()
-                .flatten()
-                .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
-                .collect();
+        while !self.engine.is_finished() {
+            let ([flush_requests, changes], longest_sleep) = self.engine.wakeups();
+            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            let timeout = [left, longest_sleep].into_iter().flatten().min();
+            let mut fds = vec![PollFd::from_borrowed_fd(interrupt, PollFlags::IN)];
+            fds.extend(flush_requests.into_iter().chain(changes).map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
             match poll(&mut fds, timeout.and_then(|timeout| Timespec::try_from(timeout).ok()).as_ref()) {
                 Ok(_) | Err(rustix::io::Errno::INTR) => {}
                 Err(errno) => return Err(Error::system("wait", errno)),
             }
+            let is_flush_requested = flush_requests.is_some() && !fds[1].revents().is_empty();
             if !fds[0].revents().is_empty() {
                 return Ok(Wake::Interrupt);
             }
             if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                 return Ok(Wake::Deadline);
             }
+            self.engine.keep_up(is_flush_requested);
         }
-    }
-}
-
-fn unix_time_s() -> f64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0.0, |since| since.as_micros() as f64 / 1e6)
-}
-
-/// Says which events will be unknown because they cannot fire where `allowed` is the most that is counted.
-fn advise_unavailable(host: &Host, events: &Events, allowed: Scope) {
-    let names: Vec<&str> =
-        events.list.iter().filter(|event| event.scope(allowed).is_none()).map(|event| event.name.as_str()).collect();
-    if !names.is_empty() {
-        host.advise(format!("unavailable in user mode: {}", names.join(", ")));
+        Ok(Wake::Finished)
     }
 }

@@ -6,18 +6,20 @@
 
 pub(crate) mod members;
 pub(crate) mod runtime;
+pub(crate) mod selection;
 pub(crate) mod shapes;
 pub(crate) mod target;
 
 use std::cell::LazyCell;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use serde::Serialize;
 
-use crate::error::Result;
+use crate::error::{Result, listing};
 use crate::host::Host;
 use crate::host::cgroup::CgroupPath;
 use crate::host::hierarchy::Hierarchy;
+use crate::note::Code;
 use members::Members;
 use runtime::{apptainer, kubernetes, slurm};
 use shapes::Shape;
@@ -103,6 +105,19 @@ impl Workload {
         matches!(self.kind, Kind::Apptainer | Kind::Singularity)
     }
 
+    /// Whether both are the same workload, in whichever of its cgroups.
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        (self.kind, &self.id) == (other.kind, &other.id)
+    }
+
+    /// Names the pod that it is, or is a container of.
+    pub(crate) fn set_pod_names(&mut self, namespace: &str, pod: &str) {
+        if self.is_pod() {
+            self.name = Some(pod.to_owned());
+        }
+        (self.namespace, self.pod_name) = (Some(namespace.to_owned()), Some(pod.to_owned()));
+    }
+
     /// Whether a name may still turn up: runtimes make the cgroup first.
     pub(crate) fn awaits_name(&self) -> bool {
         match self.kind {
@@ -137,14 +152,32 @@ impl Host {
         if !hierarchy.as_ref().is_some_and(|tree| tree.exists(&tree.top)) && !self.has_recording() {
             let missing =
                 self.perf_hierarchy().map(|tree| format!("{} is missing", self.shown(&tree.mount.point).display()));
-            self.advise(format!(
-                "{}, so workloads' cgroups are unknown",
-                missing.unwrap_or_else(|error| error.cause().to_owned())
-            ));
+            let why = missing.unwrap_or_else(|error| error.cause().to_owned());
+            self.warn(Code::FileMissing, format_args!("{why}, so workloads' cgroups are unknown"));
         }
         let mut workloads = in_cgroups(self, hierarchy.as_ref(), &cgroups, Search::Thorough);
         slurm::add_v1_jobs(self, &mut workloads)?;
         Ok(workloads)
+    }
+
+    /// Names the workloads that counting by cgroup passes over.
+    pub(crate) fn warn_of_workloads_without_cgroups(&self) -> Result<()> {
+        let hierarchy = self.hierarchy("perf_event")?;
+        let instances = apptainer::find(self, hierarchy.as_ref());
+        let mut workloads: Vec<Workload> = instances.iter().map(apptainer::Instance::workload).collect();
+        if let Some(tree) = &hierarchy {
+            workloads.extend(slurm::v1_cgroups(tree).iter().filter_map(identify));
+        }
+        slurm::add_v1_jobs(self, &mut workloads)?;
+        workloads.retain(|workload| workload.cgroup.is_none());
+        if !workloads.is_empty() {
+            let names = listing(workloads.iter().map(Workload::target));
+            self.warn(
+                Code::NoCgroup,
+                format_args!("left out unless named as targets, because they have no cgroup: {names}"),
+            );
+        }
+        Ok(())
     }
 }
 
@@ -157,7 +190,21 @@ pub(crate) enum Search {
     ForNames,
 }
 
-/// The workloads that own any of `cgroups`, and in a thorough search the instances that own none.
+/// The workload that owns a cgroup, as far as its path tells. No file is read, so it has no name yet.
+pub(crate) fn identify(cgroup: &CgroupPath) -> Option<Workload> {
+    let owned_by = |kind, id: &str| Workload::new(kind, id, Some(cgroup.clone()));
+    Some(match shapes::classify(cgroup)? {
+        Shape::Pod { uid } => Workload { pod_uid: Some(uid.clone()), ..owned_by(Kind::Kubernetes, &uid) },
+        Shape::PodContainer { uid, id, runtime } => {
+            Workload { pod_uid: Some(uid), runtime, ..owned_by(Kind::Kubernetes, &id) }
+        }
+        Shape::Container { kind, id } => owned_by(kind, &id),
+        Shape::Job { id } => owned_by(Kind::Slurm, &id),
+        Shape::Instance { kind, pid } => owned_by(kind, &pid),
+    })
+}
+
+/// The workloads that own any of `cgroups`, with their names, and in a thorough search the instances that own none.
 pub(crate) fn in_cgroups<'a>(
     host: &Host,
     hierarchy: Option<&Hierarchy>,
@@ -165,61 +212,40 @@ pub(crate) fn in_cgroups<'a>(
     search: Search,
 ) -> Vec<Workload> {
     let logs = LazyCell::new(|| kubernetes::PodLogs::read(host));
-    let steps = LazyCell::new(|| slurm::steps(host));
+    let steps = LazyCell::new(|| slurm::steps(host, hierarchy));
     let instances = LazyCell::new(|| apptainer::find(host, hierarchy));
-    let mut workloads = Vec::new();
+    let instances_by_cgroup = LazyCell::new(|| {
+        let with_cgroup = instances.iter().rev().filter_map(|instance| Some((instance.cgroup.clone()?, instance)));
+        with_cgroup.collect::<HashMap<_, _>>()
+    });
+    let (mut workloads, mut listed_monitors) = (Vec::new(), HashSet::new());
     for cgroup in cgroups {
-        let owned_by = |kind, id: &str| Workload::new(kind, id, Some(cgroup.clone()));
-        let shape = shapes::classify(cgroup);
-        if (search == Search::Thorough || matches!(shape, Some(Shape::Instance { .. })))
-            && let Some(instance) = instances.iter().find(|instance| instance.cgroup.as_ref() == Some(cgroup))
+        let workload = identify(cgroup);
+        if (search == Search::Thorough || workload.as_ref().is_some_and(Workload::is_instance))
+            && let Some(instance) = instances_by_cgroup.get(cgroup)
         {
+            listed_monitors.insert(instance.monitor);
             workloads.push(instance.workload());
             continue;
         }
-        workloads.extend(match shape {
-            Some(Shape::Pod { uid }) => {
-                Some(logs.name(Workload { pod_uid: Some(uid.clone()), ..owned_by(Kind::Kubernetes, &uid) }))
+        let Some(mut workload) = workload else { continue };
+        match workload.kind {
+            Kind::Kubernetes => workload = logs.name(workload),
+            Kind::Slurm if workload.awaits_name() => {
+                if let Some(number) = hierarchy.and_then(|tree| slurm::job_in(tree, cgroup, &steps)) {
+                    workload.id = number;
+                }
             }
-            Some(Shape::PodContainer { uid, id, runtime }) => {
-                Some(logs.name(Workload { pod_uid: Some(uid), runtime, ..owned_by(Kind::Kubernetes, &id) }))
-            }
-            Some(Shape::Container { kind, id }) => Some(owned_by(kind, &id)),
-            Some(Shape::Job { id }) if shapes::is_sluid(&id) => {
-                let number = hierarchy.and_then(|tree| slurm::job_in(tree, cgroup, &steps));
-                Some(owned_by(Kind::Slurm, &number.unwrap_or(id)))
-            }
-            Some(Shape::Job { id }) => Some(owned_by(Kind::Slurm, &id)),
-            // A container that is no instance, unless it is what a killed instance left behind.
-            Some(Shape::Instance { kind, pid }) => {
-                (!hierarchy.is_some_and(|tree| tree.is_empty(cgroup))).then(|| owned_by(kind, &pid))
-            }
-            None => None,
-        });
+            // A container that is no instance is listed, but not the cgroup that a killed instance left behind.
+            Kind::Apptainer | Kind::Singularity if hierarchy.is_some_and(|tree| tree.is_empty(cgroup)) => continue,
+            _ => {}
+        }
+        workloads.push(workload);
     }
     if search == Search::Thorough {
-        let unlisted = |workload: &Workload| !workloads.contains(workload);
-        let rest: Vec<_> = instances.iter().map(apptainer::Instance::workload).filter(unlisted).collect();
-        workloads.extend(rest);
+        let unlisted = instances.iter().filter(|instance| !listed_monitors.contains(&instance.monitor));
+        workloads.extend(unlisted.map(apptainer::Instance::workload));
     }
     kubernetes::name_pods_after_containers(&mut workloads);
     workloads
-}
-
-/// Keeps the workloads that have a cgroup and hold no other, so that nothing is counted twice.
-pub(crate) fn leaves(mut workloads: Vec<Workload>) -> Vec<Workload> {
-    workloads.retain(|workload| workload.cgroup.is_some());
-    workloads.sort_by(|a, b| a.cgroup.cmp(&b.cgroup));
-    // With mismatched cgroup drivers, containers lie outside their pod's cgroup.
-    let pods_with_containers: HashSet<String> =
-        workloads.iter().filter(|w| !w.is_pod()).filter_map(|w| w.pod_uid.clone()).collect();
-    workloads.retain(|workload| !(workload.is_pod() && pods_with_containers.contains(&workload.id)));
-    let mut leaves: Vec<Workload> = Vec::new();
-    for workload in workloads {
-        leaves.pop_if(|last| {
-            last.cgroup.as_ref().zip(workload.cgroup.as_ref()).is_some_and(|(outer, inner)| outer.contains(inner))
-        });
-        leaves.push(workload);
-    }
-    leaves
 }

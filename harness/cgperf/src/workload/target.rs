@@ -1,9 +1,11 @@
 //! Targets: the names that people give for what to count, and what they resolve to.
 
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
 
+use super::members::Members;
 use super::shapes::{self, is_sluid};
 use super::{Kind, Workload};
 use crate::error::{Error, ErrorKind, Result, listing};
@@ -34,10 +36,12 @@ pub(crate) struct Subject {
 }
 
 impl Subject {
-    /// A cgroup, under the name of the workload that owns it, if any does.
-    pub(crate) fn of_cgroup(cgroup: CgroupPath, workloads: &[Workload]) -> Self {
-        let workload = workloads.iter().find(|workload| workload.cgroup.as_ref() == Some(&cgroup)).cloned();
-        Self { cgroup: Some(cgroup), workload }
+    /// How to find its processes.
+    pub(crate) fn members(&self) -> Option<Members> {
+        match (&self.cgroup, &self.workload) {
+            (Some(cgroup), _) => Some(Members::Cgroup { controller: "perf_event", cgroup: cgroup.clone() }),
+            (None, workload) => workload.as_ref()?.members.clone(),
+        }
     }
 
     /// What tables call it. It works as a target too.
@@ -52,6 +56,47 @@ impl Subject {
 impl From<Workload> for Subject {
     fn from(workload: Workload) -> Self {
         Self { cgroup: workload.cgroup.clone(), workload: Some(workload) }
+    }
+}
+
+/// A host's workloads by their names and cgroups, so that resolving many targets is not a search for each.
+pub(crate) struct Directory<'a> {
+    workloads: &'a [Workload],
+    by_name: BTreeMap<&'a str, Vec<usize>>,
+    by_cgroup: HashMap<&'a CgroupPath, &'a Workload>,
+}
+
+impl<'a> Directory<'a> {
+    pub(crate) fn new(workloads: &'a [Workload]) -> Self {
+        let (mut by_name, mut by_cgroup) = (BTreeMap::<_, Vec<_>>::new(), HashMap::new());
+        for (place, workload) in workloads.iter().enumerate() {
+            // A job may be named by its cgroup's SLUID.
+            let folder = workload.cgroup.as_ref().and_then(|cgroup| cgroup.as_path().file_name()?.to_str());
+            let names = [&workload.name, &workload.pod_name, &workload.pod_uid].map(Option::as_deref);
+            for name in names.into_iter().chain([Some(workload.id.as_str()), folder]).flatten() {
+                by_name.entry(name).or_default().push(place);
+            }
+            if let Some(cgroup) = &workload.cgroup {
+                by_cgroup.entry(cgroup).or_insert(workload);
+            }
+        }
+        Self { workloads, by_name, by_cgroup }
+    }
+
+    /// Every workload that `target` may name, and a few more, in the host's order.
+    fn candidates(&self, target: &Target) -> Vec<&'a Workload> {
+        let key = match &target.0 {
+            Form::Instance(name) | Form::Pod(name) => name.split('/').nth(1).unwrap_or(name),
+            Form::Container(name) | Form::Job(name) => name,
+            Form::Pid(_) | Form::Path(_) => return Vec::new(),
+        };
+        let is_prefix = matches!(target.0, Form::Container(_));
+        let fitting =
+            self.by_name.range(key..).take_while(|(name, _)| **name == key || (is_prefix && name.starts_with(key)));
+        let mut places: Vec<usize> = fitting.flat_map(|(_, places)| places).copied().collect();
+        places.sort_unstable();
+        places.dedup();
+        places.into_iter().map(|place| &self.workloads[place]).collect()
     }
 }
 
@@ -95,7 +140,7 @@ impl fmt::Display for Target {
             Form::Container(id) => write!(f, "container:{id}"),
             Form::Job(id) => write!(f, "job:{id}"),
             Form::Pid(pid) => write!(f, "pid:{pid}"),
-            Form::Path(path) => path.fmt(f),
+            Form::Path(path) => path.as_path().display().fmt(f),
         }
     }
 }
@@ -106,29 +151,60 @@ impl Target {
         matches!(self.0, Form::Instance(_) | Form::Job(_))
     }
 
+    /// Whether it gives a workload's name or id, and not a cgroup.
+    pub(crate) fn is_name(&self) -> bool {
+        !matches!(self.0, Form::Pid(_) | Form::Path(_))
+    }
+
+    /// Whether a workload that appears during a run is the one that the target names.
+    pub(crate) fn means(&self, workload: &Workload) -> bool {
+        self.fits_kind_of(workload) && self.names(workload)
+    }
+
+    /// Whether it could mean this workload, whatever the workload's name turns out to be.
+    pub(crate) fn fits_kind_of(&self, workload: &Workload) -> bool {
+        match &self.0 {
+            Form::Instance(_) => workload.is_instance(),
+            Form::Pod(name) => self.is_of_kind(workload) && names_whole_pod(name) == workload.is_pod(),
+            _ => self.is_of_kind(workload),
+        }
+    }
+
+    /// Whether it names a pod's container by the name that the container keeps across restarts.
+    pub(crate) fn survives_restart(&self, container: &Workload) -> bool {
+        match &self.0 {
+            Form::Pod(name) => !names_whole_pod(name),
+            Form::Container(name) => container.name.as_ref() == Some(name),
+            _ => false,
+        }
+    }
+
     /// What the target stands for: one subject, or a pod's containers where they lie outside its cgroup.
     /// A cgroup that is named by its path may not exist.
-    pub(crate) fn resolve(&self, host: &Host, workloads: &[Workload]) -> Result<Vec<Subject>> {
+    pub(crate) fn resolve(&self, host: &Host, directory: &Directory<'_>) -> Result<Vec<Subject>> {
         Ok(match self.cgroup(host)? {
-            Some(cgroup) => vec![Subject::of_cgroup(cgroup, workloads)],
-            None => self.find(workloads)?.into_iter().cloned().map(Subject::from).collect(),
+            Some(cgroup) => {
+                let workload = directory.by_cgroup.get(&cgroup).copied().cloned();
+                vec![Subject { cgroup: Some(cgroup), workload }]
+            }
+            None => self.find(directory)?.into_iter().cloned().map(Subject::from).collect(),
         })
     }
 
     /// The cgroup, if the target gives it without naming a workload.
     pub(crate) fn cgroup(&self, host: &Host) -> Result<Option<CgroupPath>> {
         match &self.0 {
-            Form::Path(path) => within_hierarchy(host, path).map(Some),
+            Form::Path(path) => cgroup_at(host, path).map(Some),
             Form::Pid(pid) => cgroup_of_process(host, *pid).map(Some),
             _ => Ok(None),
         }
     }
 
-    fn find<'a>(&self, workloads: &'a [Workload]) -> Result<Vec<&'a Workload>> {
-        let peers: Vec<&Workload> = workloads.iter().filter(|workload| self.is_of_kind(workload)).collect();
-        let mut found: Vec<&Workload> = peers.iter().copied().filter(|workload| self.names(workload)).collect();
+    fn find<'a>(&self, directory: &Directory<'a>) -> Result<Vec<&'a Workload>> {
+        let mut found = directory.candidates(self);
+        found.retain(|workload| self.is_of_kind(workload) && self.names(workload));
         if let Form::Pod(name) = &self.0
-            && name.matches('/').count() < 2
+            && names_whole_pod(name)
             && found.iter().all(|workload| workload.pod_uid == found[0].pod_uid)
             && !found.is_empty()
         {
@@ -139,11 +215,11 @@ impl Target {
         match found.len() {
             1 => Ok(found),
             0 => {
-                let mut names: Vec<String> = peers
+                let mut names: Vec<String> = directory
+                    .workloads
                     .iter()
-                    .filter(|peer| {
-                        peer.is_pod() || !matches!(&self.0, Form::Pod(name) if name.matches('/').count() < 2)
-                    })
+                    .filter(|peer| self.is_of_kind(peer))
+                    .filter(|peer| peer.is_pod() || !matches!(&self.0, Form::Pod(name) if names_whole_pod(name)))
                     .map(|peer| peer.target())
                     .collect();
                 names.dedup();
@@ -203,6 +279,10 @@ impl Target {
     }
 }
 
+fn names_whole_pod(name: &str) -> bool {
+    name.matches('/').count() < 2
+}
+
 fn holds(outer: &Workload, inner: &Workload) -> bool {
     outer.cgroup.as_ref().zip(inner.cgroup.as_ref()).is_some_and(|(outer, inner)| outer.contains(inner))
 }
@@ -233,6 +313,18 @@ fn distinct(workload: &Workload, namesakes: &[&Workload]) -> String {
             workload.name.as_ref().map_or(workload.kind.as_str().to_owned(), |_| workload.target())
         ),
     }
+}
+
+/// The cgroup that a typed path stands for. It is read as cgperf prints paths, unless only the literal one exists.
+fn cgroup_at(host: &Host, typed: &CgroupPath) -> Result<CgroupPath> {
+    let literal = within_hierarchy(host, typed)?;
+    let Some(printed) = typed.as_path().to_str().and_then(CgroupPath::from_text).filter(|printed| printed != typed)
+    else {
+        return Ok(literal);
+    };
+    let printed = within_hierarchy(host, &printed)?;
+    let is_literal = host.hierarchy("perf_event")?.is_some_and(|tree| !tree.exists(&printed) && tree.exists(&literal));
+    Ok(if is_literal { literal } else { printed })
 }
 
 /// Takes the mount point off a full path such as `/sys/fs/cgroup/a`.

@@ -65,8 +65,20 @@ fn a_capture_never_overwrites() {
 }
 
 #[test]
+fn what_a_killed_capture_left_is_no_root_and_gives_way_to_the_next() {
+    let (host, out) = (host(), Root::new());
+    out.file("made/.cgperf-unfinished/proc/meminfo", "half").file(".new.cgperf-unfinished/proc/meminfo", "half");
+    cgperf(&out.path("made"), "ls").assert().code(1).stderr(predicates::str::contains("is unfinished"));
+    for dir in ["made", "new"] {
+        host.command("capture").arg(out.path(dir)).assert().success();
+        cgperf(&out.path(dir), "ls").assert().success().stdout(host.run("ls").get_output().stdout.clone());
+    }
+    assert_eq!(fs::read_dir(out.path("")).unwrap().count(), 2);
+}
+
+#[test]
 fn a_failure_to_count_leaves_no_folder() {
     let out = Root::new();
     host().fails(&format!("capture {} instance://web", out.path("copy").display()), "not_found", &[]);
-    assert!(!out.path("copy").exists());
+    assert_eq!(fs::read_dir(out.path("")).unwrap().count(), 0);
 }

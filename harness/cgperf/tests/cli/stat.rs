@@ -1,5 +1,6 @@
 //! The arithmetic of `stat`, through recordings.
 
+use predicates::prelude::PredicateBooleanExt;
 use predicates::str::contains;
 use serde_json::{Value, json};
 
@@ -29,7 +30,8 @@ fn a_row_has_the_fields_of_the_contract() {
         one_second(&[([800, 400], [900, 600])]),
         json!({"schema": 1, "time": 1.0, "host": null, "cgroup": "/a", "kind": null, "name": null, "id": null, "pod_name": null, "namespace": null,
                "source": "replay", "scope": "user+kernel", "elapsed_s": 1.0, "status": "ok", "counts": {"cycles": 1800, "instructions": 1200},
-               "running_ratio": 0.5, "cpi": 1.5, "cpus": 0.8})
+               "running_ratio": 0.5, "cpi": 1.5, "cpus": 0.8,
+               "ended": false, "complete": true, "parent": null, "metrics": {"cpi": 1.5}, "notes": []})
     );
 }
 
@@ -126,7 +128,7 @@ fn a_cgroup_can_vanish_and_come_back_as_a_new_one() {
     assert_eq!(column(&intervals, "status"), json!(["ok", "gone", "ok"]));
     assert_eq!(summary(&intervals[1]), json!(["gone", null, null, null, null]));
     let whole: Vec<Value> = root.rows("stat /a").iter().map(summary).collect();
-    assert_eq!(whole, [json!(["gone", 30, 10, 1.0, null]), json!(["ok", 60, 20, 1.0, 3.0])]);
+    assert_eq!(whole, [json!(["gone", 30, 10, 1.0, 3.0]), json!(["ok", 60, 20, 1.0, 3.0])]);
 }
 
 #[test]
@@ -158,6 +160,71 @@ fn groups_are_scaled_apart_and_misses_come_per_thousand_instructions() {
     assert_eq!(summary(&root.json("stat /a -e cpu-cycles,instructions")), json!(["ok", 8000, 4000, 1.0, 2.0]));
     assert_eq!(root.json("stat /a -e cache-misses")["counts"], json!({"cache-misses": 20}));
     root.fails("stat /a -e branches", "unsupported", &["does not hold branches", "cycles,instructions,cache-misses"]);
+}
+
+/// One second of `/a`, in which the second group never gets a counter.
+fn with_a_starved_group() -> Root {
+    let root = Root::new();
+    let second_group = |row| with(row, "group", 1.into());
+    root.recording(
+        &["cycles", "instructions", "cache-misses"],
+        &[
+            reading(0, "/a", 0, [0, 0], &[0, 0]),
+            second_group(reading(0, "/a", 0, [0, 0], &[0])),
+            reading(1, "/a", 0, [1000, 1000], &[8000, 4000]),
+            second_group(reading(1, "/a", 0, [1000, 0], &[0])),
+            json!({"t_ns": 1_000_000_000, "cgroup": "/a", "gone": true}),
+        ],
+    );
+    root
+}
+
+#[test]
+fn an_ended_row_keeps_its_cpi_beside_a_starved_group_and_shows_that_it_is_incomplete() {
+    let root = with_a_starved_group();
+    let row = root.json("stat /a");
+    assert_eq!(json!([row["status"], row["ended"], row["complete"]]), json!(["gone", true, false]));
+    assert_eq!(row["metrics"], json!({"cpi": 2.0, "cache-misses/ki": null}));
+    assert_eq!(column(row["notes"].as_array().unwrap(), "code"), json!(["not_scheduled"]));
+    root.run("stat /a").stdout(contains("gone,partial  2.000")).stderr(contains("cache-misses never got a counter"));
+    root.run("stat /a --format csv").stdout(contains(",true,false,,not_scheduled\n"));
+}
+
+#[test]
+fn a_metric_that_is_asked_for_and_was_not_recorded_is_null_and_says_why() {
+    let row = with_a_starved_group().json("stat /a -e cycles,instructions -M branch,CPI");
+    assert_eq!(json!([row["complete"], row["metrics"]]), json!([true, {"cpi": 2.0, "branch-misses/ki": null}]));
+    assert_eq!(
+        json!([row["notes"][0]["code"], row["warnings"][0]["code"]]),
+        json!(["events_missing", "events_missing"])
+    );
+    with_a_starved_group().fails("stat /a -M speed", "usage", &["cpi, cache, branch, tlb"]);
+}
+
+/// As the release wrote it when `auto` moved to BPF: the new counters start from 0, after an error without a code.
+#[test]
+fn a_recording_whose_counters_start_over_keeps_what_came_before() {
+    let reopened = json!({"t_ns": 2_000_000_000u64, "cgroup": "/a", "error": "the counters were opened anew"});
+    let at = |second, ticks: u64| reading(second, "/a", 0, [ticks; 2], &[ticks * 3, ticks]);
+    let row = Root::new().recording(CPI, &[at(0, 0), at(1, 300), reopened, at(2, 0), at(3, 57)]).json("stat /a");
+    assert_eq!(json!([row["counts"]["instructions"], row["complete"]]), json!([357, false]));
+}
+
+#[test]
+fn time_runs_from_the_start_and_a_shorter_window_is_shown() {
+    let at = |second: u64, cgroup| reading(second, cgroup, 0, [second * 100; 2], &[second * 30, second * 10]);
+    let root = Root::new();
+    let born = with(at(0, "/p/b"), "t_ns", 2_750_000_000u64.into());
+    let gone = json!({"t_ns": 1_000_000_000u64, "cgroup": "/p/a", "gone": true});
+    root.recording(CPI, &[at(0, "/q"), at(0, "/p/a"), at(1, "/p/a"), gone, born, at(3, "/p/b")]);
+    root.run("stat /p/b -I 1s").stdout(contains("SECONDS\n3.00  /p/b").and(contains("0.25\n")));
+}
+
+#[test]
+fn debug_logging_goes_to_standard_error_only_when_asked_for() {
+    let root = with_a_starved_group();
+    let plain = root.run("stat /a --format json").stderr(contains("debug:").not());
+    root.run("stat /a --format json --debug").stdout(plain.get_output().stdout.clone()).stderr(contains("1 rows"));
 }
 
 #[test]

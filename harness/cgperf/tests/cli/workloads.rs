@@ -134,14 +134,17 @@ fn a_link_that_kubelet_cut_short_still_names_its_container() {
 }
 
 #[test]
-fn nested_runtimes_count_the_innermost() {
+fn nested_runtimes_each_keep_their_own_work() {
     let root = Root::v2();
     let node = format!("/system.slice/docker-{}.scope", id('d'));
     let (inner, podman) =
         (format!("{node}/kubelet/kubepods/pod{UID}/{}", id('a')), format!("/machine.slice/libpod-{}.scope", id('e')));
     root.cgroup(&inner).cgroup(&format!("{podman}/container")).steady(&[&node, &inner, &podman]);
-    assert_eq!(column(&root.rows("stat --all"), "kind"), json!(["podman", "kubernetes"]));
-    assert_eq!(root.json("stat container:ddd")["kind"], "docker");
+    let rows = root.rows("stat --all");
+    assert_eq!(column(&rows, "kind"), json!(["podman", "docker", "kubernetes"]));
+    assert_eq!(column(&rows, "parent"), json!([null, null, node]));
+    assert_eq!(column(rows.iter().map(|row| &row["counts"]), "cycles"), json!([900, 0, 900]));
+    assert_eq!(root.json("stat container:ddd")["counts"]["cycles"], 900);
 }
 
 #[test]

@@ -210,7 +210,7 @@ fn a_start_that_cannot_work_says_why() {
     let root = node.root().display();
     for (args, code, cause) in [
         (format!("--listen {}", exporter.address()), 1, "Address already in use"),
-        ("--listen :9847".to_owned(), 2, "expected an IP address and a port"),
+        ("--listen 9847".to_owned(), 2, "expected an IP address and a port"),
         ("--listen localhost:0 --under /nowhere".to_owned(), 1, "no child of /nowhere"),
         ("--listen localhost:0 -e cache-misses".to_owned(), 1, "cache-misses"),
         (format!("--listen localhost:0 --release-while {root}/counters.jsonl"), 1, "Not a directory"),

@@ -7,7 +7,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use crate::rig::{Cgroup, Stream, cgperf, count, run, wait_until};
 use crate::workload::{self, FAULTS, SLACK};
 
-type Test = (&'static str, fn(&'static str));
+pub(crate) type Test = (&'static str, fn(&'static str));
 
 pub(crate) const TESTS: [Test; 7] = [
     ("known_faults_reach_the_cgroup_and_its_parent_alone", known_faults_reach_the_cgroup_and_its_parent_alone),
@@ -146,7 +146,8 @@ fn a_capture_replays_what_happened(backend: &str) {
         "capture {} --under {top} -e page-faults -d 1h -I 50ms --backend {backend}",
         root.display()
     )));
-    let recorded = || std::fs::read_to_string(root.join("counters.jsonl")).unwrap_or_default();
+    let recorded =
+        || std::fs::read_to_string(dir.path().join(".root.cgperf-unfinished/counters.jsonl")).unwrap_or_default();
     wait_until("the recording has begun", || !recorded().is_empty());
     workload::command(Some(&worker), "faults").status().unwrap();
     drop(brief);

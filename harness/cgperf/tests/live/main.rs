@@ -3,6 +3,8 @@
 //! Each test lists its [`needs`] beyond `make-cgroups`, which all have.
 
 mod backends;
+mod lifetimes;
+mod model;
 #[path = "../needs/mod.rs"]
 mod needs;
 mod privilege;
@@ -21,11 +23,14 @@ fn main() {
     let mut trials = Vec::new();
     for (backend, needs) in [("perf", &["make-cgroups"][..]), ("bpf", &["make-cgroups", "bpf"][..])] {
         let churn = ("churn_leaves_nothing_behind", scale::churn_leaves_nothing_behind as fn(_));
-        for (name, test) in backends::TESTS.into_iter().chain([churn]) {
+        for (name, test) in backends::TESTS.into_iter().chain(lifetimes::BACKEND_TESTS).chain([churn]) {
             trials.push(host.trial(format!("{backend}::{name}"), needs, move || test(backend)));
         }
+        // The model needs cgroup v2, for its freezer and its cpu.stat.
+        let name = format!("{backend}::every_row_agrees_with_the_kernel_or_is_incomplete");
+        trials.push(host.trial(name, &[needs, &["cgroup-perf"]].concat(), move || model::run(backend)));
     }
-    for (name, needs, test) in scale::TESTS.into_iter().chain(privilege::TESTS) {
+    for (name, needs, test) in scale::TESTS.into_iter().chain(lifetimes::TESTS).chain(privilege::TESTS) {
         trials.push(host.trial(name.to_owned(), &[&["make-cgroups"], needs].concat(), test));
     }
     libtest_mimic::run(&arguments, trials).exit();

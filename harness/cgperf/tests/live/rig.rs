@@ -46,6 +46,15 @@ pub(crate) fn run(command: &mut Command, code: i32) -> (Vec<Value>, String) {
     (out.lines().map(|line| serde_json::from_str(line).unwrap()).collect(), said)
 }
 
+/// How many times slower than usual this machine is said to be.
+pub(crate) fn slowness() -> f64 {
+    std::env::var("PROOF_TIMEOUT_SCALE").map_or(1.0, |scale| scale.parse().unwrap())
+}
+
+pub(crate) fn online_cpus() -> usize {
+    fs::read_to_string("/proc/stat").unwrap().lines().filter(|line| line.starts_with("cpu")).count() - 1
+}
+
 pub(crate) fn count(row: &Value, event: &str) -> u64 {
     row["counts"][event].as_u64().unwrap_or_else(|| panic!("no count of {event} in {row}"))
 }
@@ -77,6 +86,12 @@ impl Cgroup {
 
     pub(crate) fn dir(&self) -> PathBuf {
         MOUNT.join(&self.0[1..])
+    }
+
+    /// What the kernel has charged to it, by `cpu.stat`.
+    pub(crate) fn cpu_time_ns(&self) -> u64 {
+        let stat = fs::read_to_string(self.dir().join("cpu.stat")).unwrap();
+        stat.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() * 1000
     }
 
     pub(crate) fn owns(&self, row: &Value) -> bool {

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::rig::{Cgroup, Stream, cgperf, count, program, run, through};
+use crate::rig::{Cgroup, Stream, cgperf, count, online_cpus, program, run, slowness, through};
 use crate::workload::{self, FAULTS, SLACK};
 
 pub(crate) type Test = (&'static str, &'static [&'static str], fn());
@@ -33,8 +33,7 @@ fn names(cgroups: &[Cgroup]) -> Vec<String> {
 /// 10,000 creations and removals, or fewer by `PROOF_TIMEOUT_SCALE` squared on an emulated machine.
 pub(crate) fn churn_leaves_nothing_behind(backend: &'static str) {
     const BATCH: usize = 200;
-    let slowness: f64 = std::env::var("PROOF_TIMEOUT_SCALE").map_or(1.0, |scale| scale.parse().unwrap());
-    let batches = ((10_000 / BATCH) as f64 / slowness.powi(2)).ceil() as usize;
+    let batches = ((10_000 / BATCH) as f64 / slowness().powi(2)).ceil() as usize;
     let top = Cgroup::new();
     let keeper = top.child("keeper");
     let stat = Stream::start(&mut cgperf(&format!("stat --under {top} -e task-clock -I 30ms --backend {backend}")));
@@ -64,8 +63,7 @@ fn the_soft_limit_is_raised_and_the_hard_one_explained() {
     let limited = |flag: &str, limit: usize| {
         through(&["sh", "-c", &format!("ulimit {flag} {limit} && exec \"$0\" \"$@\"")], &program(), &args)
     };
-    let cpus =
-        std::fs::read_to_string("/proc/stat").unwrap().lines().filter(|line| line.starts_with("cpu")).count() - 1;
+    let cpus = online_cpus();
     // One for each cgroup, event and CPU. On any number of CPUs, that is enough to start but not to count.
     let counters = 40 * 3 * cpus;
     assert_eq!(run(&mut limited("-Sn", counters), 0).0.len(), 40);
@@ -86,7 +84,6 @@ fn bpf_descriptors_do_not_grow_with_cgroups() {
     let stat = Stream::start(&mut cgperf(&format!("stat --under {top} -e page-faults -I 200ms --backend bpf")));
     stat.until(|row| first.owns(row));
     let descriptors = stat.descriptors().len();
-    // More than the spare slots, so the maps are made anew.
     let more = children(&top, 0..400);
     see_all(&stat, names(&more), "idle");
     assert_eq!(stat.descriptors().len(), descriptors);

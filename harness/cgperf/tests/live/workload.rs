@@ -2,8 +2,10 @@
 
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
 use rustix::process::{Gid, Signal, Uid, set_parent_process_death_signal};
+use rustix::thread::CpuSet;
 
 use crate::rig::Cgroup;
 
@@ -12,7 +14,7 @@ pub(crate) const FAULTS: u64 = 4000;
 pub(crate) const SLACK: u64 = 600;
 pub(crate) const NOBODY: u32 = 65534;
 
-/// `job` is steps joined with `+`: `nobody`, `faults`, `spin`, `tick`, `sleep`, or `fork`, whose child runs the rest.
+/// `job` is steps joined with `+`; see [`run_step`]. After the step `fork`, a child runs the rest.
 pub(crate) fn command(cgroup: Option<&Cgroup>, job: &str) -> Command {
     let mut command = Command::new(std::env::current_exe().unwrap());
     command.args(["--job", job]).args(cgroup.map(Cgroup::dir)).stdin(Stdio::null());
@@ -26,44 +28,78 @@ pub(crate) fn run_if_asked() {
         return;
     }
     if let [dir] = cgroup {
-        std::fs::write(format!("{dir}/cgroup.procs"), std::process::id().to_string()).unwrap();
+        run_step("join", dir);
     }
-    let mut rest = job.as_str();
-    while !rest.is_empty() {
+    run_job(job);
+    std::process::exit(0);
+}
+
+fn run_job(mut job: &str) {
+    while !job.is_empty() {
         set_parent_process_death_signal(Some(Signal::KILL)).unwrap();
         let step;
-        (step, rest) = rest.split_once('+').unwrap_or((rest, ""));
-        match step {
-            "nobody" => {
-                rustix::thread::set_thread_gid(Gid::from_raw(NOBODY)).unwrap();
-                rustix::thread::set_thread_uid(Uid::from_raw(NOBODY)).unwrap();
-                rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::Dumpable).unwrap();
-            }
-            "faults" => fault(FAULTS),
-            "sleep" => loop {
-                std::thread::park();
-            },
-            // Never idle for long, and far cheaper than spinning on an emulated machine.
-            "tick" => loop {
-                fault(20);
-                std::thread::sleep(std::time::Duration::from_millis(20));
-            },
-            "spin" => {
-                // On one CPU, as a solver is.
-                let mut here = rustix::thread::CpuSet::new();
-                here.set(rustix::thread::sched_getcpu());
-                rustix::thread::sched_setaffinity(None, &here).unwrap();
-                loop {
-                    std::hint::black_box(());
-                }
-            }
-            "fork" => {
-                command(None, std::mem::take(&mut rest)).arg0("child").status().unwrap();
-            }
-            _ => panic!("no step {step}"),
+        (step, job) = job.split_once('+').unwrap_or((job, ""));
+        if step == "fork" {
+            command(None, job).arg0("child").status().unwrap();
+            return;
         }
+        let (name, argument) = step.split_once('=').unwrap_or((step, ""));
+        run_step(name, argument);
     }
-    std::process::exit(0);
+}
+
+fn run_step(name: &str, argument: &str) {
+    match name {
+        "nobody" => {
+            rustix::thread::set_thread_gid(Gid::from_raw(NOBODY)).unwrap();
+            rustix::thread::set_thread_uid(Uid::from_raw(NOBODY)).unwrap();
+            rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::Dumpable).unwrap();
+        }
+        "faults" => fault(FAULTS),
+        "sleep" => loop {
+            std::thread::park();
+        },
+        // Never idle for long, and far cheaper than spinning on an emulated machine.
+        "tick" => loop {
+            fault(20);
+            std::thread::sleep(Duration::from_millis(20));
+        },
+        "spin" => {
+            // On one CPU, as a solver is.
+            pin_to(rustix::thread::sched_getcpu());
+            loop {
+                std::hint::black_box(());
+            }
+        }
+        "compute" => {
+            let start = Instant::now();
+            while start.elapsed() < Duration::from_millis(30) {}
+        }
+        // To the last CPU that it may use.
+        "pin" => {
+            let allowed = rustix::thread::sched_getaffinity(None).unwrap();
+            pin_to((0..CpuSet::MAX_CPU).rfind(|&cpu| allowed.is_set(cpu)).unwrap());
+        }
+        // Moves itself into the cgroup with this folder.
+        "join" => std::fs::write(format!("{argument}/cgroup.procs"), std::process::id().to_string()).unwrap(),
+        // Keeps running until it has been moved to the cgroup with this path.
+        "await" => while !std::fs::read_to_string("/proc/self/cgroup").unwrap().contains(&format!(":{argument}\n")) {},
+        "say" => println!(),
+        // Runs each line of its input as a job, and answers it with a line.
+        "obey" => {
+            for job in std::io::stdin().lines() {
+                run_job(&job.unwrap());
+                println!();
+            }
+        }
+        _ => panic!("no step {name}"),
+    }
+}
+
+fn pin_to(cpu: usize) {
+    let mut cpus = CpuSet::new();
+    cpus.set(cpu);
+    rustix::thread::sched_setaffinity(None, &cpus).unwrap();
 }
 
 /// Touches fresh pages, in mappings too small for a transparent hugepage.

@@ -1,22 +1,27 @@
 //! `cgperf capture`.
 
 mod save;
+mod staging;
 
+use std::fs::File;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use super::options::{How, What, duration};
+use super::output::table::csv_line;
+use super::output::{self, Format};
 use super::signals::Signals;
-use super::{Context, Outcome, stat};
-use crate::app::output::table::csv_line;
-use crate::app::output::{self, Format};
+use super::{Context, Outcome, Stop, stat};
 use crate::counter::recording::MAX_BYTES;
 use crate::error::Error;
 use crate::host::RECORDING;
+use crate::measure::Source;
 use crate::monitor::Monitor;
+use crate::note::Code;
 use crate::text::printable;
-use save::Capture;
+use staging::Staging;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -35,52 +40,35 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
-    Capture::check_free(&args.dir)?;
     let mut options = args.how.options()?;
-    options.record = true;
-    let signals = Signals::catch()?;
-    // Counters open first, so that a refusal leaves no folder behind.
-    let monitor =
-        args.what.selection().map(|selection| Monitor::start(&context.host, &selection, &options)).transpose()?;
-    if monitor.as_ref().is_some_and(Monitor::is_replay) {
+    (options.record, options.await_restarts) = (true, true);
+    let signals = context.catch_signals()?;
+    let staging = Staging::begin(&args.dir)?;
+    let host = context.host.clone();
+    let monitor = args.what.selection().map(|selection| Monitor::start(&host, &selection, &options)).transpose()?;
+    if monitor.as_ref().is_some_and(|monitor| monitor.source() == Some(Source::Replay)) {
         return Err(Error::unsupported("a recording cannot be recorded again")
             .with_fix("copy its folder, or leave out --root and CGPERF_ROOT")
             .into());
     }
-    let start = Instant::now();
-    let mut capture = Capture::save(&context.host, &args.dir)?;
-    let mut intervals = 0;
-    if let Some(mut monitor) = monitor {
-        let (mut file, mut bytes) = (capture.create(Path::new(RECORDING))?, 0);
-        let record = |monitor: &mut Monitor| {
-            let goes_on = monitor.sweep().is_some();
-            let tape = monitor.tape().expect("a live monitor records when asked to");
-            bytes += tape.len();
-            if bytes > MAX_BYTES {
-                context.host.advise(format!(
-                    "the recording stops here, at its limit of {} MiB; use a longer -I",
-                    MAX_BYTES >> 20
-                ));
-                return Ok(false);
-            }
-            tape.drain_into(&mut file).map_err(|error| Error::file("write into", &args.dir, error))?;
-            intervals += usize::from(goes_on);
-            context.print_advice();
-            Ok(goes_on)
+    let recordings = usize::from(monitor.is_some());
+    // Saving a large host takes seconds, which must not hold up the readings.
+    let (saved, recorded) = std::thread::scope(|scope| {
+        let saving = scope.spawn(|| save::save(&host, &staging.folder));
+        let recorded = match monitor {
+            Some(monitor) => record(monitor, &staging.folder, args.duration, args.interval, &signals, context),
+            None => Ok(0),
         };
-        stat::count(
-            &mut monitor,
-            &signals,
-            start,
-            Some(args.duration),
-            Some(args.interval),
-            &mut || signals.stopped(),
-            record,
-        )?;
-    }
-    let (dir, files) = (args.dir.to_string_lossy(), capture.files());
+        (saving.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), recorded)
+    });
+    let (files, intervals) = (saved? + recordings, recorded?);
+    staging.finish()?;
+
+    let (dir, warnings) = (args.dir.to_string_lossy(), context.take_warnings());
     context.print(&match context.format {
-        Format::Json => output::json(serde_json::json!({"dir": dir, "files": files, "intervals": intervals})),
+        Format::Json => {
+            output::json(serde_json::json!({"dir": dir, "files": files, "intervals": intervals}), &warnings)
+        }
         Format::Csv => {
             csv_line(["dir", "files", "intervals"])
                 + &csv_line([dir.into_owned(), files.to_string(), intervals.to_string()])
@@ -88,4 +76,35 @@ pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
         Format::Table => format!("Saved to {} (files: {files}, recorded intervals: {intervals})\n", printable(&dir)),
     })?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Writes the recording into `folder`, and returns the number of its intervals.
+fn record(
+    mut monitor: Monitor,
+    folder: &Path,
+    length: Duration,
+    interval: Duration,
+    signals: &Signals,
+    context: &mut Context,
+) -> Result<usize, Stop> {
+    let path = folder.join(RECORDING.trim_start_matches('/'));
+    let mut file = File::create_new(&path).map_err(|error| Error::file("create", &path, error))?;
+    let (mut bytes, mut intervals) = (0, 0);
+    let write_interval = |monitor: &mut Monitor| {
+        let goes_on = monitor.sweep().is_some();
+        let lines = monitor.take_recording();
+        bytes += lines.len() as u64;
+        if bytes > MAX_BYTES {
+            let message = format!("the recording stops here, at its limit of {} MiB; use a longer -I", MAX_BYTES >> 20);
+            context.host.warn(Code::RecordingFull, message);
+            return Ok(false);
+        }
+        file.write_all(&lines).map_err(|error| Error::file("write", &path, error))?;
+        intervals += usize::from(goes_on);
+        context.print_warnings();
+        Ok(goes_on)
+    };
+    let mut should_stop = || signals.stopped();
+    stat::count(&mut monitor, signals, Instant::now(), Some(length), Some(interval), &mut should_stop, write_interval)?;
+    Ok(intervals)
 }

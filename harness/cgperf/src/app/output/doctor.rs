@@ -3,9 +3,10 @@
 use super::table::{Table, csv_line};
 use super::{Format, json};
 use crate::access::{Check, Report, Verdict};
+use crate::note::Note;
 use crate::text::printable;
 
-pub(crate) fn render(report: &Report, format: Format) -> String {
+pub(crate) fn render(report: &Report, format: Format, warnings: &[Note]) -> String {
     let cells = |check: &Check| {
         let status = match check.status {
             Verdict::Ok => "ok",
@@ -16,7 +17,7 @@ pub(crate) fn render(report: &Report, format: Format) -> String {
         [check.name, status, &check.detail].map(str::to_owned)
     };
     match format {
-        Format::Json => json(report),
+        Format::Json => json(report, warnings),
         Format::Csv => {
             let fixes = report.fixes.iter().map(|fix| {
                 let detail =

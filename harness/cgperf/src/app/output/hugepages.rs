@@ -8,6 +8,7 @@ use super::{Format, json};
 use crate::hugepages::Hugepages;
 use crate::hugepages::cgroups::{CgroupUsage, PoolUsage, UsageSource};
 use crate::kubernetes::fit::Fit;
+use crate::note::Note;
 use crate::text::{UNKNOWN, or_empty, or_unknown, size};
 
 /// `cgroups` is `None` unless they were asked for and the host can tell.
@@ -16,9 +17,10 @@ pub(crate) fn render(
     cgroups: Option<&[CgroupUsage]>,
     fit: Option<&Fit>,
     format: Format,
+    warnings: &[Note],
 ) -> String {
     match (format, fit) {
-        (Format::Json, _) => as_json(hugepages, cgroups, fit),
+        (Format::Json, _) => as_json(hugepages, cgroups, fit, warnings),
         (Format::Csv, Some(fit)) => fit_csv(fit),
         (Format::Csv, None) => cgroups.map_or_else(|| pools_csv(hugepages), cgroups_csv),
         (Format::Table, _) => {
@@ -28,7 +30,7 @@ pub(crate) fn render(
     }
 }
 
-fn as_json(hugepages: &Hugepages, cgroups: Option<&[CgroupUsage]>, fit: Option<&Fit>) -> String {
+fn as_json(hugepages: &Hugepages, cgroups: Option<&[CgroupUsage]>, fit: Option<&Fit>, warnings: &[Note]) -> String {
     #[derive(Serialize)]
     struct Cgroup<'a> {
         #[serde(flatten)]
@@ -54,7 +56,7 @@ fn as_json(hugepages: &Hugepages, cgroups: Option<&[CgroupUsage]>, fit: Option<&
         });
         cgroups.collect()
     });
-    json(Report { hugepages, cgroups, fit })
+    json(Report { hugepages, cgroups, fit }, warnings)
 }
 
 fn pools_tables(hugepages: &Hugepages) -> Vec<String> {

@@ -9,6 +9,8 @@ pub(crate) mod workloads;
 
 use serde::Serialize;
 
+use crate::note::Note;
+
 /// The version of every JSON object but the Kubernetes one.
 pub(crate) const SCHEMA: u32 = 1;
 
@@ -20,15 +22,17 @@ pub(crate) enum Format {
     Csv,
 }
 
-/// `body`'s fields after `"schema"`, on one line.
-pub(crate) fn json(body: impl Serialize) -> String {
+/// `body`'s fields after `"schema"`, and then any warnings, on one line.
+pub(crate) fn json(body: impl Serialize, warnings: &[Note]) -> String {
     #[derive(Serialize)]
-    struct Versioned<T> {
+    struct Versioned<'a, T> {
         schema: u32,
         #[serde(flatten)]
         body: T,
+        #[serde(skip_serializing_if = "<[Note]>::is_empty")]
+        warnings: &'a [Note],
     }
-    bare_json(Versioned { schema: SCHEMA, body })
+    bare_json(Versioned { schema: SCHEMA, body, warnings })
 }
 
 pub(crate) fn bare_json(value: impl Serialize) -> String {

@@ -5,6 +5,7 @@ use serde::Serialize;
 use super::table::{Table, csv_line};
 use super::{Format, json};
 use crate::host::cgroup::CgroupPath;
+use crate::note::Note;
 use crate::text::{or_empty, or_unknown};
 use crate::workload::target::Subject;
 use crate::workload::{Kind, Workload};
@@ -42,7 +43,7 @@ impl<'a> Identity<'a> {
     }
 }
 
-pub(crate) fn render(workloads: &[Workload], format: Format) -> String {
+pub(crate) fn render(workloads: &[Workload], format: Format, warnings: &[Note]) -> String {
     match format {
         Format::Json => {
             #[derive(Serialize)]
@@ -53,7 +54,7 @@ pub(crate) fn render(workloads: &[Workload], format: Format) -> String {
             }
             let listed: Vec<_> =
                 workloads.iter().map(|workload| Listed { workload, target: workload.target() }).collect();
-            json(std::collections::BTreeMap::from([("workloads", listed)]))
+            json(std::collections::BTreeMap::from([("workloads", listed)]), warnings)
         }
         Format::Csv => {
             let row = |workload: &Workload| {

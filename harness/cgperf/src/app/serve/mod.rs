@@ -2,7 +2,7 @@
 
 mod exporter;
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -13,11 +13,13 @@ use signal_hook::consts::{SIGUSR1, SIGUSR2};
 
 use super::options::{How, duration};
 use super::signals::{Signals, Ticker};
-use super::{Context, Outcome, tell};
+use super::{Context, Outcome};
 use crate::app::output::{self, Format};
 use crate::error::{Error, Result};
 use crate::host::{Host, RECORDING};
-use crate::monitor::{Monitor, Options, Selection};
+use crate::monitor::{Monitor, Options};
+use crate::note::Code;
+use crate::workload::selection::Selection;
 use crate::workload::target::Target;
 use exporter::{Activity, Exporter};
 
@@ -25,8 +27,6 @@ use exporter::{Activity, Exporter};
 const RELEASE_CHECK: Duration = Duration::from_millis(500);
 /// The least time between attempts to open the counters again.
 const RETRY: Duration = Duration::from_secs(2);
-/// A recording whose readings share one time must not be replayed in a busy loop.
-const MIN_PACE: Duration = Duration::from_millis(1);
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "SIGUSR1 closes the counters, for a job that needs the PMU. SIGUSR2 opens them again.")]
@@ -34,7 +34,7 @@ pub(super) struct Args {
     /// Where to listen. Port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9847", value_parser = address)]
     listen: SocketAddr,
-    /// Count each direct child of this cgroup [default: each workload that holds no other]
+    /// Count each direct child of this cgroup [default: every workload]
     #[arg(long, value_name = "CGROUP")]
     under: Option<Target>,
     #[command(flatten)]
@@ -54,8 +54,13 @@ pub(super) struct Args {
 }
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
-    let local = || Some((Ipv4Addr::LOCALHOST, text.strip_prefix("localhost:")?.parse().ok()?).into());
-    text.parse().ok().or_else(local).ok_or("expected an IP address and a port, such as 127.0.0.1:9847 or [::]:9847")
+    let address = match text.rsplit_once(':') {
+        Some(("localhost", port)) => &format!("127.0.0.1:{port}"),
+        // As in Prometheus's own exporters, no host means every address.
+        Some(("", port)) => &format!("0.0.0.0:{port}"),
+        _ => text,
+    };
+    address.parse().map_err(|_| "expected an IP address and a port, such as 127.0.0.1:9847, :9847 or [::]:9847")
 }
 
 pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
@@ -63,13 +68,16 @@ pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
     let options = args.how.options()?;
     let node = args.koordlet.then(|| node_name(args.node_name, &host)).transpose()?;
     let release = Release::watch(args.release_while)?;
-    let signals = Signals::catch()?;
+    let signals = context.catch_signals()?;
     let selection = args.under.map_or(Selection::All, Selection::Under);
     let can_count = host.is_live() || host.has_recording();
     if !can_count {
         // Without pools either, there would be nothing to serve.
         host.hugepages()?;
-        host.advise(format!("{} is missing, so only hugepages are served", host.shown(RECORDING).display()));
+        host.warn(
+            Code::FileMissing,
+            format_args!("{} is missing, so only hugepages are served", host.shown(RECORDING).display()),
+        );
     }
     let mut counting = Counting { host: host.clone(), selection, options, interval: args.interval, running: None };
     let exporter = Exporter::start(&host, args.listen, args.interval, node)?;
@@ -79,8 +87,10 @@ pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
     }
     exporter.announce(counting.activity(is_released))?;
     let url = format!("http://{}/metrics", exporter.address);
+    let warnings = context.take_warnings();
+    exporter.count_warnings(&warnings);
     context.print(&match context.format {
-        Format::Json => output::json(serde_json::json!({ "url": url })),
+        Format::Json => output::json(serde_json::json!({ "url": url }), &warnings),
         Format::Csv => format!("url\n{url}\n"),
         Format::Table => format!("{url}\n"),
     })?;
@@ -91,22 +101,28 @@ pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
         if signals.stopped() {
             return Ok(ExitCode::SUCCESS);
         }
-        let failed = |error: &Error| {
+        let failed = |code: Code, error: &Error| {
             exporter.count_error();
-            host.advise(error);
+            host.warn(code, format_args!("{}; fix: {}", error.cause(), error.fix().unwrap_or("run `cgperf doctor`")));
         };
-        if release.is_asked().inspect_err(failed).is_ok_and(|is_asked| is_asked != is_released) {
+        if release
+            .is_asked()
+            .inspect_err(|error| failed(Code::Unreadable, error))
+            .is_ok_and(|is_asked| is_asked != is_released)
+        {
             is_released = !is_released;
-            tell(if is_released { "note: releasing the counters" } else { "note: resuming" });
+            context.tell(if is_released { "note: releasing the counters" } else { "note: resuming" });
         }
         if is_released {
             counting.stop(&exporter);
         } else if can_count && counting.running.is_none() && Instant::now() >= next_attempt {
-            let pause = if counting.start(&exporter).inspect_err(failed).is_ok() { Duration::ZERO } else { RETRY };
-            next_attempt = Instant::now() + pause;
+            if let Err(error) = counting.start(&exporter) {
+                failed(Code::NotOpened, &error);
+                next_attempt = Instant::now() + RETRY;
+            }
         }
         exporter.announce(counting.activity(is_released))?;
-        context.print_advice();
+        exporter.count_warnings(&context.take_warnings());
     }
 }
 
@@ -130,14 +146,14 @@ impl Counting {
     fn start(&mut self, exporter: &Exporter) -> Result<()> {
         let mut monitor = Monitor::start(&self.host, &self.selection, &self.options)?;
         exporter.adopt(&monitor);
-        let ticker = Ticker::new(Instant::now(), pace(&mut monitor).unwrap_or(self.interval));
+        let ticker = Ticker::new(Instant::now(), monitor.next_interval(self.interval)?);
         self.running = Some((monitor, ticker));
         Ok(())
     }
 
     fn stop(&mut self, exporter: &Exporter) {
-        // What has been counted so far is kept. A recording has no part intervals.
-        if let Some((mut monitor, _)) = self.running.take().filter(|(monitor, _)| !monitor.is_replay()) {
+        // What has been counted so far is kept.
+        if let Some((mut monitor, _)) = self.running.take() {
             exporter.sweep(&mut monitor);
         }
     }
@@ -159,17 +175,10 @@ impl Counting {
         monitor.wait(Some(end.min(ticker.next)), signals.fd())?;
         if Instant::now() >= ticker.next {
             exporter.sweep(monitor);
-            match pace(monitor) {
-                Some(pace) => *ticker = Ticker::new(Instant::now(), pace),
-                None => ticker.advance(),
-            }
+            ticker.advance(monitor.next_interval(self.interval)?);
         }
         Ok(())
     }
-}
-
-fn pace(monitor: &mut Monitor) -> Option<Duration> {
-    monitor.looping_pace().map(|pace| pace.max(MIN_PACE))
 }
 
 /// Requests to leave the PMU to others. Both kinds take rights on this host, which no scraper has.
@@ -198,5 +207,20 @@ impl Release {
                 Err(Error::file("list", folder, error).with_fix("give --release-while a folder that cgperf may list"))
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_may_leave_out_its_host() {
+        let parsed =
+            [":9847", "localhost:1", "[::]:2", "::2", "9847"].map(|text| address(text).ok().map(|a| a.to_string()));
+        assert_eq!(
+            parsed,
+            [Some("0.0.0.0:9847".into()), Some("127.0.0.1:1".into()), Some("[::]:2".into()), None, None]
+        );
     }
 }

@@ -15,9 +15,11 @@ use super::signals::Signals;
 use super::{Context, Outcome, Stop};
 use crate::app::output::Format;
 use crate::error::Error;
-use crate::event::Events;
 use crate::host::Host;
-use crate::monitor::{Monitor, Selection, Wake};
+use crate::measure::metric;
+use crate::monitor::{Monitor, Wake};
+use crate::note::Code;
+use crate::workload::selection::Selection;
 use screen::Screen;
 
 /// How soon a signal or a new size of window is noticed.
@@ -41,8 +43,9 @@ pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
             .into());
     }
     let mut options = args.how.options()?;
-    options.preferred = Some(Events::built_in("cycles,instructions,cache-misses,branch-misses"));
-    let signals = Signals::catch()?;
+    options.optional_groups = vec![metric::group_for("cache")?, metric::group_for("branch")?];
+    options.await_restarts = true;
+    let signals = context.catch_signals()?;
     let mut monitor = Monitor::start(&context.host, &args.what.selection().unwrap_or(Selection::All), &options)?;
     let shown = ratatui::try_init()
         .map_err(Stop::from)
@@ -60,9 +63,9 @@ fn show(
     signals: &Signals,
     interval: Duration,
 ) -> Result<(), Stop> {
-    let mut screen = Screen::new(monitor.events(), host.hostname());
-    let pace = |monitor: &mut Monitor| Instant::now() + monitor.looping_pace().unwrap_or(interval);
-    let (mut due, mut is_stale) = (pace(monitor), true);
+    let mut screen = Screen::new(monitor.layout(), host.hostname());
+    let pace = |monitor: &mut Monitor| monitor.next_interval(interval).map(|length| Instant::now() + length);
+    let (mut due, mut is_stale) = (pace(monitor)?, true);
     screen.show_hugepages(host.tolerate(host.hugepages()));
     while !signals.stopped() {
         if std::mem::take(&mut is_stale) {
@@ -76,12 +79,12 @@ fn show(
         }
         if wake == Wake::Finished || Instant::now() >= due {
             let Some(sweep) = monitor.sweep() else {
-                host.advise("every target is gone");
+                host.warn(Code::TargetsEnded, "every target is gone");
                 break;
             };
             screen.show(sweep);
             screen.show_hugepages(host.tolerate(host.hugepages()));
-            (due, is_stale) = (pace(monitor), true);
+            (due, is_stale) = (pace(monitor)?, true);
         }
         while event::poll(Duration::ZERO)? {
             is_stale = true;

@@ -1,52 +1,107 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0 OR GPL-2.0-only
 //
-// Credits each CPU's counters to the cgroup that was running and to its watched ancestors.
-// Needs no kernel headers and no CO-RE. Rebuild credit.bpf.o with ci/build-bpf.
+// Credits each CPU's counters to cgroups, and reports cgroups as they are made and removed.
+//
+// A *turn* is a stretch of one CPU's time in one cgroup. When a turn ends, what the counters grew by is added to the
+// record of the cgroup in which it began. Each CPU keeps its records in a log with two banks: it writes one while user
+// space reads the other, so neither needs a lock. A record names the cgroup and all its ancestors, so no cgroup has to
+// be registered first, and a switch costs the same at any depth.
+//
+// No kernel headers are needed: the loader finds the few fields below in the kernel's BTF.
+// Rebuild credit.bpf.o with ci/build-bpf.
 
 typedef unsigned int u32;
 typedef unsigned long long u64;
 
 #define SECTION(name) __attribute__((section(name), used))
 #define INLINE static inline __attribute__((always_inline))
+#define KERNEL_STRUCT struct __attribute__((preserve_access_index))
 
-// These four agree with the Rust side.
+struct cgroup;
+KERNEL_STRUCT kernfs_node { const char *name; u64 id; };
+KERNEL_STRUCT cgroup_subsys_state { struct cgroup *cgroup; struct cgroup_subsys_state *parent; };
+KERNEL_STRUCT cgroup_root { int hierarchy_id; };
+KERNEL_STRUCT cgroup { struct cgroup_subsys_state self; struct kernfs_node *kn; struct cgroup_root *root; };
+KERNEL_STRUCT css_set { struct cgroup *dfl_cgrp; };
+KERNEL_STRUCT signal_struct { int nr_threads; };
+KERNEL_STRUCT task_struct { int pid; struct css_set *cgroups; struct signal_struct *signal; };
+
+// From here to the maps, everything agrees with log.rs and tree_events.rs.
 #define MAX_EVENTS 32
 #define MAX_WORDS (3 * MAX_EVENTS)
 #define BANKS 2
-#define FLUSH_FAILED 2
 // Twice the depth that cgperf walks to, since levels count from the real root, above any cgroup namespace.
 #define MAX_LEVELS 128
+
+// The first words of `record_log`. The banks follow, CPU by CPU.
+enum { FLUSH_REQUESTED, FIRST_MOVE_NS, TREE_EVENTS_LOST, CONTROL_WORDS = 8 };
+// A record: these words, then WORDS of counts, then the ids of the cgroup and of each ancestor.
+enum { LEVELS, FLAGS, MISPLACED_NS, HEADER_WORDS };
+enum { READ_FAILED = 1, SWITCH_MISSED = 2 };
+// What flush() adds to the number of words in the bank that it leaves.
+#define SECOND_BANK (1u << 31)
+#define BANK_OVERFLOWED (1u << 30)
+
+struct tree_event {
+	u64 id;
+	u64 time_ns;
+	// 0 for a cgroup that was removed, whose name is left out.
+	u64 parent_id;
+	char name[258];
+};
+
+// The loader sets these. The verifier takes them for constants and drops what they rule out.
+const volatile u32 EVENTS = 1;
+// For each group: time enabled, time running, then its values.
+const volatile u32 WORDS = 3;
+// Bit N is set if event N leads a group.
+const volatile u32 LEADERS = 1;
+const volatile u32 BANK_WORDS = 1;
+// A power of two.
+const volatile u32 INDEX_ENTRIES = 1;
+// Whether the kernel lets a program read a counter's times.
+const volatile u32 HAS_TIMES = 1;
+
 #define ENOENT 2
 #define CURRENT_CPU 0xffffffff
+#define MAX_PROBES 4
+#define RING_UNREAD 0
+#define RING_SIZE 1
 
 struct perf_value { u64 counter, enabled, running; };
 
 static void *(*const map_lookup)(void *map, const void *key) = (void *)1;
-static long (*const map_update)(void *map, const void *key, const void *value, u64 flags) = (void *)2;
-static long (*const map_delete)(void *map, const void *key) = (void *)3;
+static u64 (*const monotonic_ns)(void) = (void *)5;
 static u32 (*const current_cpu)(void) = (void *)8;
-static long (*const read_counter)(void *map, u64 index, struct perf_value *value, u32 size) = (void *)55;
-static u64 (*const current_ancestor_id)(int level) = (void *)123;
-
-// The loader sets these. The verifier takes them for constants and drops what they rule out.
-const volatile u32 EVENTS = 1;
-const volatile u32 WORDS = 3;
-const volatile u32 SLOTS = 1;
-// Bit N is set if event N leads a group. A cell holds, for each group, time enabled, time running and its values.
-const volatile u32 LEADERS = 1;
+static u64 (*const read_count)(void *map, u64 index) = (void *)22;
+static long (*const read_count_and_times)(void *map, u64 index, struct perf_value *value, u32 size) = (void *)55;
+static long (*const read_kernel_string)(void *to, u32 size, const void *from) = (void *)115;
+static long (*const ring_output)(void *ring, void *data, u64 size, u64 flags) = (void *)130;
+static u64 (*const ring_query)(void *ring, u64 what) = (void *)134;
+static struct task_struct *(*const current_task)(void) = (void *)158;
 
 struct cpu_state {
+	// The cgroup in which the turn began, and the place of its record in `record_log`; 0 if there was no room for one.
+	u64 owner;
+	u32 record;
+	// The task that last came onto the CPU.
+	int pid;
+	// Counts flushes. Its lowest bit is the bank being written.
+	u32 generation;
+	u32 used_words;
+	u32 overflowed;
+	// Whether `last` is out of date for some counter.
+	u32 last_read_failed;
+	// When the turn began, on a kernel without HAS_TIMES.
+	u64 last_ns;
 	u64 last[MAX_WORDS];
-	u64 delta[MAX_WORDS];
-	// Switches seen here, and the kernel's own count of them, to tell how many it ran no program for.
-	u64 switches, switches_at_flush, kernel_switches_at_flush;
-	// The bank being written. User space empties the other, so neither side needs a lock.
-	u32 bank;
-	u32 failed;
 };
 
+// Where a cgroup's record is. Entries of an earlier generation are free.
+struct index_entry { u64 id; u32 generation, record; };
+
 struct map { u32 type, key_size, value_size, max_entries, flags; };
-enum { HASH = 1, ARRAY = 2, PERF_EVENT_ARRAY = 4, PERCPU_ARRAY = 6, MMAPABLE = 1 << 10 };
+enum { ARRAY = 2, PERF_EVENT_ARRAY = 4, PERCPU_ARRAY = 6, RINGBUF = 27, MMAPABLE = 1 << 10 };
 
 // Each event's counters by CPU. They cannot share a map, since aya cuts such a map down to one entry for each CPU.
 #define EACH_EVENT(X) \
@@ -54,119 +109,303 @@ enum { HASH = 1, ARRAY = 2, PERF_EVENT_ARRAY = 4, PERCPU_ARRAY = 6, MMAPABLE = 1
 	X(16) X(17) X(18) X(19) X(20) X(21) X(22) X(23) X(24) X(25) X(26) X(27) X(28) X(29) X(30) X(31)
 #define DECLARE(name) struct map SECTION("maps") event_##name = { PERF_EVENT_ARRAY, 4, 4, 0, 0 };
 EACH_EVENT(DECLARE)
-DECLARE(switches)
-// From a watched cgroup's id to its slot.
-struct map SECTION("maps") slots = { HASH, 8, 4, 1, 0 };
-// [cpu][BANKS][SLOTS][WORDS]
-struct map SECTION("maps") cells = { ARRAY, 4, 8, 1, MMAPABLE };
+struct map SECTION("maps") record_log = { ARRAY, 4, 8, 1, MMAPABLE };
+// INDEX_ENTRIES for each CPU.
+struct map SECTION("maps") record_index = { ARRAY, 4, sizeof(struct index_entry), 1, 0 };
 struct map SECTION("maps") states = { PERCPU_ARRAY, 4, sizeof(struct cpu_state), 1, 0 };
+struct map SECTION("maps") tree_events = { RINGBUF, 0, 0, 1 << 20, 0 };
+struct map SECTION("maps") flush_requests = { RINGBUF, 0, 0, 1 << 12, 0 };
 
-INLINE void advance(struct cpu_state *state, u32 word, u64 now)
+INLINE u64 *log_word(u32 place)
+{
+	return map_lookup(&record_log, &place);
+}
+
+INLINE void set_word(u32 place, u64 value)
+{
+	u64 *word = log_word(place);
+
+	if (word)
+		*word = value;
+}
+
+INLINE struct cpu_state *own_state(void)
+{
+	u32 zero = 0;
+
+	return map_lookup(&states, &zero);
+}
+
+INLINE struct cgroup *cgroup_of(struct task_struct *task)
+{
+	return task->cgroups->dfl_cgrp;
+}
+
+// Wakes user space, once until it has flushed.
+INLINE void request_flush(void)
+{
+	u64 *requested = log_word(FLUSH_REQUESTED);
+	u64 nothing = 0;
+
+	if (requested && !*requested) {
+		*requested = 1;
+		ring_output(&flush_requests, &nothing, sizeof(nothing), 0);
+	}
+}
+
+INLINE void add_to_record(struct cpu_state *state, u32 offset, u64 amount)
+{
+	u64 *word = state->record ? log_word(state->record + offset) : 0;
+
+	if (word)
+		*word += amount;
+}
+
+INLINE void flag_record(struct cpu_state *state, u64 flag)
+{
+	u64 *flags = state->record ? log_word(state->record + FLAGS) : 0;
+
+	if (flags)
+		*flags |= flag;
+}
+
+INLINE void credit_word(struct cpu_state *state, u32 word, u64 now)
 {
 	if (word < MAX_WORDS) {
-		state->delta[word] = now - state->last[word];
+		add_to_record(state, HEADER_WORDS + word, now - state->last[word]);
 		state->last[word] = now;
 	}
 }
 
-// Reads one event into the words from `word` on, and returns the next event's word.
-INLINE u32 read_event(struct cpu_state *state, void *counters, u32 leads, u32 word)
+// Credits one event to the words from `word` on, and returns the next event's word.
+INLINE u32 credit_event(struct cpu_state *state, void *counters, u32 leads, u32 word)
 {
 	struct perf_value value;
-	// A failed read zeroes the value. ENOENT is an event that this kind of core does not count.
-	long error = read_counter(counters, CURRENT_CPU, &value, sizeof(value));
+	long error;
 
-	if (error && error != -ENOENT)
-		state->failed = 1;
-	if (leads) {
-		advance(state, word++, value.enabled);
-		advance(state, word++, value.running);
+	if (HAS_TIMES) {
+		error = read_count_and_times(counters, CURRENT_CPU, &value, sizeof(value));
+	} else {
+		// User space checks that the group was never off the PMU.
+		value.counter = read_count(counters, CURRENT_CPU);
+		value.enabled = value.running = state->last_ns;
+		error = value.counter > -4096ull ? value.counter : 0;
 	}
-	advance(state, word, value.counter);
-	return word + 1;
+	if (!error) {
+		if (leads) {
+			credit_word(state, word, value.enabled);
+			credit_word(state, word + 1, value.running);
+		}
+		credit_word(state, word + 2 * leads, value.counter);
+	} else if (error != -ENOENT) {
+		// ENOENT is an event that this kind of core does not count.
+		state->last_read_failed = 1;
+	}
+	return word + 2 * leads + 1;
 }
 
-INLINE void credit(struct cpu_state *state)
+// Adds what the counters have grown by to the owner's record.
+static __attribute__((noinline)) void end_turn(struct cpu_state *state)
 {
-	u32 word = 0, cpu = current_cpu();
+	u32 word = 0;
+	u32 failed_before = state->last_read_failed;
 
-#define READ(n) \
+	state->last_read_failed = 0;
+	if (!HAS_TIMES)
+		state->last_ns = monotonic_ns();
+#define CREDIT(n) \
 	if (n < EVENTS) \
-		word = read_event(state, &event_##n, LEADERS >> n & 1, word);
-	EACH_EVENT(READ)
-	if (state->failed)
-		return;
+		word = credit_event(state, &event_##n, LEADERS >> n & 1, word);
+	EACH_EVENT(CREDIT)
+	if (failed_before | state->last_read_failed)
+		flag_record(state, READ_FAILED);
+}
 
-	for (int level = 0; level < MAX_LEVELS; level++) {
-		u64 id = current_ancestor_id(level);
-		if (!id)
+// Appends a record for `cgroup`, and returns its place, or 0 if the bank is full. User space has zeroed the bank.
+INLINE u32 append_record(struct cpu_state *state, u32 cpu, struct cgroup *cgroup)
+{
+	u32 record = CONTROL_WORDS + (cpu * BANKS + (state->generation & 1)) * BANK_WORDS + state->used_words;
+	u32 levels = 0;
+
+	if (state->used_words + HEADER_WORDS + WORDS + MAX_LEVELS > BANK_WORDS) {
+		state->overflowed = 1;
+		return 0;
+	}
+	while (levels < MAX_LEVELS) {
+		struct cgroup_subsys_state *parent = cgroup->self.parent;
+
+		set_word(record + HEADER_WORDS + WORDS + levels++, cgroup->kn->id);
+		if (!parent)
 			break;
-		u32 *slot = map_lookup(&slots, &id);
-		if (!slot)
-			continue;
-		u32 first = ((cpu * BANKS + state->bank) * SLOTS + *slot) * WORDS;
-		for (word = 0; word < MAX_WORDS && word < WORDS; word++) {
-			u32 index = first + word;
-			u64 *cell = map_lookup(&cells, &index);
-			if (!cell)
-				return;
-			*cell += state->delta[word];
+		cgroup = parent->cgroup;
+	}
+	set_word(record + LEVELS, levels);
+	state->used_words += HEADER_WORDS + WORDS + levels;
+	if (state->used_words > BANK_WORDS / 2)
+		request_flush();
+	return record;
+}
+
+// Makes `cgroup` the owner. Where the index has no room near its hash, a cgroup simply gets several records.
+static __attribute__((noinline)) void begin_turn(struct cpu_state *state, struct cgroup *cgroup)
+{
+	u64 id = cgroup->kn->id;
+	u32 cpu = current_cpu();
+	u32 hash = id * 0x9e3779b97f4a7c15 >> 32;
+	struct index_entry *entry = 0;
+
+	state->owner = id;
+	for (u32 probe = 0; probe < MAX_PROBES; probe++) {
+		u32 place = cpu * INDEX_ENTRIES + ((hash + probe) & (INDEX_ENTRIES - 1));
+
+		entry = map_lookup(&record_index, &place);
+		if (!entry || entry->generation != state->generation)
+			break;
+		if (entry->id == id) {
+			state->record = entry->record;
+			return;
 		}
 	}
+	state->record = append_record(state, cpu, cgroup);
+	if (entry)
+		*entry = (struct index_entry){ id, state->generation, state->record };
 }
 
-// Runs as a CPU leaves one cgroup for another, while the outgoing task is still current.
-SECTION("perf_event")
-int on_switch(void *context)
+// Ends a turn whose task is no longer in the cgroup where the turn began, and marks the records of both cgroups.
+// Either another task moved it, some time after FIRST_MOVE_NS, or the kernel did not show us a switch.
+INLINE void end_disturbed_turn(struct cpu_state *state, struct task_struct *task)
 {
-	u32 zero = 0;
-	struct cpu_state *state = map_lookup(&states, &zero);
+	u64 *first_move_ns = log_word(FIRST_MOVE_NS);
+	u64 flag = task->pid == state->pid ? 0 : SWITCH_MISSED;
+	u64 enabled_before = state->last[0];
+	u64 misplaced_ns;
 
-	if (state) {
-		state->switches++;
-		credit(state);
+	end_turn(state);
+	misplaced_ns = state->last[0] - enabled_before;
+	if (first_move_ns && *first_move_ns) {
+		u64 since_move_ns = monotonic_ns() - *first_move_ns;
+
+		// The turn's length is 0 if this kind of core does not count the first group.
+		if (since_move_ns < misplaced_ns || !misplaced_ns)
+			misplaced_ns = since_move_ns;
+	}
+	flag_record(state, flag);
+	add_to_record(state, MISPLACED_NS, misplaced_ns);
+	begin_turn(state, cgroup_of(task));
+	flag_record(state, flag);
+	add_to_record(state, MISPLACED_NS, misplaced_ns);
+}
+
+// A tracepoint is used, and not the cgroup-switches event, because it shows the incoming task, and because the kernel
+// skips a perf event's program on a CPU where some task was preempted inside a BPF map call.
+SECTION("tp_btf/sched_switch")
+int on_switch(u64 *args)
+{
+	struct task_struct *previous = (void *)args[1], *next = (void *)args[2];
+	struct cpu_state *state = own_state();
+	struct cgroup *incoming = cgroup_of(next);
+
+	if (!state)
+		return 0;
+	if (cgroup_of(previous)->kn->id != state->owner)
+		end_disturbed_turn(state, previous);
+	if (incoming->kn->id != state->owner) {
+		end_turn(state);
+		begin_turn(state, incoming);
+	}
+	state->pid = next->pid;
+	return 0;
+}
+
+// Runs in the task that moves another, or itself, just after the move.
+SECTION("tp_btf/cgroup_attach_task")
+int on_move(u64 *args)
+{
+	struct cgroup *destination = (void *)args[0];
+	struct task_struct *moved = (void *)args[2], *mover = current_task();
+	struct cpu_state *state = own_state();
+	u64 *first_move_ns = log_word(FIRST_MOVE_NS);
+
+	if (!state || !first_move_ns || destination->root->hierarchy_id)
+		return 0;
+	if (moved->signal == mover->signal && cgroup_of(mover)->kn->id != state->owner) {
+		end_turn(state);
+		begin_turn(state, cgroup_of(mover));
+	}
+	// A task that is running on another CPU may never yield. Only a flush ends its turn.
+	if (moved->pid != mover->pid || moved->signal->nr_threads > 1) {
+		if (!*first_move_ns)
+			*first_move_ns = monotonic_ns();
+		request_flush();
 	}
 	return 0;
 }
 
-// Runs on each CPU before a read, so that a task that never yields is counted too.
-// Returns the bank that is now at rest, with FLUSH_FAILED if it cannot be trusted.
+// Runs on each CPU before a read, so that a task that never yields is counted too. Swaps the banks, and returns the
+// length of the one that is now at rest.
 SECTION("raw_tracepoint/flush")
 int flush(void *context)
 {
-	u32 zero = 0;
-	struct cpu_state *state = map_lookup(&states, &zero);
-	struct perf_value kernel;
+	struct task_struct *task = current_task();
+	struct cpu_state *state = own_state();
+	u32 result;
 
 	if (!state)
-		return FLUSH_FAILED;
-	credit(state);
-	if (read_counter(&event_switches, CURRENT_CPU, &kernel, sizeof(kernel)))
-		state->failed = 1;
-
-	// The kernel skips the program while another task on this CPU is inside a BPF map call.
-	u64 happened = kernel.counter - state->kernel_switches_at_flush;
-	u64 seen = state->switches - state->switches_at_flush;
-	if (happened > seen + 1 + happened / 100)
-		state->failed = 1;
-	state->kernel_switches_at_flush = kernel.counter;
-	state->switches_at_flush = state->switches;
-
-	u32 result = state->bank | (state->failed ? FLUSH_FAILED : 0);
-	state->bank ^= 1;
-	state->failed = 0;
+		return BANK_OVERFLOWED;
+	if (cgroup_of(task)->kn->id != state->owner)
+		end_disturbed_turn(state, task);
+	else
+		end_turn(state);
+	result = state->used_words | (state->generation & 1 ? SECOND_BANK : 0) | (state->overflowed ? BANK_OVERFLOWED : 0);
+	state->generation++;
+	state->used_words = 0;
+	state->overflowed = 0;
+	state->pid = task->pid;
+	begin_turn(state, cgroup_of(task));
 	return result;
 }
 
-// Gives the cgroup args[0] the slot args[1], or none if that is out of range. Returns 0 or an errno.
-// A map call from user space could be preempted, and on_switch would be skipped on its CPU until it resumed.
-SECTION("raw_tracepoint/assign")
-int assign(u64 *args)
+INLINE void send_tree_event(struct tree_event *event, u64 name_bytes)
 {
-	u64 id = args[0];
-	u32 slot = args[1];
+	event->time_ns = monotonic_ns();
+	if (ring_output(&tree_events, event, __builtin_offsetof(struct tree_event, name) + name_bytes, 0))
+		set_word(TREE_EVENTS_LOST, 1);
+	if (ring_query(&tree_events, RING_UNREAD) > ring_query(&tree_events, RING_SIZE) / 4)
+		request_flush();
+}
 
-	return -(slot < SLOTS ? map_update(&slots, &id, &slot, 0) : map_delete(&slots, &id));
+// Runs before anything can be in the new cgroup.
+SECTION("tp_btf/cgroup_mkdir")
+int on_mkdir(u64 *args)
+{
+	struct cgroup *cgroup = (void *)args[0];
+	struct tree_event event = {};
+	long length;
+
+	if (cgroup->root->hierarchy_id)
+		return 0;
+	event.id = cgroup->kn->id;
+	event.parent_id = cgroup->self.parent->cgroup->kn->id;
+	length = read_kernel_string(event.name, sizeof(event.name), cgroup->kn->name);
+	// A name that fills the buffer may have been cut. User space then lists the tree.
+	if (length > 0 && length < sizeof(event.name))
+		send_tree_event(&event, length - 1);
+	else
+		set_word(TREE_EVENTS_LOST, 1);
+	return 0;
+}
+
+SECTION("tp_btf/cgroup_rmdir")
+int on_rmdir(u64 *args)
+{
+	struct cgroup *cgroup = (void *)args[0];
+	struct tree_event event = {};
+
+	if (cgroup->root->hierarchy_id)
+		return 0;
+	event.id = cgroup->kn->id;
+	send_tree_event(&event, 0);
+	return 0;
 }
 
 char SECTION("license") licence[] = "Dual MIT/GPL";

@@ -1,275 +1,265 @@
-//! The BPF backend: one group for each CPU, whose differences `credit.bpf.c` credits to cgroups.
+//! The BPF backend: one group of counters for each CPU, which `credit.bpf.c` credits to cgroups at each switch.
+//!
+//! The program counts every cgroup by its id, whether or not user space has heard of it, and `log` reads its records.
+//! Watching a cgroup therefore takes no system call. The program also reports each cgroup that is made or removed, so
+//! one that came and went between two readings still gets its name and all its counts.
 
+mod log;
+mod program;
 mod shared;
+mod tree_events;
 
-use std::fs::File;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
-use std::os::unix::fs::MetadataExt;
-use std::sync::atomic::Ordering::Relaxed;
+use std::collections::HashMap;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
 
-use aya::maps::{Array, Map, MapData};
-use aya::programs::{PerfEvent, ProgramError, RawTracePoint, RawTracePointRunOptions, TestRun};
-use aya::{Ebpf, EbpfLoader};
-
-use super::group::{OpenGroup, Refusal, into_descriptor, reserve_descriptors};
-use super::{CgroupCounters, Reading, Sink, Slot, TIMES, probe};
-use crate::error::{Error, ErrorKind, Result};
-use crate::event::plan::{Plan, plain};
-use crate::event::{Events, MAX_EVENTS, Scope, names};
-use crate::host::cpus::CpuSet;
+pub(crate) use self::log::LogSize;
+use self::log::{Bank, Record};
+use super::cpus::{CpuWatch, DESCRIPTORS_PER_CPU};
+use super::group::{OpenGroup, Words, reserve_descriptors};
+use super::{Counters, Sink, Slot, Trouble};
+use crate::error::{Error, Result};
+use crate::event::plan::Plan;
+use crate::event::{Events, MAX_EVENTS};
 use crate::host::hierarchy::Hierarchy;
-use shared::SharedWords;
+use crate::measure::{Fault, Sample, Source, TIMES};
+use crate::note::Code;
+use crate::workload::target::Subject;
+use program::Program;
+pub(crate) use tree_events::TreeEvents;
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!("credit.bpf.o");
+/// Why the backend did not open.
+#[derive(Debug)]
+pub(crate) enum Failure {
+    /// BPF cannot be used here, and perf_event may work all the same.
+    Unusable(Error),
+    /// The counters themselves were refused, as they would be for any backend.
+    Counters(Error),
+}
 
-const BANKS: usize = 2;
-const FLUSH_FAILED: u32 = 2;
-/// Slots beyond the first cgroups, so that a growing host seldom has the maps made anew.
-const SPARE_SLOTS: usize = 256;
-/// How every refusal of this backend as a whole begins.
-pub(crate) const UNUSABLE: &str = "BPF cannot be used";
-const FIX: &str = "use --backend perf, or run with CAP_BPF and CAP_PERFMON on Linux 5.13 or later with cgroup v2";
+impl Failure {
+    pub(crate) fn into_error(self) -> Error {
+        match self {
+            Self::Unusable(error) | Self::Counters(error) => error,
+        }
+    }
+}
+
+struct CpuGroup {
+    number: usize,
+    counters: OpenGroup,
+    /// How long it had been off the PMU at the last look. Kept only where the program cannot tell.
+    waited_ns: u64,
+}
 
 struct Cpu {
     id: u32,
-    _groups: Vec<OpenGroup>,
-    _switches: OwnedFd,
+    groups: Vec<CpuGroup>,
+    /// What the last flush set aside, until it is drained.
+    flushed: Option<Flushed>,
+}
+
+enum Flushed {
+    Bank(Bank),
+    Failed,
 }
 
 pub(crate) struct BpfCounters {
-    programs: Ebpf,
-    /// Each event's counters, then the cgroup-switches event's. Closing a map would empty it.
-    _counters: Vec<Array<MapData, RawFd>>,
-    cells: SharedWords,
+    program: Program,
+    cpu_watch: CpuWatch,
     cpus: Vec<Cpu>,
-    /// The length of each group's reading. A cell holds them one after another.
+    /// The length of each group's reading. A record holds them one after another.
     group_words: Vec<usize>,
-    words: usize,
-    capacity: usize,
-    /// The cgroup id in each slot that has been used.
+    slots: HashMap<u64, Slot>,
+    /// The id in each slot.
     ids: Vec<u64>,
-    /// What has been taken out of the banks: `[slot][cpu][word]`.
-    totals: Vec<u64>,
-    /// The inode of the hierarchy's top, until a cgroup below it has shown that the controller is active.
-    unproven_top: Option<u64>,
+    trouble: Option<Trouble>,
 }
 
 impl BpfCounters {
+    /// `size` chooses the size of each CPU's log, given the number of CPUs.
     pub(crate) fn new(
         hierarchy: &Hierarchy,
         events: &Events,
         plan: &Plan,
-        cpus: &CpuSet,
-        cgroups: usize,
-    ) -> Result<Self> {
+        size: impl FnOnce(usize) -> LogSize,
+    ) -> Result<(Self, TreeEvents), Failure> {
         if !hierarchy.is_v2() {
-            return Err(Error::unsupported(format!("{UNUSABLE}: perf_event is on cgroup v1")).with_fix(FIX));
+            return Err(program::unusable("perf_event is on cgroup v1"));
         }
-        if cfg!(target_endian = "big") {
-            return Err(Error::unsupported(format!("{UNUSABLE}: the program is built for little-endian processors"))
-                .with_fix(FIX));
-        }
-        let per_cpu = events.list.len() + 2;
-        reserve_descriptors(cpus.len() * per_cpu + MAX_EVENTS, || {
-            format!("{} CPUs x {per_cpu}, {MAX_EVENTS} maps", cpus.len())
-        })?;
-        let group_words: Vec<usize> = events.groups.iter().map(|group| TIMES + group.len()).collect();
-        let words: usize = group_words.iter().sum();
-        let capacity = cgroups + cgroups / 4 + SPARE_SLOTS;
-        let cpu_ids = cpus.last().map_or(0, |&last| last as usize + 1);
-        let cell_words = cpu_ids * BANKS * capacity * words;
-        let too_large = |_| {
-            Error::new(ErrorKind::Limit, format!("{UNUSABLE}: its map would be over 32 GiB"))
-                .with_fix("count fewer cgroups or events")
-        };
-        let leaders: u32 = events.groups.iter().map(|group| 1 << group.start).sum();
+        let cpu_watch = CpuWatch::new(hierarchy.host()).map_err(Failure::Counters)?;
+        let (cpu_count, per_cpu) = (cpu_watch.cpus.len(), events.list.len() + DESCRIPTORS_PER_CPU);
+        reserve_descriptors(cpu_count * per_cpu + MAX_EVENTS, || {
+            format!("{cpu_count} CPUs x {per_cpu}, {MAX_EVENTS} maps")
+        })
+        .map_err(Failure::Counters)?;
+        let cpu_ids = cpu_watch.cpus.last().map_or(0, |&last| last + 1);
+        let (mut program, tree_events) = Program::load(events, cpu_ids, size(cpu_count))?;
 
-        let mut programs = EbpfLoader::new()
-            .btf(None)
-            .override_global("EVENTS", &(events.list.len() as u32), true)
-            .override_global("WORDS", &(words as u32), true)
-            .override_global("SLOTS", &(capacity as u32), true)
-            .override_global("LEADERS", &leaders, true)
-            .map_max_entries("slots", capacity as u32)
-            .map_max_entries("cells", cell_words.try_into().map_err(too_large)?)
-            .load(OBJECT)
-            .map_err(refused)?;
-        for name in ["flush", "assign"] {
-            program::<RawTracePoint>(&mut programs, name)?.load().map_err(refused)?;
+        let mut cpus = Vec::new();
+        for &id in &cpu_watch.cpus {
+            let mut groups = Vec::new();
+            for (number, attributes) in plan.groups_on(id).map_err(Failure::Counters)? {
+                let counters = OpenGroup::open(attributes, |builder| {
+                    builder.any_pid().one_cpu(id as usize);
+                })
+                .map_err(|refusal| Failure::Counters(refusal.explain(None)))?;
+                for (event, descriptor) in events.groups[number].clone().zip(counters.descriptors()) {
+                    program.set_counter(event, id, descriptor.as_fd())?;
+                }
+                groups.push(CpuGroup { number, counters, waited_ns: 0 });
+            }
+            cpus.push(Cpu { id, groups, flushed: None });
         }
-        let on_switch = program::<PerfEvent>(&mut programs, "on_switch")?;
-        on_switch.load().map_err(refused)?;
-        let on_switch = on_switch.fd().map_err(refused)?.as_fd().as_raw_fd();
+        program.attach()?;
 
-        // aya 0.14 cannot store an existing counter in a perf event array, but the update call is a plain array's.
-        let mut take =
-            |name: &str| Array::try_from(Map::Array(map(&mut programs, &format!("event_{name}")))).map_err(refused);
-        let names = (0..events.list.len()).map(|event| event.to_string()).chain(["switches".to_owned()]);
-        let mut counters = names.map(|name| take(&name)).collect::<Result<Vec<_>>>()?;
-        (events.list.len()..MAX_EVENTS).for_each(|unused| drop(take(&unused.to_string())));
-        let open = |&cpu: &u32| Cpu::open(cpu, events, plan, on_switch, &mut counters);
-        let cpus = cpus.iter().map(open).collect::<Result<_>>()?;
-        let mut this = Self {
-            cells: SharedWords::map(map(&mut programs, "cells").fd(), cell_words).map_err(refused)?,
-            programs,
-            _counters: counters,
-            cpus,
-            group_words,
-            words,
-            capacity,
-            ids: Vec::new(),
-            totals: Vec::with_capacity(capacity * cpu_ids * words),
-            unproven_top: Some(
-                hierarchy.open(&hierarchy.top)?.and_then(|top| top.metadata().ok()).map_or(0, |top| top.ino()),
-            ),
-        };
-        // The first flush also covers the time before the counters were in place.
-        if (0..3).any(|_| this.flush()) {
-            return Ok(this);
-        }
-        Err(Error::unsupported(format!("{UNUSABLE}: its program cannot read the counters")).with_fix(FIX))
+        let group_words = events.groups.iter().map(|group| TIMES + group.len()).collect();
+        let mut this =
+            Self { program, cpu_watch, cpus, group_words, slots: HashMap::new(), ids: Vec::new(), trouble: None };
+        this.check_that_it_counts()?;
+        Ok((this, tree_events))
     }
 
-    fn assign(&mut self, id: u64, slot: Option<Slot>) -> Result<()> {
-        let mut options = RawTracePointRunOptions::new();
-        options.args[..2].copy_from_slice(&[id, slot.unwrap_or(self.capacity) as u64]);
-        match program::<RawTracePoint>(&mut self.programs, "assign")?.test_run(options).map_err(refused)?.return_value {
-            0 => Ok(()),
-            errno => Err(refused(std::io::Error::from_raw_os_error(errno as i32))),
+    /// The first flush starts each CPU's first turn. The second shows whether the program can read the counters.
+    fn check_that_it_counts(&mut self) -> Result<(), Failure> {
+        self.flush();
+        self.drain(&mut |_, _| {});
+        self.flush();
+        for cpu in &self.cpus {
+            let mut has_failed = true;
+            if let Some(Flushed::Bank(bank)) = cpu.flushed {
+                has_failed = self.program.log.records(bank).any(|record| record.read_failed());
+            }
+            if has_failed {
+                return Err(program::unusable("its program cannot read the counters"));
+            }
+        }
+        self.drain(&mut |_, _| {});
+        Ok(())
+    }
+
+    fn report(&self, cpu: u32, record: Record<'_>, unscaled: &[usize], sink: Sink<'_>) {
+        if record.is_cut_short() {
+            return self.spoil_all(Code::TooDeep, "a cgroup ran that is nested too deeply to tell whose it is", sink);
+        }
+        for id in record.cgroups() {
+            let Some(&slot) = self.slots.get(&id) else { continue };
+            let mut counts = record.counts();
+            for (group, &length) in self.group_words.iter().enumerate() {
+                let mut words: Words = [0; _];
+                words.iter_mut().take(length).zip(&mut counts).for_each(|(word, count)| *word = count);
+                if words[..length].iter().any(|&word| word != 0) {
+                    sink(slot, Sample::Counted { cpu_or_thread: cpu, group, words: &words[..length] });
+                }
+            }
+            for &group in unscaled {
+                let message = "its counters were multiplexed, and this kernel does not tell BPF for how long they ran";
+                sink(slot, Sample::Fault(Fault::in_group(group, Code::ScalingUnknown, message)));
+            }
+            if record.read_failed() {
+                sink(slot, Sample::Fault(Fault::everywhere(Code::ReadFailed, "BPF could not read a counter")));
+            }
+            if record.switch_missed() {
+                let message = "the kernel hid a switch between it and another cgroup, so their counts may be mixed";
+                sink(slot, Sample::Fault(Fault::everywhere(Code::SwitchMissed, message)));
+            } else if record.misplaced_ns() > 0 {
+                sink(slot, Sample::Misplaced(Duration::from_nanos(record.misplaced_ns())));
+            }
+        }
+    }
+
+    /// For a loss that could have been any cgroup's.
+    fn spoil_all(&self, code: Code, message: &str, sink: Sink<'_>) {
+        let fault = Fault::everywhere(code, message);
+        for &slot in self.slots.values() {
+            sink(slot, Sample::Fault(fault.clone()));
         }
     }
 }
 
 impl Cpu {
-    fn open(
-        id: u32,
-        events: &Events,
-        plan: &Plan,
-        on_switch: RawFd,
-        counters: &mut [Array<MapData, RawFd>],
-    ) -> Result<Self> {
-        let mut store = |event: usize, fd: &OwnedFd| counters[event].set(id, fd.as_raw_fd(), 0).map_err(refused);
-        let mut groups = Vec::new();
-        for (number, group) in plan.groups_on(id)? {
-            let open = OpenGroup::open(group, |builder| {
-                builder.any_pid().one_cpu(id as usize);
-            })
-            .map_err(|refusal| refusal.explain(None))?;
-            events.groups[number].clone().zip(open.descriptors()).try_for_each(|(event, fd)| store(event, fd))?;
-            groups.push(open);
+    /// The groups that have been off the PMU since the last call.
+    fn multiplexed_groups(&mut self) -> Vec<usize> {
+        let mut multiplexed = Vec::new();
+        let mut words: Words = [0; _];
+        for group in &mut self.groups {
+            let waited_ns = group.counters.read(&mut words).map(|words| words[0].saturating_sub(words[1]));
+            // A read fails after hotplug, which is reported as such.
+            if let Some(waited_ns) = waited_ns.filter(|&waited_ns| waited_ns > group.waited_ns) {
+                group.waited_ns = waited_ns;
+                multiplexed.push(group.number);
+            }
         }
-        let mut builder = plain(names::CGROUP_SWITCHES, Scope::UserKernel);
-        let mut switches = builder.any_pid().one_cpu(id as usize).sample_period(1).build().map_err(refused)?;
-        switches.set_bpf(on_switch).and_then(|()| switches.enable()).map_err(refused)?;
-        let switches = into_descriptor(switches);
-        store(events.list.len(), &switches)?;
-        Ok(Self { id, _groups: groups, _switches: switches })
+        multiplexed
     }
 }
 
-impl CgroupCounters for BpfCounters {
-    fn has_room_for(&self, cgroups: usize) -> bool {
-        cgroups <= self.capacity
+impl Counters for BpfCounters {
+    fn source(&self) -> Source {
+        Source::Bpf
     }
 
-    fn watch(&mut self, slot: Slot, dir: &File) -> Result<()> {
-        // On cgroup v2 a folder's inode number is the cgroup's id.
-        let id = dir.metadata().map_err(|error| Error::system("identify a cgroup", error))?.ino();
-        // Without the controller the kernel would report no switches, and say nothing.
-        if self.unproven_top.is_some_and(|top| top != id) {
-            let cpu = self.cpus[0].id;
-            probe::cgroup(dir, cpu).map_err(|error| {
-                Refusal { event: "a cgroup".to_owned(), is_member: false, is_software: true, error }
-                    .explain(Some((dir, cpu)))
-            })?;
-            self.unproven_top = None;
-        }
-        if slot >= self.capacity {
-            return Err(Error::new(ErrorKind::Limit, format!("the BPF map is full at {} cgroups", self.capacity)));
-        }
-        self.assign(id, Some(slot))?;
+    fn watch(&mut self, slot: Slot, id: u64, _subject: &Subject) -> Result<()> {
         if slot >= self.ids.len() {
             self.ids.resize(slot + 1, 0);
-            self.totals.resize((slot + 1) * self.cpus.len() * self.words, 0);
         }
         self.ids[slot] = id;
+        self.slots.insert(id, slot);
         Ok(())
     }
 
-    /// The slot's totals stay: its next user takes differences, as every reader does.
-    fn release(&mut self, slot: Slot) {
-        let _ = self.assign(self.ids[slot], None);
+    fn release(&mut self, slot: Slot, _sink: Sink<'_>) {
+        if let Some(id) = self.ids.get(slot)
+            && self.slots.get(id) == Some(&slot)
+        {
+            self.slots.remove(id);
+        }
     }
 
-    fn flush(&mut self) -> bool {
-        let Ok(flush) = program::<RawTracePoint>(&mut self.programs, "flush") else { return false };
-        let mut is_whole = true;
-        let slot_words = self.cpus.len() * self.words;
-        for (place, cpu) in self.cpus.iter().enumerate() {
-            let result =
-                flush.test_run(RawTracePointRunOptions { cpu: Some(cpu.id), ..RawTracePointRunOptions::new() });
-            is_whole &= result.as_ref().is_ok_and(|result| result.return_value & FLUSH_FAILED == 0);
-            let Ok(result) = result else { continue };
-            let bank = cpu.id as usize * BANKS + (result.return_value as usize & 1);
-            let cells = self.cells.words()[bank * self.capacity * self.words..].chunks_exact(self.words);
-            for (cell, totals) in cells.zip(self.totals.chunks_exact_mut(slot_words)) {
-                for (word, total) in cell.iter().zip(&mut totals[place * self.words..]) {
-                    let credited = word.load(Relaxed);
-                    if credited != 0 {
-                        *total = total.wrapping_add(credited);
-                        word.store(0, Relaxed);
-                    }
+    fn flush(&mut self) {
+        self.program.take_flush_requests();
+        for cpu in &mut self.cpus {
+            cpu.flushed = Some(self.program.flush(cpu.id).map_or(Flushed::Failed, Flushed::Bank));
+        }
+        self.program.log.forget_moves();
+    }
+
+    fn drain(&mut self, sink: Sink<'_>) {
+        for place in 0..self.cpus.len() {
+            let cpu = &mut self.cpus[place];
+            let bank = match cpu.flushed.take() {
+                Some(Flushed::Bank(bank)) => bank,
+                Some(Flushed::Failed) => {
+                    self.spoil_all(Code::ReadFailed, "BPF could not be run on one of the CPUs", sink);
+                    continue;
                 }
-            }
-        }
-        is_whole
-    }
-
-    fn read(&self, slot: Slot, sink: Sink<'_>) {
-        let mut rest = &self.totals[slot * self.cpus.len() * self.words..];
-        for cpu in &self.cpus {
-            for (group, &length) in self.group_words.iter().enumerate() {
-                let words;
-                (words, rest) = rest.split_at(length);
-                sink(Reading { lane: cpu.id, group, words: Some(words) });
-            }
-        }
-    }
-}
-
-fn program<'a, P>(programs: &'a mut Ebpf, name: &str) -> Result<&'a mut P>
-where
-    &'a mut P: TryFrom<&'a mut aya::programs::Program, Error = ProgramError>,
-{
-    programs.program_mut(name).expect("the object has this program").try_into().map_err(refused)
-}
-
-fn map(programs: &mut Ebpf, name: &str) -> MapData {
-    match programs.take_map(name) {
-        Some(Map::Array(data) | Map::PerfEventArray(data)) => data,
-        _ => unreachable!("the object has the map {name}"),
-    }
-}
-
-/// Names the errno at the bottom of one of aya's errors, and the verifier's reason if it gave one.
-fn refused(error: impl std::error::Error + 'static) -> Error {
-    let chain = || std::iter::successors(Some(&error as &(dyn std::error::Error + 'static)), |error| error.source());
-    let verdict = chain().find_map(|error| match error.downcast_ref() {
-        Some(ProgramError::LoadError { verifier_log, .. }) => {
-            let is_summary = |line: &&str| {
-                ["processed ", "verification time", "stack depth"].iter().any(|start| line.starts_with(start))
+                None => continue,
             };
-            verifier_log.to_string().lines().rfind(|line| !line.is_empty() && !is_summary(line)).map(str::to_owned)
+            let unscaled = if self.program.has_times { Vec::new() } else { cpu.multiplexed_groups() };
+            let cpu = cpu.id;
+            for record in self.program.log.records(bank) {
+                self.report(cpu, record, &unscaled, sink);
+            }
+            self.program.log.clear(bank);
+            if bank.overflowed {
+                self.spoil_all(Code::BpfLogFull, "more cgroups ran on one CPU than BPF's log holds", sink);
+                self.trouble = Some(Trouble::LogFull);
+            }
+            if !unscaled.is_empty() {
+                self.trouble = Some(Trouble::CannotScale);
+            }
         }
-        _ => None,
-    });
-    match (verdict, chain().find_map(|error| error.downcast_ref::<std::io::Error>())) {
-        (Some(verdict), _) => Error::unsupported(format!("{UNUSABLE}: the kernel rejects its program ({verdict})")),
-        (_, Some(errno)) if probe::is_denial(errno) => {
-            Error::new(ErrorKind::Denied, format!("{UNUSABLE}: this process may not load it"))
-        }
-        (_, Some(errno)) => Error::unsupported(format!("{UNUSABLE}: the kernel answers {errno}")),
-        (_, None) => Error::unsupported(format!("{UNUSABLE}: {error}")),
     }
-    .with_fix(FIX)
+
+    fn flush_requests(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.program.flush_requests())
+    }
+
+    fn trouble(&mut self) -> Option<Trouble> {
+        if self.cpu_watch.changed() { Some(Trouble::Hotplug) } else { self.trouble.take() }
+    }
+
+    fn cpus_and_groups(&self) -> Vec<(u32, usize)> {
+        self.cpus.iter().flat_map(|cpu| cpu.groups.iter().map(|group| (cpu.id, group.number))).collect()
+    }
 }

@@ -15,6 +15,9 @@ pub(super) struct SharedWords {
 // SAFETY: the mapping belongs to no thread, and is only reached through atomics.
 #[allow(unsafe_code)]
 unsafe impl Send for SharedWords {}
+// SAFETY: as above.
+#[allow(unsafe_code)]
+unsafe impl Sync for SharedWords {}
 
 #[allow(unsafe_code)]
 impl SharedWords {

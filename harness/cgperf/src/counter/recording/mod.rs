@@ -1,6 +1,11 @@
-//! `counters.jsonl`: a header, then raw cumulative readings, one on each line.
+//! `counters.jsonl`: a header, then cumulative readings, one on each line.
+//!
+//! `write` makes one. `read` checks a file whole, `timeline` works out from its lines when cgroups lived and intervals
+//! ended, and `replay` is the source of counts that plays it. Whatever a released cgperf wrote must go on opening.
 
 pub(crate) mod read;
+pub(crate) mod replay;
+pub(crate) mod timeline;
 pub(crate) mod write;
 
 use std::borrow::Cow;
@@ -27,6 +32,9 @@ struct Header {
     /// The Unix time at which `t_ns` is 0.
     #[serde(default)]
     started_s: Option<f64>,
+    /// Whether each `cgroup` is a path's text with its escapes. Without it, a backslash always stands for itself.
+    #[serde(default)]
+    escaped_paths: bool,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -43,10 +51,13 @@ struct Line<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     running_ns: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    values: Option<Cow<'a, [u64]>>,
+    values: Option<Vec<u64>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     gone: Option<bool>,
     /// Why the read failed, in any form.
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<serde_json::Value>,
+    /// The code of that error. With one, `group` says which group it spoils.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    code: Option<serde_json::Value>,
 }

@@ -4,20 +4,22 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::{BufRead, BufReader, Read};
 use std::ops::Range;
 use std::path::Path;
+use std::time::Duration;
 
 use super::{FORMAT, Header, Line, MAX_BYTES, MAX_LINE_BYTES};
-use crate::counter::{Reading, TIMES};
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::{Event, Events, MAX_EVENTS, Scope};
 use crate::host::cgroup::CgroupPath;
 use crate::host::{Host, RECORDING};
+use crate::measure::{Fault, Reading, TIMES};
+use crate::note::{Code, Note};
 
 const HEADER: &str = r#"a header such as {"format":1,"events":["cycles","instructions"],"scope":"user+kernel"}"#;
 const READING: &str =
     "a reading with t_ns, cgroup, cpu, enabled_ns, running_ns and values, all whole numbers but cgroup";
 
 /// Readings closer than this, of different counters, belong to one sweep.
-pub(crate) const SWEEP_GAP_NS: u64 = 5_000_000;
+pub(super) const SWEEP_GAP: Duration = Duration::from_millis(5);
 
 #[derive(Debug)]
 pub(crate) struct Recording {
@@ -40,8 +42,8 @@ pub(crate) struct Record {
     /// An index into `cgroups`.
     pub cgroup: usize,
     pub gone: bool,
-    /// Whether the line reports a failure of no CPU in particular.
-    pub failed: bool,
+    /// A failure of no CPU in particular.
+    pub fault: Option<Box<Fault>>,
     /// The CPU and group, if it is about one.
     counter: Option<(u32, usize)>,
     /// Empty if the read failed.
@@ -58,7 +60,8 @@ impl Recording {
         })?;
         let recording = Self::parse(BufReader::new(file), &shown)?;
         if recording.cut_off {
-            host.advise(format!("{} is cut off in its last line; replaying what comes before", shown.display()));
+            let message = format!("{} is cut off in its last line; replaying what comes before", shown.display());
+            host.warn(Code::RecordingCutOff, message);
         }
         Ok(recording)
     }
@@ -81,13 +84,15 @@ impl Recording {
                 }
                 Err(_) => return Err(lines.malformed(READING)),
             };
-            let path = CgroupPath::new(&*line.cgroup).ok_or_else(|| lines.malformed("a cgroup path without `..`"))?;
+            let path =
+                if header.escaped_paths { CgroupPath::from_text(&line.cgroup) } else { CgroupPath::new(&*line.cgroup) };
+            let path = path.ok_or_else(|| lines.malformed("a cgroup path without `..`"))?;
             let cgroup = *indices.entry(path).or_insert_with_key(|path| {
                 cgroups.push(path.clone());
                 cgroups.len() - 1
             });
             let (group, gone) = (line.group.unwrap_or(0), line.gone == Some(true));
-            let failed = line.error.is_some_and(|error| error != false);
+            let failed = line.error.as_ref().is_some_and(|error| *error != false);
             let start = words.len();
             let counter = match (line.cpu, line.enabled_ns, line.running_ns, &line.values) {
                 (cpu, ..) if failed && !gone => cpu.map(|cpu| (cpu, group)),
@@ -107,12 +112,12 @@ impl Recording {
                 _ if gone => None,
                 _ => return Err(lines.malformed(READING)),
             };
-            let failed = failed && !gone && counter.is_none();
+            let fault = (failed && !gone && counter.is_none()).then(|| Box::new(fault_of(&line)));
             records.push(Record {
                 t_ns: line.t_ns,
                 cgroup,
                 gone,
-                failed,
+                fault,
                 counter,
                 words: start..words.len(),
                 line: lines.number,
@@ -121,7 +126,7 @@ impl Recording {
         let events = grouped(&header.events, &lengths).ok_or(header_fault.clone())?;
         let scope =
             header.scope.as_deref().map_or(Some(Scope::UserKernel), Scope::from_name).ok_or(header_fault.clone())?;
-        if records.iter().filter_map(|record| record.counter).any(|(_, group)| group >= events.groups.len()) {
+        if records.iter().filter_map(Record::group).any(|group| group >= events.groups.len()) {
             return Err(header_fault);
         }
         records.sort_by_key(|record| record.t_ns);
@@ -136,12 +141,13 @@ impl Recording {
     }
 
     pub(crate) fn reading(&self, record: &Record) -> Option<Reading<'_>> {
-        let (lane, group) = record.counter?;
-        Some(Reading { lane, group, words: Some(&self.words[record.words.clone()]).filter(|words| !words.is_empty()) })
+        let (cpu, group) = record.counter?;
+        let words = Some(&self.words[record.words.clone()]).filter(|words| !words.is_empty());
+        Some(Reading { cpu_or_thread: cpu, group, words })
     }
 
-    /// Drops every event but `wanted`, which keep their recorded names and groups.
-    pub(crate) fn keep_only(&mut self, wanted: &Events) -> Result<()> {
+    /// Drops every event but `wanted` and those of `optional`. They keep their recorded names and groups.
+    pub(crate) fn keep_only(&mut self, wanted: &Events, optional: &[Events]) -> Result<()> {
         let scope = self.scope;
         let same = |a: &Event, b: &Event| a.spec == b.spec && a.scope(scope) == b.scope(scope);
         if let Some(missing) =
@@ -152,13 +158,24 @@ impl Recording {
                 self.events.names().collect::<Vec<_>>().join(",")
             )));
         }
-        let is_kept = |at: usize| wanted.list.iter().any(|event| same(&self.events.list[at], event));
+        let asked = || wanted.list.iter().chain(optional.iter().flat_map(|events| &events.list));
+        let is_kept = |at: usize| asked().any(|event| same(&self.events.list[at], event));
         let kept: Vec<Vec<usize>> =
             self.events.groups.iter().map(|group| group.clone().filter(|&at| is_kept(at)).collect()).collect();
+        let new_number = |group: usize| {
+            (!kept[group].is_empty()).then(|| kept[..group].iter().filter(|kept| !kept.is_empty()).count())
+        };
         for record in &mut self.records {
+            if let Some(fault) = &mut record.fault
+                && let Some(group) = fault.group
+            {
+                match new_number(group) {
+                    Some(group) => fault.group = Some(group),
+                    None => record.fault = None,
+                }
+            }
             let Some((cpu, group)) = record.counter else { continue };
-            record.counter =
-                (!kept[group].is_empty()).then(|| (cpu, kept[..group].iter().filter(|kept| !kept.is_empty()).count()));
+            record.counter = new_number(group).map(|group| (cpu, group));
             if !record.words.is_empty() {
                 let values = record.words.start + TIMES;
                 for (to, at) in kept[group].iter().enumerate() {
@@ -170,6 +187,21 @@ impl Recording {
         let events_at = |places: &Vec<usize>| places.iter().map(|&at| self.events.list[at].clone()).collect();
         self.events = Events::from_groups(kept.iter().filter(|kept| !kept.is_empty()).map(events_at).collect())?;
         Ok(())
+    }
+}
+
+impl Record {
+    fn group(&self) -> Option<usize> {
+        self.counter.map(|(_, group)| group).or(self.fault.as_ref().and_then(|fault| fault.group))
+    }
+}
+
+/// The fault that a line with `error` and no CPU stands for. A code that this version does not know spoils every group.
+fn fault_of(line: &Line<'_>) -> Fault {
+    let message = line.error.as_ref().and_then(|error| error.as_str()).unwrap_or("the recording notes an error");
+    match line.code.as_ref().and_then(|code| code.as_str()?.parse().ok()) {
+        Some(code) => Fault { group: line.group, note: Note::new(code, message) },
+        None => Fault::everywhere(Code::RecordedError, message),
     }
 }
 
@@ -202,7 +234,7 @@ fn sweeps(records: &[Record]) -> Result<Vec<Range<usize>>, usize> {
         end += moment.len();
         match sweeps.last_mut() {
             Some(last)
-                if moment[0].t_ns - records[start - 1].t_ns < SWEEP_GAP_NS
+                if Duration::from_nanos(moment[0].t_ns - records[start - 1].t_ns) < SWEEP_GAP
                     && !read.is_empty()
                     && read.is_disjoint(&in_sweep) =>
             {

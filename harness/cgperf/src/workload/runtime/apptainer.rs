@@ -3,15 +3,17 @@
 //! The search starts from running monitors, so stale files and those of other hosts never count, and none is touched.
 
 use std::cell::LazyCell;
+use std::collections::HashSet;
 use std::env;
 use std::path::{Path, PathBuf};
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::Host;
 use crate::host::cgroup::CgroupPath;
 use crate::host::hierarchy::Hierarchy;
+use crate::note::Code;
 use crate::workload::members::Members;
 use crate::workload::shapes::{self, Shape};
 use crate::workload::{Kind, Workload};
@@ -52,7 +54,7 @@ impl Title {
     }
 
     /// The configuration folder in a home that needs no `passwd` to find.
-    pub(crate) fn usual_config_dir(&self) -> PathBuf {
+    fn usual_config_dir(&self) -> PathBuf {
         self.config_dir_in(&if self.user == "root" { "/root".into() } else { Path::new("/home").join(&self.user) })
     }
 
@@ -64,7 +66,7 @@ impl Title {
         config_dir.join("instances").join(if self.kind == Kind::Apptainer { "app" } else { "sing" })
     }
 
-    pub(crate) fn file_in(&self, config_dir: &Path, hostname: &str) -> PathBuf {
+    fn file_in(&self, config_dir: &Path, hostname: &str) -> PathBuf {
         self.hosts_dir(config_dir).join(hostname).join(&self.user).join(&self.name).join(format!("{}.json", self.name))
     }
 
@@ -113,7 +115,34 @@ pub(crate) fn find(host: &Host, hierarchy: Option<&Hierarchy>) -> Vec<Instance> 
     };
     let mut instances: Vec<_> = host.pids().into_iter().filter_map(instance).collect();
     instances.sort_by(|a, b| (&a.title.name, a.pid).cmp(&(&b.title.name, b.pid)));
+    if host.is_journaled() {
+        keep_for_replay(host, &instances);
+    }
     instances
+}
+
+/// Gives a capture each instance's two processes and its file. A replay has neither the host's `passwd` nor its
+/// environment, so the file goes where it is found without them.
+fn keep_for_replay(host: &Host, instances: &[Instance]) {
+    let hostname = host.hostname().unwrap_or_else(|| "localhost".to_owned());
+    let mut taken = HashSet::new();
+    for Instance { title, monitor, pid, cgroup, file } in instances {
+        let path = title.file_in(&title.usual_config_dir(), &hostname);
+        if !taken.insert(path.clone()) {
+            let why = "has a namesake from another configuration folder, and will be missing from replays";
+            host.warn(Code::InstanceNotSaved, format_args!("{} {why}", title.text()));
+            continue;
+        }
+        host.keep_process(*monitor, Some(&title.text()));
+        host.keep_process(*pid, None);
+        let file = match file {
+            Some(file) => Value::from(file.clone()),
+            None => {
+                json!({"pid": pid, "ppid": monitor, "name": title.name, "user": title.user, "cgroup": cgroup.is_some()})
+            }
+        };
+        host.keep(path, format!("{file}\n"));
+    }
 }
 
 /// The init's cgroup, if Apptainer made it for this instance: the monitor always stays outside such a one.

@@ -1,12 +1,13 @@
 //! Pod and container names, from the names of kubelet's log folders and links. No log is opened.
 
 use std::collections::HashMap;
+use std::path::Path;
 
 use crate::host::Host;
 use crate::workload::Workload;
 
-pub(crate) const POD_LOGS: &str = "/var/log/pods";
-pub(crate) const CONTAINER_LOGS: &str = "/var/log/containers";
+const POD_LOGS: &str = "/var/log/pods";
+const CONTAINER_LOGS: &str = "/var/log/containers";
 
 /// kubelet cuts a link's stem to this length, which can take the end off the container's id.
 const MAX_STEM: usize = 251;
@@ -24,26 +25,30 @@ pub(crate) struct Names {
 pub(crate) struct PodLogs {
     by_uid: HashMap<String, Names>,
     by_id: HashMap<String, Names>,
-    by_cut_id: Vec<(String, Names)>,
+    by_cut_id: HashMap<String, Names>,
 }
 
 impl PodLogs {
     pub(crate) fn read(host: &Host) -> Self {
         let names = |dir| host.tolerate(host.names(dir)).unwrap_or_default();
-        let mut logs =
-            Self { by_uid: names(POD_LOGS).iter().filter_map(|name| parse_pod(name)).collect(), ..Self::default() };
+        let mut logs = Self::default();
+        for folder in names(POD_LOGS) {
+            let Some((uid, names)) = parse_pod(&folder) else { continue };
+            logs.by_uid.insert(uid, names);
+            host.keep_folder(Path::new(POD_LOGS).join(folder));
+        }
         for link in names(CONTAINER_LOGS) {
-            match parse_container(&link) {
-                Some(entry) if link.len() >= MAX_STEM + ".log".len() => logs.by_cut_id.push(entry),
-                entry => logs.by_id.extend(entry),
-            }
+            let Some((id, names)) = parse_container(&link) else { continue };
+            let is_cut = link.len() >= MAX_STEM + ".log".len();
+            if is_cut { &mut logs.by_cut_id } else { &mut logs.by_id }.insert(id, names);
+            host.keep(Path::new(CONTAINER_LOGS).join(link), "");
         }
         logs
     }
 
     /// Fills in the names of a pod or of one of its containers.
     pub(crate) fn name(&self, mut workload: Workload) -> Workload {
-        let cut = || self.by_cut_id.iter().find(|(start, _)| workload.id.starts_with(start)).map(|(_, names)| names);
+        let cut = || (MIN_ID..=workload.id.len()).find_map(|length| self.by_cut_id.get(workload.id.get(..length)?));
         let pod = || self.by_uid.get(workload.pod_uid.as_ref()?);
         if let Some(names) = self.by_id.get(&workload.id).or_else(cut).or_else(pod).cloned() {
             workload.name = if workload.is_pod() { Some(names.pod.clone()) } else { names.container };
@@ -60,9 +65,7 @@ pub(crate) fn name_pods_after_containers(workloads: &mut [Workload]) {
     let known: HashMap<_, _> = workloads.iter().filter_map(named).collect();
     for workload in workloads.iter_mut().filter(|workload| workload.pod_name.is_none()) {
         if let Some((namespace, pod)) = workload.pod_uid.as_ref().and_then(|uid| known.get(uid)) {
-            workload.name = workload.is_pod().then(|| pod.clone());
-            workload.pod_name = Some(pod.clone());
-            workload.namespace = Some(namespace.clone());
+            workload.set_pod_names(namespace, pod);
         }
     }
 }

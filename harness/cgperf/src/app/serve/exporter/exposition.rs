@@ -2,6 +2,7 @@
 
 use std::fmt::{Display, Write};
 
+use crate::text::printable;
 use crate::workload::target::Subject;
 
 /// Escaped `name="value"` pairs, joined with commas.
@@ -14,7 +15,7 @@ impl Labels {
     }
 
     pub(super) fn with(mut self, name: &str, value: impl Display) -> Self {
-        let value = value.to_string().replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+        let value = printable(&value.to_string()).replace('\\', r"\\").replace('"', "\\\"");
         let comma = if self.0.is_empty() { "" } else { "," };
         let _ = write!(self.0, "{comma}{name}=\"{value}\"");
         self
@@ -91,6 +92,6 @@ mod tests {
         let mut page = Exposition::default();
         page.gauge("unknown", "Nothing.").set(None::<u64>);
         page.counter("a_total", "A.").sample(&[&Labels::new("x", "\\\"\n"), &Labels::new("y", 2)], Some(3));
-        assert_eq!(page.0, "# HELP a_total A.\n# TYPE a_total counter\na_total{x=\"\\\\\\\"\\n\",y=\"2\"} 3\n");
+        assert_eq!(page.0, "# HELP a_total A.\n# TYPE a_total counter\na_total{x=\"\\\\\\\"\\\\n\",y=\"2\"} 3\n");
     }
 }

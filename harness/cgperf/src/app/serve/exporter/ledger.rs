@@ -1,48 +1,73 @@
 //! Adds intervals up into counters that never fall.
 //!
-//! An interval is added whole or not at all, so that any ratio of two counters covers the same time on both sides.
+//! Any two counters that a scrape shows for a workload cover the same time, so their ratio is right. An interval is
+//! added if it is complete, or if its CPI is sound; an event that it then lacks is withheld until that is long past.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use slab::Slab;
+
 use super::exposition::{Exposition, Labels};
 use super::koordlet::{self, Window};
-use crate::event::Events;
 use crate::host::cgroup::CgroupPath;
-use crate::measure::Status;
-use crate::monitor::Row;
+use crate::measure::{Layout, Row, Status};
 use crate::workload::target::Subject;
 
 /// How many ended cgroups keep their totals. One that returns then goes on from where it was: Prometheus notices a
 /// reset only in a counter that is lower than at the last scrape, which may hold for cycles and not for instructions.
 const REMEMBERED: usize = 1024;
+/// The same for those that are still shown.
+const MAX_LINGERING: usize = 16 * REMEMBERED;
+
+/// A workload that has ended is shown to this many scrapes, so that each of a pair of servers sees its last counts...
+const SCRAPES_AFTER_END: u64 = 3;
+/// ...or for this long, if they do not come.
+const MAX_LINGER: Duration = Duration::from_secs(15 * 60);
+
+/// How long an event is withheld after it has fallen behind the others: longer than the usual ranges of `rate()`.
+const WITHHELD_FOR: Duration = Duration::from_secs(15 * 60);
 
 const STATUSES: [Status; 5] = [Status::Ok, Status::Idle, Status::NotCounted, Status::Partial, Status::Gone];
+
+#[derive(Debug, Clone, Copy, Default)]
+struct Total {
+    /// `None` until it has been counted.
+    count: Option<u64>,
+    withheld_until: Duration,
+}
 
 struct Account {
     subject: Arc<Subject>,
     labels: Labels,
-    /// In the order of the events. `None` until one has been counted.
-    totals: Vec<Option<u64>>,
+    /// In the order of the events' names.
+    totals: Vec<Total>,
     counted: Duration,
-    /// Whether the last interval was added.
-    is_current: bool,
+    /// The number of the last sweep that had a row for it, and what that row said.
+    last_sweep: u64,
+    was_added: bool,
     running_ratio: Option<f64>,
+    metrics: Vec<Option<f64>>,
+    incomplete: Vec<&'static str>,
     window: Option<Window>,
+    /// For one that has ended and is still shown: the time and the number of scrapes then.
+    lingers_since: Option<(Duration, u64)>,
 }
 
 #[derive(Default)]
 pub(super) struct Ledger {
-    events: Vec<Labels>,
-    cpi_places: Option<(usize, usize)>,
+    layout: Option<Arc<Layout>>,
     keeps_windows: bool,
-    /// The accounts of the last sweep, in its order.
-    open: Vec<Account>,
-    /// The others, each with the number of the sweep that closed it.
-    closed: HashMap<Option<CgroupPath>, (u64, Account)>,
+    accounts: Slab<Account>,
+    by_cgroup: HashMap<Option<CgroupPath>, usize>,
+    /// The account of each row of the last sweep.
+    last_rows: Vec<usize>,
     sweeps: u64,
-    /// Whether `open` is from before the counters were closed.
+    scrapes: u64,
+    /// The sum of all intervals.
+    now: Duration,
+    /// Whether the last sweep is from before the counters were closed.
     is_paused: bool,
     intervals: [u64; STATUSES.len()],
 }
@@ -52,118 +77,192 @@ impl Ledger {
         Self { keeps_windows, ..Self::default() }
     }
 
-    pub(super) fn set_events(&mut self, events: &Events) {
-        let names: Vec<Labels> = events.names().map(|name| Labels::new("event", name)).collect();
-        if names != self.events {
-            (self.events, self.cpi_places) = (names, events.cpi_places());
-            self.open.clear();
-            self.closed.clear();
+    pub(super) fn set_layout(&mut self, layout: &Arc<Layout>) {
+        if self.layout.as_ref().is_none_or(|known| known.events != layout.events) {
+            (self.accounts, self.by_cgroup, self.last_rows) = Default::default();
         }
+        self.layout = Some(layout.clone());
     }
 
     /// Hides every workload until the next sweep: a counter that stood still would read as a rate of 0.
     pub(super) fn pause(&mut self) {
         self.is_paused = true;
-        self.open.iter_mut().for_each(|account| account.window = None);
+        self.accounts.iter_mut().for_each(|(_, account)| account.window = None);
     }
 
-    pub(super) fn add(&mut self, rows: &[Row]) {
+    pub(super) fn count_scrape(&mut self) {
+        self.scrapes += u64::from(!self.is_paused);
+    }
+
+    pub(super) fn add(&mut self, rows: &[Row], length: Duration) {
         self.sweeps += 1;
+        self.now += length;
         self.is_paused = false;
-        for (count, status) in self.intervals.iter_mut().zip(STATUSES) {
-            *count += rows.iter().filter(|row| row.status() == status).count() as u64;
+        let cpi_columns = self.cpi_columns();
+        self.last_rows.resize(rows.len(), usize::MAX);
+        for (place, row) in rows.iter().enumerate() {
+            if let Some(status) = STATUSES.iter().position(|&status| status == row.status()) {
+                self.intervals[status] += 1;
+            }
+            let key = self.account_for(row, self.last_rows[place]);
+            self.last_rows[place] = key;
+            let account = &mut self.accounts[key];
+            if account.last_sweep + 1 < self.sweeps || account.lingers_since.is_some() {
+                account.window = None;
+            }
+            account.add(row, cpi_columns, self.now);
+            account.last_sweep = self.sweeps;
+            account.lingers_since = row.ended().then_some((self.now, self.scrapes));
+            if let Some(columns) = cpi_columns.filter(|_| self.keeps_windows && !row.ended()) {
+                let counts = columns.map(|column| row.counts()[column].filter(|_| account.was_added));
+                account.window.get_or_insert_default().add(row.elapsed(), counts[0].zip(counts[1]).map(Into::into));
+            }
         }
-        let living = || rows.iter().filter(|row| row.status() != Status::Gone);
-        let is_same = |(account, row): (&Account, &Row)| Arc::ptr_eq(&account.subject, &row.subject);
-        if self.open.len() != living().count() || !self.open.iter().zip(living()).all(is_same) {
-            self.reorder(living());
-        }
-        for (account, row) in self.open.iter_mut().zip(living()) {
-            account.add(row, self.cpi_places.filter(|_| self.keeps_windows));
+        if self.accounts.len() > rows.len() {
+            self.forget_ended();
         }
     }
 
-    /// Makes `open` hold one account for each of `rows`.
-    fn reorder<'a>(&mut self, rows: impl Iterator<Item = &'a Row>) {
-        self.closed.extend(self.open.drain(..).map(|account| (account.subject.cgroup.clone(), (self.sweeps, account))));
-        for row in rows {
-            let mut account = match self.closed.remove(&row.subject.cgroup) {
-                Some((_, account)) => account,
-                None => Account::new(&row.subject, self.events.len()),
-            };
-            if account.subject != row.subject {
-                account.labels = Labels::of(&row.subject);
+    /// The places of cycles and instructions among the counts.
+    fn cpi_columns(&self) -> Option<[usize; 2]> {
+        let layout = self.layout.as_ref()?;
+        Some(layout.cpi_inputs()?.map(|place| layout.events.column_of(place)))
+    }
+
+    /// `likely` is the account of the row that stood in this one's place last time.
+    fn account_for(&mut self, row: &Row, likely: usize) -> usize {
+        if self.accounts.get(likely).is_some_and(|account| Arc::ptr_eq(&account.subject, &row.subject)) {
+            return likely;
+        }
+        let key = *self
+            .by_cgroup
+            .entry(row.subject.cgroup.clone())
+            .or_insert_with(|| self.accounts.insert(Account::new(row)));
+        let account = &mut self.accounts[key];
+        if account.subject != row.subject {
+            account.labels = Labels::of(&row.subject);
+        }
+        account.subject = row.subject.clone();
+        key
+    }
+
+    fn forget_ended(&mut self) {
+        let (mut lingering, mut hidden) = (Vec::new(), Vec::new());
+        for (key, account) in self.accounts.iter_mut().filter(|(_, account)| account.last_sweep < self.sweeps) {
+            account.window = None;
+            account.lingers_since.take_if(|(time, scrapes)| {
+                self.scrapes - *scrapes >= SCRAPES_AFTER_END || self.now - *time >= MAX_LINGER
+            });
+            if account.lingers_since.is_some() { &mut lingering } else { &mut hidden }.push((account.last_sweep, key));
+        }
+        for (mut accounts, kept) in [(lingering, MAX_LINGERING), (hidden, REMEMBERED)] {
+            if accounts.len() > 2 * kept {
+                accounts.sort_unstable();
+                for &(_, key) in &accounts[..accounts.len() - kept] {
+                    self.by_cgroup.remove(&self.accounts.remove(key).subject.cgroup);
+                }
             }
-            account.subject = row.subject.clone();
-            self.open.push(account);
         }
-        self.closed.values_mut().for_each(|(_, account)| account.window = None);
-        if self.closed.len() > 2 * REMEMBERED {
-            let mut closed: Vec<_> = std::mem::take(&mut self.closed).into_iter().collect();
-            closed.sort_unstable_by_key(|(_, (sweep, _))| std::cmp::Reverse(*sweep));
-            self.closed.extend(closed.into_iter().take(REMEMBERED));
-        }
+    }
+
+    fn shown(&self) -> impl Iterator<Item = &Account> {
+        let is_shown = |account: &&Account| account.last_sweep == self.sweeps || account.lingers_since.is_some();
+        self.accounts.iter().map(|(_, account)| account).filter(is_shown).filter(|_| !self.is_paused)
     }
 
     pub(super) fn render(&self, page: &mut Exposition, koordlet_node: Option<&str>) {
-        let shown = if self.is_paused { &[][..] } else { &self.open };
         page.gauge("cgperf_cpi_available", "1 if both cycles and instructions are among the events.")
-            .set((!self.events.is_empty()).then_some(u8::from(self.cpi_places.is_some())));
+            .set(self.layout.as_ref().map(|layout| u8::from(layout.cpi_inputs().is_some())));
         let mut family = page.counter("cgperf_intervals_total", "Intervals of all workloads, by status.");
         for (count, status) in self.intervals.iter().zip(STATUSES) {
             family.sample(&[&Labels::new("status", status.as_str())], Some(count));
         }
+        if let Some(layout) = &self.layout {
+            self.render_counters(page, layout);
+            self.render_gauges(page, layout);
+        }
+        if let Some(node) = koordlet_node {
+            let living = self.shown().filter(|account| account.lingers_since.is_none());
+            koordlet::render(
+                page,
+                node,
+                living.filter_map(|account| Some((&*account.subject, account.window.as_ref()?))),
+            );
+        }
+    }
 
+    fn render_counters(&self, page: &mut Exposition, layout: &Layout) {
+        let events: Vec<Labels> = layout.events.names().map(|name| Labels::new("event", name)).collect();
         let help =
             "Events in the intervals that were counted in full, scaled for multiplexing. Clocks count nanoseconds.";
         let mut family = page.counter("cgperf_events_total", help);
-        for account in shown.iter().filter(|account| account.is_current) {
-            for (event, total) in self.events.iter().zip(&account.totals) {
-                family.sample(&[&account.labels, event], *total);
+        for account in self.shown().filter(|account| account.was_added || account.lingers_since.is_some()) {
+            for (event, total) in events.iter().zip(&account.totals) {
+                family.sample(&[&account.labels, event], total.count.filter(|_| total.withheld_until <= self.now));
             }
         }
         let mut family = page.counter("cgperf_counted_seconds_total", "The time that cgperf_events_total covers.");
-        for account in shown {
+        for account in self.shown() {
             family.sample(&[&account.labels], Some(account.counted.as_secs_f64()));
         }
+    }
+
+    fn render_gauges(&self, page: &mut Exposition, layout: &Layout) {
         let help = "The share of the last interval's CPU time for which the least served group was on the PMU.";
         let mut family = page.gauge("cgperf_running_ratio", help);
-        for account in shown {
+        for account in self.shown() {
             family.sample(&[&account.labels], account.running_ratio);
         }
-        if let Some(node) = koordlet_node {
-            let windows = shown.iter().filter_map(|account| Some((&*account.subject, account.window.as_ref()?)));
-            koordlet::render(page, node, windows);
+        let metrics: Vec<Labels> = layout.metrics.iter().map(|metric| Labels::new("metric", &metric.name)).collect();
+        let mut family = page.gauge("cgperf_metric", "A metric such as cpi, over the last interval.");
+        for account in self.shown() {
+            for (metric, value) in metrics.iter().zip(&account.metrics) {
+                family.sample(&[&account.labels, metric], *value);
+            }
+        }
+        let mut family = page.gauge("cgperf_incomplete", "1 for each reason why the last interval is incomplete.");
+        for account in self.shown() {
+            for code in &account.incomplete {
+                family.sample(&[&account.labels, &Labels::new("code", code)], Some(1));
+            }
         }
     }
 }
 
 impl Account {
-    fn new(subject: &Arc<Subject>, events: usize) -> Self {
+    fn new(row: &Row) -> Self {
         Self {
-            subject: subject.clone(),
-            labels: Labels::of(subject),
-            totals: vec![None; events],
+            subject: row.subject.clone(),
+            labels: Labels::of(&row.subject),
+            totals: vec![Total::default(); row.counts().len()],
             counted: Duration::ZERO,
-            is_current: false,
+            last_sweep: 0,
+            was_added: false,
             running_ratio: None,
+            metrics: Vec::new(),
+            incomplete: Vec::new(),
             window: None,
+            lingers_since: None,
         }
     }
 
-    /// `window_places` are those of cycles and instructions, if a window of them is wanted.
-    fn add(&mut self, row: &Row, window_places: Option<(usize, usize)>) {
-        self.running_ratio = row.running_ratio();
-        self.is_current = matches!(row.status(), Status::Ok | Status::Idle);
-        if self.is_current {
-            self.counted += row.elapsed();
-            for (total, count) in self.totals.iter_mut().zip(row.counts()) {
-                *total = count.map(|count| total.unwrap_or(0).saturating_add(count)).or(*total);
-            }
+    fn add(&mut self, row: &Row, cpi_columns: Option<[usize; 2]>, now: Duration) {
+        let measurement = row.measurement();
+        self.running_ratio = measurement.running_ratio;
+        self.metrics.clone_from(&measurement.metrics);
+        self.incomplete.clear();
+        self.incomplete.extend(measurement.why_incomplete().iter().map(|note| note.code()));
+        let is_sound = |column: usize| measurement.sound_counts >> column & 1 == 1;
+        self.was_added = row.complete() || cpi_columns.is_some_and(|columns| columns.into_iter().all(is_sound));
+        if !self.was_added {
+            return;
         }
-        if let Some((cycles, instructions)) = window_places {
-            let counts = row.counts()[cycles].zip(row.counts()[instructions]).filter(|_| self.is_current);
-            self.window.get_or_insert_default().add(row.elapsed(), counts.map(Into::into));
+        self.counted += row.elapsed();
+        for (column, (total, count)) in self.totals.iter_mut().zip(row.counts()).enumerate() {
+            match count.filter(|_| is_sound(column)) {
+                Some(count) => total.count = Some(total.count.unwrap_or(0).saturating_add(count)),
+                None => total.withheld_until = now + WITHHELD_FOR,
+            }
         }
     }
 }
@@ -171,69 +270,101 @@ impl Account {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::measure::Measurement;
-    use crate::monitor::Source;
+    use crate::measure::tests::{Counted, layout, layout_with_new_metric, row};
 
-    fn row(cgroup: &str, status: Status, counts: [u64; 2]) -> Row {
-        Row {
-            id: 0,
-            subject: Arc::new(Subject { cgroup: CgroupPath::new(cgroup), workload: None }),
-            source: Source::Replay,
-            scope: "user+kernel",
-            elapsed: Duration::from_secs(1),
-            measurement: Measurement { status, counts: counts.map(Some).into(), ..Measurement::default() },
-        }
+    const SECOND: Duration = Duration::from_secs(1);
+
+    fn ledger(events: &str) -> (Ledger, Arc<Layout>) {
+        let (mut ledger, layout) = (Ledger::new(false), layout(events));
+        ledger.set_layout(&layout);
+        (ledger, layout)
     }
 
-    fn ledger() -> Ledger {
-        let mut ledger = Ledger::new(false);
-        ledger.set_events(&Events::cpi());
-        ledger
+    fn sound(cycles: u64, instructions: u64) -> Counted {
+        (0, 0, vec![100, 100, cycles, instructions])
     }
 
-    /// Cycles, instructions and counted seconds, as far as they are shown.
-    fn shown(ledger: &Ledger) -> Vec<u64> {
+    /// The values of a workload's series whose names begin with `metric`.
+    fn shown(ledger: &Ledger, metric: &str) -> Vec<f64> {
         let mut page = Exposition::default();
         ledger.render(&mut page, None);
-        let samples = page.0.lines().filter(|line| line.contains("{cgroup="));
+        let samples = page.0.lines().filter(|line| line.starts_with(metric) && line.contains("{cgroup="));
         samples.map(|line| line.rsplit(' ').next().unwrap().parse().unwrap()).collect()
     }
 
     #[test]
-    fn a_doubtful_interval_adds_nothing_and_shows_no_count() {
-        for status in [Status::Partial, Status::NotCounted] {
-            let mut ledger = ledger();
-            ledger.add(&[row("/a", Status::Ok, [30, 20])]);
-            ledger.add(&[row("/a", status, [900, 1])]);
-            assert_eq!(shown(&ledger), [1]);
-            ledger.add(&[row("/a", Status::Idle, [0, 0])]);
-            assert_eq!(shown(&ledger), [30, 20, 2]);
+    fn a_doubtful_interval_adds_nothing_shows_no_count_and_says_why() {
+        let (mut ledger, layout) = ledger("cycles,instructions");
+        ledger.add(&[row(&layout, "/a", &[sound(30, 20)], false)], SECOND);
+        ledger.add(&[row(&layout, "/a", &[sound(900, 1), (1, 0, vec![100, 0, 0, 0])], false)], SECOND);
+        assert!(shown(&ledger, "cgperf_events").is_empty() && shown(&ledger, "cgperf_metric").is_empty());
+        assert_eq!((shown(&ledger, "cgperf_counted"), shown(&ledger, "cgperf_incomplete")), (vec![1.0], vec![1.0]));
+        ledger.add(&[row(&layout, "/a", &[], false)], SECOND);
+        assert_eq!((shown(&ledger, "cgperf_events"), shown(&ledger, "cgperf_counted")), (vec![30.0, 20.0], vec![2.0]));
+    }
+
+    #[test]
+    fn one_entry_in_the_table_of_metrics_gets_a_series() {
+        let (mut ledger, layout) = (Ledger::new(false), layout_with_new_metric());
+        ledger.set_layout(&layout);
+        ledger.add(&[row(&layout, "/a", &[sound(50, 20)], false)], SECOND);
+        assert_eq!(shown(&ledger, r#"cgperf_metric{cgroup="/a",workload="/a",metric="ns_per_cycle"}"#), [2.5]);
+    }
+
+    #[test]
+    fn a_starved_group_is_withheld_and_leaves_the_cpi() {
+        let (mut ledger, layout) = ledger("cycles,instructions,cache-misses");
+        let add = |ledger: &mut Ledger, running, length| {
+            ledger.add(&[row(&layout, "/a", &[sound(30, 20), (0, 1, vec![100, running, 5])], false)], length);
+        };
+        add(&mut ledger, 100, SECOND);
+        assert_eq!(shown(&ledger, "cgperf_events"), [30.0, 20.0, 5.0]);
+        add(&mut ledger, 0, SECOND);
+        assert_eq!((shown(&ledger, "cgperf_events"), shown(&ledger, "cgperf_metric")), (vec![60.0, 40.0], vec![1.5]));
+        add(&mut ledger, 100, SECOND);
+        assert_eq!(shown(&ledger, "cgperf_events"), [90.0, 60.0]);
+        add(&mut ledger, 100, WITHHELD_FOR);
+        assert_eq!(shown(&ledger, "cgperf_events"), [120.0, 80.0, 15.0]);
+    }
+
+    #[test]
+    fn the_last_interval_is_kept_until_scrapes_have_seen_it() {
+        let (mut ledger, layout) = ledger("cycles,instructions");
+        ledger.add(&[row(&layout, "/a", &[sound(30, 20)], true)], SECOND);
+        for _ in 0..SCRAPES_AFTER_END {
+            ledger.add(&[], 60 * SECOND);
+            assert_eq!(shown(&ledger, "cgperf_events"), [30.0, 20.0]);
+            ledger.count_scrape();
         }
+        ledger.add(&[], SECOND);
+        assert!(shown(&ledger, "cgperf").is_empty());
     }
 
     #[test]
     fn totals_survive_a_pause_and_a_new_cgroup_of_the_same_name() {
-        let mut ledger = ledger();
-        ledger.add(&[row("/a", Status::Ok, [30, 20])]);
+        let (mut ledger, layout) = ledger("cycles,instructions");
+        ledger.add(&[row(&layout, "/a", &[sound(30, 20)], false)], SECOND);
         ledger.pause();
-        assert!(shown(&ledger).is_empty());
-        ledger.add(&[row("/a", Status::Gone, [7, 7]), row("/a", Status::Ok, [3, 2])]);
-        assert_eq!(shown(&ledger), [33, 22, 2]);
-        ledger.add(&[row("/a", Status::Gone, [7, 7])]);
-        assert!(shown(&ledger).is_empty());
-        ledger.add(&[row("/a", Status::Ok, [3, 2])]);
-        assert_eq!(shown(&ledger), [36, 24, 3]);
+        assert!(shown(&ledger, "cgperf").is_empty());
+        ledger.add(&[row(&layout, "/a", &[sound(7, 7)], true), row(&layout, "/a", &[sound(3, 2)], true)], SECOND);
+        assert_eq!(shown(&ledger, "cgperf_events"), [40.0, 29.0]);
+        ledger.add(&[], MAX_LINGER);
+        assert!(shown(&ledger, "cgperf").is_empty());
+        ledger.add(&[row(&layout, "/a", &[sound(3, 2)], false)], SECOND);
+        assert_eq!(shown(&ledger, "cgperf_events"), [43.0, 31.0]);
     }
 
     #[test]
     fn ended_cgroups_are_forgotten_oldest_first() {
-        let mut ledger = ledger();
+        let (mut ledger, layout) = ledger("cycles,instructions");
+        let busy = |cgroup: &str| row(&layout, cgroup, &[sound(3, 2)], false);
         for sweep in 0..100 {
-            let rows: Vec<Row> = (0..100).map(|n| row(&format!("/{sweep}/{n}"), Status::Ok, [3, 2])).collect();
-            ledger.add(&rows);
-            assert!(ledger.closed.len() <= 2 * REMEMBERED);
+            ledger.add(&Vec::from_iter((0..100).map(|number| busy(&format!("/{sweep}/{number}")))), SECOND);
+            assert!(ledger.accounts.len() <= 2 * REMEMBERED + 100);
         }
-        ledger.add(&[row("/0/0", Status::Ok, [3, 2]), row("/95/0", Status::Ok, [3, 2])]);
-        assert_eq!(shown(&ledger), [3, 2, 6, 4, 1, 2]);
+        ledger.add(&[busy("/0/0"), busy("/95/0")], SECOND);
+        let mut totals = shown(&ledger, "cgperf_events");
+        totals.sort_by(f64::total_cmp);
+        assert_eq!(totals, [2.0, 3.0, 4.0, 6.0]);
     }
 }

@@ -8,6 +8,7 @@ mod ledger;
 mod page;
 mod survey;
 
+use std::collections::BTreeMap;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -17,7 +18,9 @@ use rustix::time::{ClockId, clock_gettime};
 use crate::counter::probe;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::Host;
-use crate::monitor::{Monitor, Source};
+use crate::measure::Source;
+use crate::monitor::Monitor;
+use crate::note::Note;
 use ledger::Ledger;
 use survey::{Survey, Surveyor};
 
@@ -57,6 +60,8 @@ struct State {
     ledger: Ledger,
     survey: Survey,
     sweeps: Effort,
+    /// How many there have been of each code.
+    warnings: BTreeMap<&'static str, u64>,
 }
 
 #[derive(Clone)]
@@ -96,11 +101,12 @@ impl Exporter {
             activity: Activity::Unavailable,
             source: None,
             scope: None,
-            has_pmu: (host.is_live() && !host.has_recording()).then(|| !probe::lacks_pmu()),
+            has_pmu: host.has_live_counters().then(|| !probe::lacks_pmu()),
             ledger: Ledger::new(koordlet_node.is_some()),
             koordlet_node,
             survey: Survey::default(),
             sweeps: Effort::default(),
+            warnings: BTreeMap::new(),
         })));
         let mut surveyor = Surveyor::new(host.clone(), shared.clone(), interval);
         surveyor.read();
@@ -128,8 +134,8 @@ impl Exporter {
     /// Takes note of what a new monitor counts.
     pub(crate) fn adopt(&self, monitor: &Monitor) {
         self.shared.update(|state| {
-            state.ledger.set_events(monitor.events());
-            if monitor.is_replay() && monitor.events().cpi_places().is_some() {
+            state.ledger.set_layout(monitor.layout());
+            if monitor.layout().cpi_inputs().is_some() {
                 state.has_pmu = Some(true);
             }
         });
@@ -138,15 +144,21 @@ impl Exporter {
     /// Ends an interval. The counters are read outside the lock.
     pub(crate) fn sweep(&self, monitor: &mut Monitor) {
         let start = thread_cpu();
-        let rows = monitor.sweep().map_or(&[][..], |sweep| sweep.rows);
+        let (rows, length) = monitor.sweep().map(|sweep| (sweep.rows, sweep.length)).unwrap_or_default();
         self.shared.update(|state| {
-            state.ledger.add(rows);
+            state.ledger.add(rows, length);
             if let Some(row) = rows.first() {
                 (state.source, state.scope) = (Some(row.source()), Some(row.scope()));
             }
             state.sweeps.runs += 1;
             state.sweeps.cpu += thread_cpu() - start;
         });
+    }
+
+    pub(crate) fn count_warnings(&self, warnings: &[Note]) {
+        for warning in warnings {
+            self.shared.update(|state| *state.warnings.entry(warning.code()).or_default() += 1);
+        }
     }
 
     pub(crate) fn count_error(&self) {

@@ -32,7 +32,8 @@ impl Pages {
     }
 
     fn metrics(&mut self, gzip: bool) -> Response {
-        let state = self.shared.lock();
+        let mut state = self.shared.lock();
+        state.ledger.count_scrape();
         let page = match self.last.take_if(|page| page.generation == state.generation) {
             Some(page) => {
                 drop(state);
@@ -107,6 +108,8 @@ fn render(page: &mut Exposition, state: &State, bad_clients: u64) {
         page.counter("cgperf_errors_total", "Failures to open or read, and clients that were turned away.");
     parts.iter().for_each(|(part, effort)| family.sample(&[part], Some(effort.errors)));
     family.sample(&[&Labels::new("part", "http")], Some(bad_clients));
+    let mut family = page.counter("cgperf_warnings_total", "Warnings on standard error, by code.");
+    state.warnings.iter().for_each(|(code, count)| family.sample(&[&Labels::new("code", code)], Some(count)));
 }
 
 /// The exporter's own cost, under the names that Prometheus's client libraries use.

@@ -9,11 +9,10 @@ use std::collections::{HashMap, VecDeque};
 
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
-use crate::app::output::stat::miss_rates;
-use crate::event::Events;
+use crate::app::output::stat::status_text;
 use crate::hugepages::Hugepages;
-use crate::measure::{Status, per_thousand};
-use crate::monitor::{Row, Sweep};
+use crate::measure::metric::{BoundMetric, CPI};
+use crate::measure::{Layout, Row, Status, Sweep};
 use crate::text::printable;
 
 /// The intervals of history that a row shows.
@@ -21,10 +20,9 @@ const HISTORY: usize = 12;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Figure {
-    Cpi,
+    /// By its place among the metrics.
+    Metric(usize),
     Cpus,
-    /// Misses per thousand instructions, by the places of both counts.
-    Misses((usize, usize)),
     /// Events per second, by the place of the count.
     Rate(usize),
     Running,
@@ -39,7 +37,9 @@ struct Column {
 #[derive(Debug)]
 struct Line {
     title: String,
-    status: Status,
+    status: &'static str,
+    is_complete: bool,
+    is_running: bool,
     /// One for each column.
     values: Vec<Option<f64>>,
     /// Of the first column, oldest first.
@@ -61,6 +61,8 @@ pub(crate) struct Screen {
     columns: Vec<Column>,
     lines: HashMap<u64, Line>,
     hugepages: Option<Hugepages>,
+    /// The last warning, and the line that shows it unless a row has a note.
+    warning: Option<String>,
     note: Option<String>,
     /// The column to sort by, largest first; `None` for names.
     sort: Option<usize>,
@@ -75,9 +77,8 @@ pub(crate) struct Screen {
 impl Figure {
     fn of(self, row: &Row) -> Option<f64> {
         match self {
-            Self::Cpi => row.cpi(),
+            Self::Metric(place) => row.measurement().metrics[place],
             Self::Cpus => row.cpus(),
-            Self::Misses(places) => per_thousand(&row.measurement, places),
             Self::Rate(at) => {
                 Some(row.counts()[at].filter(|_| !row.elapsed.is_zero())? as f64 / row.elapsed.as_secs_f64())
             }
@@ -87,18 +88,20 @@ impl Figure {
 }
 
 impl Screen {
-    pub(crate) fn new(events: &Events, hostname: Option<String>) -> Self {
+    pub(crate) fn new(layout: &Layout, hostname: Option<String>) -> Self {
+        let events = &layout.events;
         let column = |heading: &str, figure| Column { heading: heading.to_owned(), figure };
-        let (cpi, rates) = (events.cpi_places(), miss_rates(events));
-        let mut columns: Vec<Column> = cpi.map(|_| column("CPI", Figure::Cpi)).into_iter().collect();
+        let metric = |(place, metric): (usize, &BoundMetric)| column(&metric.heading, Figure::Metric(place));
+        let mut columns = Vec::from_iter(layout.metric(CPI).map(|place| metric((place, &layout.metrics[place]))));
         let cpus = columns.len();
         columns.push(column("CPUS", Figure::Cpus));
-        for (at, event) in events.list.iter().enumerate() {
-            match rates.iter().find(|(_, (misses, _))| *misses == at) {
-                Some((name, places)) => columns.push(column(&format!("{name}/ki"), Figure::Misses(*places))),
-                None if event.is_clock()
-                    || cpi.is_some_and(|(cycles, instructions)| at == cycles || at == instructions) => {}
-                None => columns.push(column(&format!("{}/s", event.name), Figure::Rate(at))),
+        columns.extend(layout.metrics_after_cpi().map(metric));
+        // An event that no metric speaks for is shown as a rate.
+        let inputs = layout.metrics.iter().flat_map(|metric| metric.inputs.iter().flatten());
+        let spoken_for: Vec<usize> = inputs.map(|&place| events.column_of(place)).collect();
+        for (place, event) in events.distinct().enumerate() {
+            if !event.is_clock() && !spoken_for.contains(&place) {
+                columns.push(column(&format!("{}/s", event.name), Figure::Rate(place)));
             }
         }
         // Software events never wait for a counter.
@@ -109,6 +112,7 @@ impl Screen {
             columns,
             lines: HashMap::new(),
             hugepages: None,
+            warning: None,
             note: None,
             sort: Some(cpus),
             reversed: false,
@@ -121,6 +125,7 @@ impl Screen {
 
     /// Shows an interval's rows. A workload that is not among them is forgotten.
     pub(crate) fn show(&mut self, sweep: Sweep<'_>) {
+        self.note.clone_from(&self.warning);
         let mut before = std::mem::take(&mut self.lines);
         for row in sweep.rows {
             let values: Vec<_> = self.columns.iter().map(|column| column.figure.of(row)).collect();
@@ -129,13 +134,21 @@ impl Screen {
                 history.pop_front();
             }
             history.push_back(values[0]);
-            self.lines.insert(
-                row.id,
-                Line { title: printable(&row.subject.title()).into_owned(), status: row.status(), values, history },
-            );
+            let line = Line {
+                title: printable(&row.subject.title()).into_owned(),
+                status: status_text(row),
+                is_complete: row.complete(),
+                is_running: !matches!(row.status(), Status::Idle | Status::Gone),
+                values,
+                history,
+            };
+            if let Some(note) = row.measurement().own_notes().first() {
+                self.note = Some(format!("{}: {}", line.title, note.message()));
+            }
+            self.lines.insert(row.id, line);
         }
         let mut methods: Vec<String> =
-            sweep.rows.iter().map(|row| format!("{}, {}", row.scope, row.source.as_str())).collect();
+            sweep.rows.iter().map(|row| format!("{}, {}", row.scope(), row.source.as_str())).collect();
         methods.sort_unstable();
         methods.dedup();
         self.method = Some(methods.join("; "));
@@ -146,7 +159,8 @@ impl Screen {
     }
 
     pub(crate) fn show_note(&mut self, note: &str) {
-        self.note = Some(printable(note).into_owned());
+        self.warning = Some(printable(note).into_owned());
+        self.note.clone_from(&self.warning);
     }
 
     /// Acts on a key. Returns false to quit.

@@ -5,7 +5,9 @@ use ratatui::backend::TestBackend;
 
 use super::*;
 use crate::host::testing::host;
-use crate::monitor::{Monitor, Options, Selection};
+use crate::measure::tests::{layout_with_new_metric, row, sweep};
+use crate::monitor::{Monitor, Options};
+use crate::workload::selection::Selection;
 
 /// A cgroup's name, its busy milliseconds in each second, and what its counts grow by in a given second.
 type Cgroup = (&'static str, u64, fn(u64) -> [u64; 3]);
@@ -30,7 +32,7 @@ fn screen(events: &str, cgroups: &[Cgroup]) -> Screen {
         ("sys/devices/system/node/node1/hugepages/hugepages-1048576kB/free_hugepages", "0"),
     ]);
     let mut monitor = Monitor::start(&host, &Selection::Under("/jobs".parse().unwrap()), &Options::default()).unwrap();
-    let mut screen = Screen::new(monitor.events(), Some("n1".into()));
+    let mut screen = Screen::new(monitor.layout(), Some("n1".into()));
     while let Some(sweep) = monitor.sweep() {
         screen.show(sweep);
     }
@@ -85,4 +87,16 @@ fn q_quits_but_not_while_a_filter_is_typed() {
     drawn(&mut screen, "/q\n", 80, 9);
     assert_eq!(screen.filter, "q");
     assert!(!screen.press(KeyCode::Char('q').into()));
+}
+
+#[test]
+fn one_entry_in_the_table_of_metrics_gets_a_column_and_an_incomplete_end_shows() {
+    let layout = layout_with_new_metric();
+    let mut screen = Screen::new(&layout, None);
+    screen.show(sweep(&[row(&layout, "/a", &[(0, 0, vec![9, 9, 50, 20])], false)]));
+    let shown = drawn(&mut screen, "", 120, 6);
+    assert!(shown.contains("NS/CYCLE") && shown.contains("2.50"), "{shown}");
+    screen.show(sweep(&[row(&layout, "/a", &[(0, 0, vec![9, 0, 0, 0])], true)]));
+    let shown = drawn(&mut screen, "", 120, 6);
+    assert!(shown.contains("gone,partial") && shown.contains("never got a counter"), "{shown}");
 }

@@ -9,7 +9,6 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::{Column, Figure, HISTORY, Line, Mode, Screen};
 use crate::hugepages::{Hugepages, NodePool};
-use crate::measure::Status;
 use crate::text::{grouped, or_unknown, percent, size};
 
 const BAR_WIDTH: u64 = 16;
@@ -82,7 +81,7 @@ impl Screen {
                 }),
             )
         };
-        let mut columns = vec![(false, cells("STATUS".to_owned(), &|line| line.status.as_str().to_owned()))];
+        let mut columns = vec![(false, cells("STATUS".to_owned(), &|line| line.status.to_owned()))];
         columns.extend(self.columns.iter().enumerate().map(figure));
         columns
             .push((false, cells(format!("{:HISTORY$}", format!("{} HISTORY", self.columns[0].heading)), &sparkline)));
@@ -100,7 +99,7 @@ impl Screen {
                 if *right { Text::from(cells[at].clone()).right_aligned() } else { cells[at].clone().into() }
             }))
         };
-        let rows = page.iter().enumerate().map(|(at, line)| row(at + 1).style(status_style(line.status)));
+        let rows = page.iter().enumerate().map(|(at, line)| row(at + 1).style(style(line)));
         let widths = columns.iter().map(|(_, cells)| Constraint::Length(widest(cells) as u16));
         Table::new(rows, widths).column_spacing(2).header(row(0).reversed())
     }
@@ -109,18 +108,18 @@ impl Screen {
 impl Figure {
     fn show(self, value: f64) -> String {
         match self {
-            Self::Cpi | Self::Cpus | Self::Misses(_) => format!("{value:.2}"),
+            Self::Metric(_) | Self::Cpus => format!("{value:.2}"),
             Self::Rate(_) => grouped(value.round() as u64),
             Self::Running => percent(value),
         }
     }
 }
 
-fn status_style(status: Status) -> Style {
-    match status {
-        Status::Ok => Style::new(),
-        Status::Idle | Status::Gone => Style::new().dim(),
-        Status::NotCounted | Status::Partial => Style::new().yellow(),
+fn style(line: &Line) -> Style {
+    match (line.is_complete, line.is_running) {
+        (false, _) => Style::new().yellow(),
+        (true, false) => Style::new().dim(),
+        (true, true) => Style::new(),
     }
 }
 

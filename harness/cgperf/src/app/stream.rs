@@ -1,0 +1,67 @@
+//! Standard output and standard error, written so that a reader that has stalled cannot keep cgperf from ending.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+
+/// How long a reader has to take more, once cgperf has been told to stop.
+const PATIENCE: Duration = Duration::from_secs(1);
+const POLL: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+/// What a pipe with any room takes without blocking.
+const PIPE_BUF: usize = 4096;
+/// The most that Linux lets an ordinary user give a pipe, unless it is configured otherwise.
+const LARGE_PIPE: usize = 1 << 20;
+
+/// Unbuffered, since results are written in whole blocks.
+pub(super) struct Stream {
+    file: File,
+    /// Set by the signals that tell cgperf to stop.
+    stop: Arc<AtomicBool>,
+    has_stalled: bool,
+}
+
+impl Stream {
+    pub(super) fn new(stream: impl AsFd, stop: &Arc<AtomicBool>) -> io::Result<Self> {
+        Ok(Self { file: stream.as_fd().try_clone_to_owned()?.into(), stop: stop.clone(), has_stalled: false })
+    }
+
+    pub(super) fn is_terminal(&self) -> bool {
+        self.file.is_terminal()
+    }
+
+    /// Lets a pipe take an interval of some thousand rows without waiting for its reader. Anything else is left alone.
+    pub(super) fn enlarge_pipe(&self) {
+        let _ = rustix::pipe::fcntl_setpipe_size(&self.file, LARGE_PIPE);
+    }
+}
+
+impl Write for Stream {
+    /// A write that has made progress returns at a signal, but one that has made none is restarted. So it waits for
+    /// room first.
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let mut stopping_since = None;
+        while !self.has_stalled {
+            let has_room =
+                !matches!(poll(&mut [PollFd::new(&self.file, PollFlags::OUT)], Some(&POLL)), Ok(0) | Err(Errno::INTR));
+            match (has_room, self.stop.load(Ordering::SeqCst)) {
+                (true, false) => return self.file.write(bytes),
+                (true, true) => return self.file.write(&bytes[..bytes.len().min(PIPE_BUF)]),
+                (false, true) => {
+                    self.has_stalled = stopping_since.get_or_insert_with(Instant::now).elapsed() >= PATIENCE
+                }
+                (false, false) => {}
+            }
+        }
+        Err(io::Error::new(io::ErrorKind::TimedOut, "their reader has stalled"))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,260 @@
+//! Sets the loop up on the running kernel, falling back to a workload's processes where its cgroup is of no use.
+
+use std::time::{Duration, Instant};
+
+use super::Options;
+use super::backend::{Backend, KernelOpener};
+use super::clock::SystemClock;
+use super::engine::{Ending, Engine, Parts};
+use super::follower::{Extent, Follower};
+use super::roster::{Roster, Rule};
+use crate::access::{self, Goal};
+use crate::counter::probe;
+use crate::counter::process::ProcessCounters;
+use crate::error::{Error, ErrorKind, Result, listing};
+use crate::event::{Events, Scope};
+use crate::host::Host;
+use crate::host::cgroup::CgroupPath;
+use crate::host::hierarchy::MAX_DEPTH;
+use crate::measure::Layout;
+use crate::note::{Code, Note};
+use crate::workload::members::Members;
+use crate::workload::runtime::apptainer;
+use crate::workload::selection::{self, Selection};
+use crate::workload::target::{Subject, Target};
+use crate::workload::{self, Search, Workload};
+
+/// How long a refusal watches `cpu.stat` in order to say how busy the cgroup is.
+const USAGE_SAMPLE: Duration = Duration::from_millis(200);
+
+pub(super) fn start(host: &Host, selection: &Selection, options: &Options) -> Result<Engine> {
+    let (events, shortfall) = choose_events(host, options)?;
+    log::debug!("counting {events}");
+    let setup = Setup { host, options, events, shortfall };
+    let Plan { roster, extent, subjects } = plan(host, selection)?;
+    let (mut engine, refusal) = match setup.engine(roster, extent) {
+        Ok(engine) => (engine, None),
+        // A target may still be counted through its processes.
+        Err(error) if error.kind() == ErrorKind::Denied && !subjects.is_empty() && options.backend != Backend::Bpf => {
+            (setup.engine(Roster::new(Rule::named(&subjects), host, []), None)?, Some(error))
+        }
+        Err(error) => return Err(error),
+    };
+    setup.fall_back_to_processes(&mut engine, &subjects, refusal.as_ref())?;
+    if !engine.has_rows_to_come() {
+        host.warn(Code::NoWorkloads, "there is nothing to count yet; cgroups are picked up as they appear");
+    }
+    engine.start(options.record);
+    Ok(engine)
+}
+
+/// What a selection comes to on a host.
+pub(super) struct Plan<'a> {
+    pub roster: Roster,
+    /// `None` if nothing that was named has a cgroup.
+    pub extent: Option<Extent>,
+    /// What each named target stands for.
+    pub subjects: Vec<(&'a Target, Subject)>,
+}
+
+pub(super) fn plan<'a>(host: &Host, selection: &'a Selection) -> Result<Plan<'a>> {
+    let open_ended = |rule, top: &CgroupPath, levels| Plan {
+        roster: Roster::new(rule, host, []),
+        extent: Some(Extent::default().with(top, levels)),
+        subjects: Vec::new(),
+    };
+    match selection {
+        Selection::All => {
+            let top = host.perf_hierarchy()?.top;
+            Ok(open_ended(Rule::All, &top, MAX_DEPTH.saturating_sub(top.depth())))
+        }
+        Selection::Under(target) => {
+            let parent = selection::parent(host, target, &workloads_for(host, std::slice::from_ref(target))?)?;
+            require_cgroup(host, &parent)?;
+            Ok(open_ended(Rule::Under(parent.clone()), &parent, 1))
+        }
+        Selection::Targets(targets) => {
+            let workloads = workloads_for(host, targets)?;
+            let subjects = selection::resolve(host, targets, &workloads)?;
+            let mut extent: Option<Extent> = None;
+            for (target, subject) in &subjects {
+                let Some(cgroup) = &subject.cgroup else { continue };
+                require_cgroup(host, cgroup)?;
+                let (top, levels) = where_to_expect(target, subject, cgroup, &host.perf_hierarchy()?.top);
+                extent = Some(extent.unwrap_or_default().with(&top, levels));
+            }
+            Ok(Plan { roster: Roster::new(Rule::named(&subjects), host, workloads), extent, subjects })
+        }
+    }
+}
+
+struct Setup<'a> {
+    host: &'a Host,
+    options: &'a Options,
+    events: Events,
+    /// Why there will be no CPI, if the events had to be software events.
+    shortfall: Option<Note>,
+}
+
+impl Setup<'_> {
+    fn layout(&self, allowed: Scope) -> Layout {
+        Layout::new(self.events.clone(), allowed, &self.options.metric_groups, self.shortfall.clone())
+    }
+
+    /// An engine with its counters open for the cgroups in `extent`, or with `None` for no cgroups at all.
+    fn engine(&self, roster: Roster, extent: Option<Extent>) -> Result<Engine> {
+        let mut parts = Parts {
+            host: self.host.clone(),
+            layout: self.layout(Scope::UserKernel),
+            clock: Box::new(SystemClock),
+            roster,
+            cgroups: None,
+            ending: if self.options.await_restarts { Ending::WithTheirPods } else { Ending::WithTheTargets },
+        };
+        if let Some(extent) = extent {
+            let hierarchy = self.host.perf_hierarchy()?;
+            let opener = KernelOpener::new(&hierarchy, &self.events, self.options.backend)?;
+            parts.cgroups = Some((Box::new(Follower::new(hierarchy, extent)), Box::new(opener)));
+        }
+        let mut engine = Engine::new(parts);
+        engine.open_counters().map_err(|error| explain_denial(self.host, error, Goal::Cgroup))?;
+        Ok(engine)
+    }
+
+    /// Follows the processes of each subject that has no cgroup, or whose cgroup met with `refusal`.
+    fn fall_back_to_processes(
+        &self,
+        engine: &mut Engine,
+        subjects: &[(&Target, Subject)],
+        refusal: Option<&Error>,
+    ) -> Result<()> {
+        let needs_processes = |subject: &Subject| subject.cgroup.is_none() || refusal.is_some();
+        if !subjects.iter().any(|(_, subject)| needs_processes(subject)) {
+            return Ok(());
+        }
+        let counters = ProcessCounters::new(self.host, &self.events);
+        let (scope, layout) = (counters.scope, self.layout(counters.scope));
+        engine.set_process_counters(Box::new(counters), layout.clone());
+        for (rank, (target, subject)) in
+            subjects.iter().enumerate().filter(|(_, (_, subject))| needs_processes(subject))
+        {
+            let followed = match refusal.filter(|_| subject.cgroup.is_some()) {
+                Some(refusal) if !target.allows_processes() || self.options.record => Err(refusal.clone()),
+                _ => self.follow_processes(engine, target, subject, rank, scope),
+            };
+            followed.map_err(|error| with_cpu_usage(self.host, error, subject))?;
+        }
+        layout.standing_notes.into_iter().for_each(|note| self.host.add_warning(note));
+        Ok(())
+    }
+
+    fn follow_processes(
+        &self,
+        engine: &mut Engine,
+        target: &Target,
+        subject: &Subject,
+        rank: usize,
+        scope: Scope,
+    ) -> Result<()> {
+        let host = self.host;
+        let why = match (&subject.cgroup, &subject.workload) {
+            (None, Some(instance)) if instance.is_instance() => {
+                format!("{target} has no cgroup of its own ({})", apptainer::why_no_cgroup(host, instance))
+            }
+            (None, _) => format!("{target} has no cgroup of its own (Slurm makes none for perf_event on cgroup v1)"),
+            (Some(_), _) => format!("you may not count the cgroup of {target}"),
+        };
+        if self.options.record || self.options.backend == Backend::Bpf {
+            return Err(Error::unsupported(why).with_fix("count its processes with plain `cgperf stat`"));
+        }
+        engine.follow_processes(subject.clone(), rank).map_err(|error| {
+            explain_denial(host, error, Goal::OwnProcesses)
+                .with_detail(format_args!("{why}, so its processes were tried"))
+        })?;
+        let mode = if scope == Scope::User { ", in user mode only" } else { "" };
+        host.warn(Code::FollowingProcesses, format_args!("{why}; following its processes{mode}"));
+        host.warn(
+            Code::FollowingProcesses,
+            "their new children are counted, but not processes that join from outside, such as a later `exec` or job step",
+        );
+        Ok(())
+    }
+}
+
+/// The part of the tree in which a target may come back: its own path, or for a name, among its siblings. A container
+/// may also come back in a new pod.
+fn where_to_expect(target: &Target, subject: &Subject, cgroup: &CgroupPath, top: &CgroupPath) -> (CgroupPath, usize) {
+    let wanted_levels = match &subject.workload {
+        Some(workload) if target.is_name() => 1 + usize::from(workload.pod_uid.is_some() && !workload.is_pod()),
+        _ => 0,
+    };
+    let (mut ancestor, mut levels) = (cgroup.clone(), 0);
+    while let Some(parent) = ancestor.parent().filter(|parent| levels < wanted_levels && top.contains(parent)) {
+        (ancestor, levels) = (parent, levels + 1);
+    }
+    (ancestor, levels)
+}
+
+/// The events to count, and why there will be no CPI if they had to be software events.
+fn choose_events(host: &Host, options: &Options) -> Result<(Events, Option<Note>)> {
+    let (mut events, optional) = match &options.events {
+        Some(events) => (events.clone(), &[][..]),
+        None if probe::lacks_pmu() => {
+            let note = Note::new(Code::NoPmu, format_args!("no CPI: {}; counting software events", probe::NO_PMU));
+            return Ok((Events::software(), Some(note)));
+        }
+        None => (Events::cpi(), &options.optional_groups[..]),
+    };
+    for group in options.metric_groups.iter().chain(optional) {
+        if !probe::lacks_events(host, group) {
+            events = events.with_groups_of(group)?;
+        }
+    }
+    Ok((events, None))
+}
+
+/// The workloads that `targets` can name. Paths need only their own cgroups looked at, which spares a walk.
+fn workloads_for(host: &Host, targets: &[Target]) -> Result<Vec<Workload>> {
+    let Some(cgroups) = targets.iter().map(|target| target.cgroup(host)).collect::<Result<Option<Vec<_>>>>()? else {
+        return host.workloads();
+    };
+    Ok(workload::in_cgroups(host, host.hierarchy("perf_event")?.as_ref(), &cgroups, Search::ForNames))
+}
+
+fn require_cgroup(host: &Host, cgroup: &CgroupPath) -> Result<()> {
+    let hierarchy = host.perf_hierarchy()?;
+    if hierarchy.open(cgroup)?.is_some() {
+        return Ok(());
+    }
+    let nearest = std::iter::successors(cgroup.parent(), CgroupPath::parent)
+        .find(|above| hierarchy.exists(above))
+        .unwrap_or(hierarchy.top.clone());
+    let children = hierarchy.children(&nearest).unwrap_or_default();
+    let cause = format!(
+        "there is no cgroup {cgroup} under {}; candidates: {}",
+        host.shown(&hierarchy.mount.point).display(),
+        listing(children.iter().map(|(child, _)| child))
+    );
+    Err(Error::not_found(cause).with_fix("take a name from `cgperf ls`, or the path from /proc/PID/cgroup"))
+}
+
+/// Gives a bare refusal the cause and the fix that `doctor` would find.
+fn explain_denial(host: &Host, error: Error, goal: Goal) -> Error {
+    if error.kind() == ErrorKind::Denied && error.fix().is_none() { access::explain(host, error, goal) } else { error }
+}
+
+/// Adds to a refusal what anyone may read about the cgroup.
+fn with_cpu_usage(host: &Host, error: Error, subject: &Subject) -> Error {
+    let Some(Members::Cgroup { controller, cgroup }) = subject.members().filter(|_| error.kind() == ErrorKind::Denied)
+    else {
+        return error;
+    };
+    let Ok(Some(hierarchy)) = host.hierarchy(controller) else { return error };
+    let (Some(before), start) = (hierarchy.cpu_usage_us(&cgroup), Instant::now()) else { return error };
+    std::thread::sleep(USAGE_SAMPLE);
+    let Some(after) = hierarchy.cpu_usage_us(&cgroup).filter(|&after| after >= before) else { return error };
+    let cpus = Duration::from_micros(after - before).div_duration_f64(start.elapsed());
+    let file = if hierarchy.is_v2() { "cpu.stat" } else { "cpuacct.usage" };
+    let seconds = after as f64 / 1e6;
+    error.with_detail(format_args!("{file} of {cgroup}: {seconds:.2} s of CPU used so far, {cpus:.2} CPUs busy now"))
+}
