@@ -380,16 +380,18 @@ int on_mkdir(u64 *args)
 {
 	struct cgroup *cgroup = (void *)args[0];
 	struct tree_event event = {};
-	long length;
+	u64 name_bytes;
 
 	if (cgroup->root->hierarchy_id)
 		return 0;
 	event.id = cgroup->kn->id;
 	event.parent_id = cgroup->self.parent->cgroup->kn->id;
-	length = read_kernel_string(event.name, sizeof(event.name), cgroup->kn->name);
+	name_bytes = read_kernel_string(event.name, sizeof(event.name), cgroup->kn->name) - 1;
+	// The check must be on the very register that is passed on: Linux 6.1's verifier cannot follow it to another.
+	asm volatile("" : "+r"(name_bytes));
 	// A name that fills the buffer may have been cut. User space then lists the tree.
-	if (length > 0 && length < sizeof(event.name))
-		send_tree_event(&event, length - 1);
+	if (name_bytes < sizeof(event.name) - 1)
+		send_tree_event(&event, name_bytes);
 	else
 		set_word(TREE_EVENTS_LOST, 1);
 	return 0;
