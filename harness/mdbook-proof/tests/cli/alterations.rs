@@ -31,8 +31,13 @@ const BLOCKS: [&str; 4] = [
 ];
 
 /// Text of the book, and what may stand there instead.
-const SLIPS: [(&str, &[&str]); 11] = [
+const SLIPS: [(&str, &[&str]); 13] = [
     ("seq 3 |", &["cat no-such |", "no-such 2>/dev/null |", "./no-such |", "env no-such |", "false | cat; seq 3 |"]),
+    ("seq 3 | sort | head -2", &["f() { false | cat; }; f", "echo $(false | cat)", "false | cat; false || true"]),
+    (
+        "```console\n$ seq 3 | sort | head -2\n...\n```",
+        &["    ```console\n    $ true\n    ```", "``console\n$ true\n``", "<pre>$ true</pre>"],
+    ),
     ("| sort |", &["| sort --no-such |", "| (exit 9) |"]),
     ("command -v", &["comand -v", "command-v", "if command -v", "[ -x"]),
     ("\nreader.\n", &["\nwriter.\n"]),
@@ -44,6 +49,7 @@ const SLIPS: [(&str, &[&str]); 11] = [
             "<!-- prof\n",
             "<!--\n",
             "<!--- proof\n",
+            "<!- proof\n",
             "Prose.\n\n<!-- proof\n",
             "<p>x</p><!-- proof\n",
         ],
