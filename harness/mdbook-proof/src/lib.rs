@@ -11,24 +11,16 @@
 //! # Ok::<(), mdbook_proof::Error>(())
 //! ```
 
-// Each module uses only those declared before it, as `tests/layers.rs` checks. The blank lines keep
-// rustfmt from sorting them.
-mod error;
-
-mod files;
-
-mod compare;
-
+// Each module may use only those listed before it, as `tests/layers.rs` checks.
+// Layers: error, files, compare, book, run, report, site, command, suite, fuzzing
 mod book;
-
-mod run;
-
-mod report;
-
-mod site;
-
 mod command;
-
+mod compare;
+mod error;
+mod files;
+mod report;
+mod run;
+mod site;
 mod suite;
 
 #[cfg(any(test, fuzzing))]

@@ -1,7 +1,7 @@
 //! Fails on an import that runs against the order of a crate's modules.
 //!
-//! A module may use only those that `src/lib.rs` declares before it. A name that `lib.rs` re-exports counts
-//! as its module.
+//! A module may use only those before it in the `// Layers:` lines of `src/lib.rs`. A name that `lib.rs`
+//! re-exports counts as its module.
 
 use std::collections::HashMap;
 use std::fs;
@@ -25,7 +25,7 @@ fn each_form_of_upward_import_is_found() {
     let check = |file: &str, code: &str| {
         let source = tempfile::tempdir().unwrap();
         fs::create_dir(source.path().join("low")).unwrap();
-        fs::write(source.path().join("lib.rs"), "mod base;\nmod low;\npub mod high;\npub use high::{Top, x::Y};")
+        fs::write(source.path().join("lib.rs"), "// Layers: base, low\n// Layers: high\npub use high::{Top, x::Y};")
             .unwrap();
         fs::write(source.path().join(file), code).unwrap();
         problems(source.path())
@@ -41,13 +41,13 @@ fn each_form_of_upward_import_is_found() {
     }
     let allowed = "use crate::base::high; use super::high; pub(crate) struct Top; // crate::high";
     assert_eq!(check("low/a.rs", allowed), [""; 0]);
-    assert_eq!(check("stray.rs", ""), ["`stray` is not declared in lib.rs"]);
+    assert_eq!(check("stray.rs", ""), ["`stray` is not among the layers in lib.rs"]);
 }
 
 fn problems(source: &Path) -> Vec<String> {
     let root = fs::read_to_string(source.join("lib.rs")).unwrap();
-    let declarations = root.lines().filter_map(|line| line.trim_start_matches("pub ").strip_prefix("mod "));
-    let layers: Vec<&str> = declarations.filter_map(|rest| rest.strip_suffix(';')).collect();
+    let lists = root.lines().filter_map(|line| line.strip_prefix("// Layers:"));
+    let layers: Vec<&str> = lists.flat_map(|list| list.split(',')).map(str::trim).collect();
     let exported_from = reexports(&root);
     let position = |name: &str| layers.iter().position(|layer| *layer == name);
 
@@ -62,7 +62,7 @@ fn problems(source: &Path) -> Vec<String> {
             continue;
         }
         if position(layer).is_none() {
-            problems.push(format!("`{layer}` is not declared in lib.rs"));
+            problems.push(format!("`{layer}` is not among the layers in lib.rs"));
             continue;
         }
         for name in names_from_root(fs::read_to_string(&file).unwrap().parse().unwrap(), module.len()) {
