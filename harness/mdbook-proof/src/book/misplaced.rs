@@ -2,6 +2,8 @@
 
 use toml::{Table, Value};
 
+use crate::book::misspelt::is_near;
+
 /// Those of our keys that mean nothing to mdBook.
 const OUR_KEYS: &str = "strict pages also fences fixtures fixture-variable reports working-folder include-folders \
                         tty env setup teardown inputs programs varies placeholders real-hardware needs live paste";
@@ -18,7 +20,7 @@ fn find(table: &Table, path: &str) -> Option<String> {
     let holds_plugins = matches!(path, "preprocessor." | "output.");
     for (key, value) in table {
         let place = format!("{path}{key}");
-        if place == "preprocessor.proof" || place == "output.html.redirect" {
+        if (path, key.as_str()) == ("preprocessor.", "proof") || place == "output.html.redirect" {
             continue;
         }
         let Some(inner) = value.as_table() else {
@@ -28,15 +30,15 @@ fn find(table: &Table, path: &str) -> Option<String> {
             continue;
         };
         let command = inner.get("command").and_then(Value::as_str);
-        let is_named_like_us =
-            strsim::damerau_levenshtein(key.to_lowercase().trim_start_matches("mdbook-"), "proof") <= 1;
+        let is_named_like_us = key.split(['-', '_', '.']).any(|word| is_near(&word.to_lowercase(), "proof"));
         let is_ours = command.map_or(is_named_like_us, |command| command.contains("mdbook-proof"));
         let is_our_table = matches!(key.as_str(), "live" | "paste" | "needs" | "placeholders") && command.is_none();
         if is_our_table || (is_ours && inner.keys().any(|key| is_our_key(key))) {
             return Some(place);
         }
         // Another plugin's settings are its own, whatever they are called.
-        let is_other_plugin = holds_plugins && place != "output.html";
+        let is_built_in = matches!(place.as_str(), "output.html" | "preprocessor.links" | "preprocessor.index");
+        let is_other_plugin = holds_plugins && !is_built_in;
         if !is_other_plugin && let Some(found) = find(inner, &format!("{place}.")) {
             return Some(found);
         }

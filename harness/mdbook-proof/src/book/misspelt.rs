@@ -79,6 +79,7 @@ fn split_first_word(text: &str) -> (String, &str) {
     (word.to_lowercase().trim_start_matches("mdbook-").to_owned(), rest.trim_start_matches(':'))
 }
 
-fn is_near(word: &str, wanted: &str) -> bool {
+/// Whether one slip of the keys turns `wanted` into `word`.
+pub(super) fn is_near(word: &str, wanted: &str) -> bool {
     word.len() <= 2 * wanted.len() && strsim::damerau_levenshtein(word, wanted) <= 1
 }

@@ -3,6 +3,7 @@
 //! Nothing marks such lines, so this goes by their looks. A wrong guess loses nothing: the block is left
 //! alone, and its author is told why.
 
+use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -55,23 +56,22 @@ pub(super) fn find_loss(
         ));
     }
 
-    // A line that changes in place keeps its wildcards. One that comes back elsewhere would not.
-    let may_have_moved = |index: usize| {
-        let has_wildcard = Pattern::new(&expected[index], rules).has_wildcard();
-        has_wildcard && !added.is_empty() && edits.contains(&Edit::Remove(index))
-    };
-    for &index in &removed {
+    let unreplaced: HashSet<&Edit> = edits.iter().filter(|edit| matches!(edit, Edit::Remove(_))).collect();
+    let mut from_jobs: HashSet<&str> = output.other_views.iter().flatten().map(String::as_str).collect();
+    for line in &output.lines {
+        from_jobs.remove(line.as_str());
+    }
+    for (position, &index) in removed.iter().enumerate() {
         let line = expected[index].trim_end();
-        let has_successor = || added.iter().take(200).any(|new| is_new_version(line, new));
-        let is_printed_by_job = || {
-            !output.lines.iter().any(|own| own == line)
-                && output.other_views.iter().flatten().any(|other| other == line)
-        };
+        let (removed, added) = (around(&removed, position), around(&added, position));
+        let has_successor = || added.iter().any(|new| is_new_version(line, new));
+        // A line that changes in place keeps its wildcards. One that comes back elsewhere would not.
+        let may_have_moved = !added.is_empty() && unreplaced.contains(&Edit::Remove(index));
         let why = if line.trim().is_empty() {
             continue;
         } else if Pattern::new(line, rules).is_any_lines() {
             "is a wildcard, in output too long to compare line by line"
-        } else if may_have_moved(index) {
+        } else if may_have_moved && Pattern::new(line, rules).has_wildcard() {
             "has a wildcard, and has moved or gone"
         } else if line.starts_with("$\u{a0}") {
             "has a no-break space (U+00A0) after its `$`, and so is not run"
@@ -83,9 +83,9 @@ pub(super) fn find_loss(
             "opens a block, so the closing fence of this one may be missing"
         } else if line.starts_with("range ") && parse_directive(line, 0).is_ok() {
             "looks like a rule. Rules go before the first `$ ` of a comment"
-        } else if is_typed(expected, index, &removed, &added) {
+        } else if is_typed(expected, index, removed, added) {
             "looks like typed input. Give it a `type` rule"
-        } else if is_printed_by_job() {
+        } else if from_jobs.contains(line) {
             "was printed by a background job"
         } else {
             continue;
@@ -93,6 +93,13 @@ pub(super) fn find_loss(
         return Some((index, why));
     }
     None
+}
+
+/// The items near `position`. Comparing each line with all others would take hours on long output.
+fn around<T>(items: &[T], position: usize) -> &[T] {
+    const REACH: usize = 100;
+    let middle = position.min(items.len());
+    &items[middle.saturating_sub(REACH)..items.len().min(middle + REACH)]
 }
 
 /// A comment, a note in the place of output, or a key that was pressed.

@@ -153,8 +153,8 @@ impl Writer<'_> {
         // A `[..]` that stands for the working folder is meant as a wildcard.
         let printed = if output.has_literal_wildcard { line.to_owned() } else { line.replace(ANY_TEXT, "") };
         let is_wildcard_too =
-            self.snippet.steps.iter().flat_map(|step| &step.expected).any(|old| old.trim() == line.trim());
-        let looks_like_wildcard = Pattern::new(&printed, &self.snippet.rules).has_wildcard() && !is_wildcard_too;
+            || self.snippet.steps.iter().flat_map(|step| &step.expected).any(|old| old.trim() == line.trim());
+        let looks_like_wildcard = Pattern::new(&printed, &self.snippet.rules).has_wildcard() && !is_wildcard_too();
         let looks_like_command = strip_prompt(line).is_some() && self.snippet.form != Form::Script;
         let is_marked = self.snippet.rules.literal_lines.iter().chain(&self.literals).any(|known| known == line.trim());
         // No comment can hold a `-->`. Unmarked, a wildcard still matches itself.

@@ -4,7 +4,7 @@
 //! edited out, except past [`MAX_PAIRS`], where everything is replaced.
 
 /// One step of an edit. The numbers are indices into the expected and the actual items.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Edit {
     Keep(usize),
     Remove(usize),

@@ -31,7 +31,7 @@ const BLOCKS: [&str; 4] = [
 ];
 
 /// Text of the book, and what may stand there instead.
-const SLIPS: [(&str, &[&str]); 13] = [
+const SLIPS: [(&str, &[&str]); 14] = [
     ("seq 3 |", &["cat no-such |", "no-such 2>/dev/null |", "./no-such |", "env no-such |", "false | cat; seq 3 |"]),
     ("seq 3 | sort | head -2", &["f() { false | cat; }; f", "echo $(false | cat)", "false | cat; false || true"]),
     (
@@ -60,6 +60,7 @@ const SLIPS: [(&str, &[&str]); 13] = [
         "```console\n$ seq",
         &["```sh\n$ seq", "```\n$ seq", "```consle\n$ seq", "```{.console}\n$ seq", "```toml\n\n```console\n$ seq"],
     ),
+    ("[preprocessor.proof]", &["[\"preprocessor.proof\"]", "[preprocessor.mdbook_proof]", "[preprocessor.links]"]),
     ("> file", &["> no-such"]),
     (
         "[preprocessor.proof]",

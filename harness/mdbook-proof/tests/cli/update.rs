@@ -98,6 +98,15 @@ fn a_script_gets_its_output_block() {
 }
 
 #[test]
+fn long_output_is_replaced_whole() {
+    let page = |word| {
+        let lines: Vec<String> = (1..=20_000).map(|number| format!("{word} {number}")).collect();
+        block("", &format!("$ seq -f 'new %g' 20000\n{}", lines.join("\n")))
+    };
+    updates(&page("old"), &page("new"));
+}
+
+#[test]
 fn a_hidden_session_is_updated_too() {
     updates(&rules("$ seq 1\n7"), &rules("$ seq 1\n1"));
 }
