@@ -148,14 +148,14 @@ fn bpf_enlarges_a_log_that_overflows() {
     let stat = Stream::start(&mut cgperf(&format!("stat --under {top} -e page-faults -I 100ms --backend bpf")));
     let visits: Vec<String> = leaves.iter().map(|leaf| format!("join={}", leaf.dir().display())).collect();
     let job = format!("pin+{}+faults", visits.join("+"));
-    let mut codes = Vec::new();
+    let mut overflowed = Vec::new();
     for _ in 0..2 {
         stat.until(|row| first.owns(row) && row["status"] == "idle");
         while_stopped(&stat, || workload::command(None, &job).status().unwrap());
         let row = stat.until(|row| deep.owns(row) && row["status"] != "idle");
-        codes.push(row["notes"][0]["code"].clone());
+        overflowed.push(codes_of(&[row], &deep).contains(&"bpf_log_full"));
     }
-    assert_eq!(codes, ["bpf_log_full".into(), Value::Null]);
+    assert_eq!(overflowed, [true, false]);
     drop(leaves);
     chain.into_iter().rev().for_each(drop);
 }

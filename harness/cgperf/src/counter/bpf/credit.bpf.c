@@ -34,7 +34,8 @@ KERNEL_STRUCT task_struct { int pid; struct css_set *cgroups; struct signal_stru
 #define MAX_LEVELS 128
 
 // The first words of `record_log`. The banks follow, CPU by CPU.
-enum { FLUSH_REQUESTED, FIRST_MOVE_NS, TREE_EVENTS_LOST, CONTROL_WORDS = 8 };
+// From SELF_MOVERS on, they are the ids of tasks that have lately moved themselves, each in the place of its low bits.
+enum { FLUSH_REQUESTED, FIRST_MOVE_NS, TREE_EVENTS_LOST, SELF_MOVERS = 8, CONTROL_WORDS = SELF_MOVERS + 64 };
 // A record: these words, then WORDS of counts, then the ids of the cgroup and of each ancestor.
 enum { LEVELS, FLAGS, MISPLACED_NS, HEADER_WORDS };
 enum { READ_FAILED = 1, SWITCH_MISSED = 2 };
@@ -94,6 +95,9 @@ struct cpu_state {
 	u32 last_read_failed;
 	// When the turn began, on a kernel without HAS_TIMES.
 	u64 last_ns;
+	// A turn whose task was found in another cgroup before any move was announced: the records of both cgroups, the
+	// task, and the turn's length, which is 0 if there is no such turn.
+	struct { u32 records[2]; int pid; u64 ns; } doubt;
 	u64 last[MAX_WORDS];
 };
 
@@ -153,9 +157,14 @@ INLINE void request_flush(void)
 	}
 }
 
-INLINE void add_to_record(struct cpu_state *state, u32 offset, u64 amount)
+INLINE u64 *self_mover(int pid)
 {
-	u64 *word = state->record ? log_word(state->record + offset) : 0;
+	return log_word(SELF_MOVERS + (pid & (CONTROL_WORDS - SELF_MOVERS - 1)));
+}
+
+INLINE void add_to_record(u32 record, u32 offset, u64 amount)
+{
+	u64 *word = record ? log_word(record + offset) : 0;
 
 	if (word)
 		*word += amount;
@@ -172,7 +181,7 @@ INLINE void flag_record(struct cpu_state *state, u64 flag)
 INLINE void credit_word(struct cpu_state *state, u32 word, u64 now)
 {
 	if (word < MAX_WORDS) {
-		add_to_record(state, HEADER_WORDS + word, now - state->last[word]);
+		add_to_record(state->record, HEADER_WORDS + word, now - state->last[word]);
 		state->last[word] = now;
 	}
 }
@@ -271,29 +280,50 @@ static __attribute__((noinline)) void begin_turn(struct cpu_state *state, struct
 		*entry = (struct index_entry){ id, state->generation, state->record };
 }
 
+// A task that moves itself can be preempted between the move and its announcement. Its turn was then credited rightly.
+// Any other doubt counts as misplaced time.
+static __attribute__((noinline)) void settle_doubt(struct cpu_state *state)
+{
+	u64 *first_move_ns = log_word(FIRST_MOVE_NS), *listed = self_mover(state->doubt.pid);
+
+	if (!first_move_ns || !listed || !state->doubt.ns)
+		return;
+	if (*first_move_ns || *listed != state->doubt.pid) {
+		add_to_record(state->doubt.records[0], MISPLACED_NS, state->doubt.ns);
+		add_to_record(state->doubt.records[1], MISPLACED_NS, state->doubt.ns);
+	}
+	state->doubt.ns = 0;
+}
+
 // Ends a turn whose task is no longer in the cgroup where the turn began, and marks the records of both cgroups.
-// Either another task moved it, some time after FIRST_MOVE_NS, or the kernel did not show us a switch.
+// Either the task was moved, or the kernel did not show us a switch.
 INLINE void end_disturbed_turn(struct cpu_state *state, struct task_struct *task)
 {
-	u64 *first_move_ns = log_word(FIRST_MOVE_NS);
+	u64 *first_move_ns = log_word(FIRST_MOVE_NS), *listed = self_mover(task->pid);
 	u64 flag = task->pid == state->pid ? 0 : SWITCH_MISSED;
 	u64 enabled_before = state->last[0];
-	u64 misplaced_ns;
+	u32 old_record = state->record;
+	u64 misplaced_ns, since_move_ns;
 
+	settle_doubt(state);
 	end_turn(state);
-	misplaced_ns = state->last[0] - enabled_before;
-	if (first_move_ns && *first_move_ns) {
-		u64 since_move_ns = monotonic_ns() - *first_move_ns;
-
-		// The turn's length is 0 if this kind of core does not count the first group.
-		if (since_move_ns < misplaced_ns || !misplaced_ns)
-			misplaced_ns = since_move_ns;
-	}
 	flag_record(state, flag);
-	add_to_record(state, MISPLACED_NS, misplaced_ns);
 	begin_turn(state, cgroup_of(task));
 	flag_record(state, flag);
-	add_to_record(state, MISPLACED_NS, misplaced_ns);
+	misplaced_ns = state->last[0] - enabled_before;
+	if (!first_move_ns || !listed)
+		return;
+	if (!*first_move_ns) {
+		*listed = 0;
+		state->doubt = (typeof(state->doubt)){ { old_record, state->record }, task->pid, misplaced_ns };
+		return;
+	}
+	since_move_ns = monotonic_ns() - *first_move_ns;
+	// The turn's length is 0 if this kind of core does not count the first group.
+	if (since_move_ns < misplaced_ns || !misplaced_ns)
+		misplaced_ns = since_move_ns;
+	add_to_record(old_record, MISPLACED_NS, misplaced_ns);
+	add_to_record(state->record, MISPLACED_NS, misplaced_ns);
 }
 
 // A tracepoint is used, and not the cgroup-switches event, because it shows the incoming task, and because the kernel
@@ -324,10 +354,12 @@ int on_move(u64 *args)
 	struct cgroup *destination = (void *)args[0];
 	struct task_struct *moved = (void *)args[2], *mover = current_task();
 	struct cpu_state *state = own_state();
-	u64 *first_move_ns = log_word(FIRST_MOVE_NS);
+	u64 *first_move_ns = log_word(FIRST_MOVE_NS), *listed = self_mover(mover->pid);
 
-	if (!state || !first_move_ns || destination->root->hierarchy_id)
+	if (!state || !first_move_ns || !listed || destination->root->hierarchy_id)
 		return 0;
+	if (moved->pid == mover->pid)
+		*listed = mover->pid;
 	if (moved->signal == mover->signal && cgroup_of(mover)->kn->id != state->owner) {
 		end_turn(state);
 		begin_turn(state, cgroup_of(mover));
@@ -356,6 +388,7 @@ int flush(void *context)
 		end_disturbed_turn(state, task);
 	else
 		end_turn(state);
+	settle_doubt(state);
 	result = state->used_words | (state->generation & 1 ? SECOND_BANK : 0) | (state->overflowed ? BANK_OVERFLOWED : 0);
 	state->generation++;
 	state->used_words = 0;

@@ -12,7 +12,7 @@ use super::shared::SharedWords;
 const FLUSH_REQUESTED: usize = 0;
 const FIRST_MOVE_NS: usize = 1;
 const TREE_EVENTS_LOST: usize = 2;
-const CONTROL_WORDS: usize = 8;
+const CONTROL_WORDS: usize = 72;
 
 const LEVELS: usize = 0;
 const FLAGS: usize = 1;
