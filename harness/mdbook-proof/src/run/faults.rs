@@ -41,7 +41,8 @@ pub(crate) fn find_faults(snippet: &Snippet, outputs: &[Output], strict: bool) -
             ))
         });
         if let Some((line, summary)) = bad_ending {
-            faults.push(Fault { line, summary, detail: transcript(step, output), updatable: false });
+            let detail = transcript(step, output) + &exit_advice(outputs, count).unwrap_or_default();
+            faults.push(Fault { line, summary, detail, updatable: false });
         } else if !snippet.attributes.quiet && matching_view(step, output, &snippet.rules).is_none() {
             let summary = "the output differs (- page, + actual)".into();
             faults.push(Fault {
@@ -56,6 +57,19 @@ pub(crate) fn find_faults(snippet: &Snippet, outputs: &[Output], strict: bool) -
         faults.extend(snippet.bounds.iter().filter_map(|bound| check_range(bound, snippet, outputs, strict)));
     }
     faults
+}
+
+/// The `exit=` that a block of `count` commands would need, if one before its last failed.
+fn exit_advice(outputs: &[Output], count: usize) -> Option<String> {
+    let mut statuses = Vec::new();
+    for ending in outputs.iter().flat_map(|output| &output.endings) {
+        match ending.end {
+            End::Status(status) if !is_not_started(status) => statuses.push(status.to_string()),
+            _ => return None,
+        }
+    }
+    let fails_early = statuses.len() == count && statuses[..count - 1].iter().any(|status| status != "0");
+    fails_early.then(|| format!("  note: if it is meant to fail, put `exit={}` on the fence\n", statuses.join("+")))
 }
 
 /// The account of the output that the page agrees with, if there is one.

@@ -50,6 +50,7 @@ fn sessions_print_what_an_interactive_bash_prints() {
 #[test]
 fn any_command_of_a_block_can_be_expected_to_fail() {
     passes(&block("exit=1+0", "$ false\n$ echo $?\n1"));
+    fails(&block("", "$ false\n$ echo $?\n1"), "put `exit=1+0` on the fence");
     passes(&block("exit=any+3", "$ false\n$ (exit 3)"));
     fails(&block("exit=1+0", "$ true\n$ true"), "a.md:2: exit status 0, not 1");
     fails(&block("exit=any", "$ ./no-such 2>/dev/null"), "could not be started");
