@@ -1,4 +1,4 @@
-"""How cgperf's cost grows: with changes of the cgroup tree, with ten times the input, and at 100,000 cgroups.
+"""How cgperf's cost grows: with changes of the cgroup tree, ten times the input, 100,000 cgroups and 256 CPUs.
 
 ci/bench starts this in a private cgroup tree. The cgroups are named as Docker's containers, and are idle.
 """
@@ -7,8 +7,10 @@ import argparse
 import contextlib
 import hashlib
 import itertools
+import json
 import os
 import re
+import resource
 import statistics
 import subprocess
 import sys
@@ -22,6 +24,7 @@ from pathlib import Path
 MOUNT = Path("/sys/fs/cgroup")
 EVENTS = ["-e", "task-clock,page-faults"]
 CHANGES_PER_SECOND = 10
+SYNTHETIC_CPUS = 256
 
 
 def container_id(number: int) -> str:
@@ -115,14 +118,46 @@ def churn_row(cgperf: str, count: int, backend: str, seconds: int) -> str:
     return f"| {count:,} | {backend} | {quiet:.2f} | {changing:.2f} | {changing / quiet:.1f} | {memory:.0f} |"
 
 
-def command_ms(command: list[str]) -> float:
-    """The user and kernel time of a command that must succeed."""
+def usage_of(command: list[str]) -> resource.struct_rusage:
+    """What a command used. It must succeed."""
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         sys.exit(f"error: {' '.join(command[:5])} ... failed")
+    return usage
+
+
+def command_ms(command: list[str]) -> float:
+    usage = usage_of(command)
     return (usage.ru_utime + usage.ru_stime) * 1000
+
+
+def write_synthetic_host(root: Path, count: int, cpus_each: int) -> None:
+    """A saved host of SYNTHETIC_CPUS, with a recording in which each container runs on `cpus_each` of them."""
+    files = {
+        "proc/self/mountinfo": "1 0 0:1 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw",
+        "sys/fs/cgroup/cgroup.controllers": "cpu",
+        "sys/devices/system/cpu/online": f"0-{SYNTHETIC_CPUS - 1}",
+    }
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text + "\n")
+    with (root / "counters.jsonl").open("w") as recording:
+        print(json.dumps({"format": 1, "events": ["cycles", "instructions"]}), file=recording)
+        for seconds, number, turn in itertools.product(range(3), range(count), range(cpus_each)):
+            (root / folder(number).relative_to("/")).mkdir(parents=True, exist_ok=True)
+            ran_ns = seconds * 10**6
+            place = {"t_ns": seconds * 10**9, "cgroup": cgroup(number), "cpu": (number + turn) % SYNTHETIC_CPUS}
+            counts = {"enabled_ns": ran_ns, "running_ns": ran_ns, "values": [ran_ns, ran_ns]}
+            print(json.dumps(place | counts), file=recording)
+
+
+def synthetic_host_row(cgperf: str, count: int, cpus_each: int) -> str:
+    with tempfile.TemporaryDirectory() as root:
+        write_synthetic_host(Path(root), count, cpus_each)
+        usage = usage_of([cgperf, "--root", root, "stat", "--all", "-I", "1s", "--format", "json"])
+    return f"| {count:,} | {cpus_each} | {usage.ru_maxrss / 2**10:.0f} |"
 
 
 def serve_ms(cgperf: str) -> float:
@@ -189,6 +224,8 @@ def main() -> None:
     lines += ["", f"| Command | CPU ms at {usual:,} | At {large:,} | Ratio |", "|---|--:|--:|--:|"]
     for label, cost in usual_ms.items():
         lines.append(f"| {label} | {cost:.0f} | {large_ms[label]:.0f} | {large_ms[label] / cost:.1f} |")
+    lines += ["", f"| Containers on {SYNTHETIC_CPUS} synthetic CPUs | CPUs that each ran on | MiB |", "|--:|--:|--:|"]
+    lines += [synthetic_host_row(args.cgperf, *shape) for shape in [(large, 1), (large, 4), (large, 16), (largest, 1)]]
     text = "\n".join(lines) + "\n"
     print(text)
     if args.out:

@@ -30,17 +30,19 @@ guest_apt() {
 
 archive() { (cd "$1" && find . | cpio --quiet --create --format newc --owner 0:0); }
 
-# build_kernel ARCH PACKAGE: makes $IMAGES/PACKAGE/, with vmlinuz and the one module that Apptainer needs.
+# build_kernel ARCH PACKAGE: makes $IMAGES/PACKAGE/, with vmlinuz and the modules that Apptainer and ci/lab.d/sicknesses need.
 build_kernel() {
   local arch=$1 kernel=$IMAGES/$2 package
-  [[ ! -e $kernel ]] || return 0
+  ! compgen -G "$kernel/loop.ko*" >/dev/null || return 0
   step "Fetching $2"
   package=$(guest_apt "$arch" apt-cache depends "$2" | awk '$1 == "Depends:" && $2 ~ /^linux-image-/ { print $2 }') ||
     die "apt does not know $2 for $arch. The lab takes its guests from the host's sources, which must be Debian 12's."
   (cd "$WORK" && guest_apt "$arch" apt-get download "${package:=$2}" && mv "$package"_*.deb kernel.deb)
   mkdir "$WORK/kernel"
   dpkg-deb --fsys-tarfile "$WORK/kernel.deb" |
-    tar -x -C "$WORK/kernel" --transform 's|.*/||;s|^vmlinuz.*|vmlinuz|' --wildcards './boot/vmlinuz-*' '*/overlay.ko*'
+    tar -x -C "$WORK/kernel" --transform 's|.*/||;s|^vmlinuz.*|vmlinuz|' --wildcards './boot/vmlinuz-*' \
+      '*/overlay.ko*' '*/loop.ko*'
+  rm -rf "$kernel"
   mv "$WORK/kernel" "$kernel"
 }
 

@@ -9,13 +9,15 @@ use std::os::fd::AsRawFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicI32, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 const USAGE: &str = "\
 usage: demo-load loop INSTRUCTIONS       retire that many instructions, or `forever`
        demo-load reserve PAGE_SIZE PAGES map hugepages, and hold them in the background
        demo-load touch PAGES             have the holder in this folder fault in its next pages
-       demo-load walk small|huge SIZE    read SIZE of memory at random, on pages of that kind
+       demo-load walk small|huge SIZE    read SIZE of memory at random, on pages of that kind; add `forever` to go on
+       demo-load spin THREADS SECONDS    keep that many threads busy; add a PERCENT to work only in bursts
+       demo-load fill fresh|same ROUNDS  fill a buffer that many times or `forever`, mapped afresh or the same
 Sizes end in K, M or G.";
 
 /// Where `touch` finds the process that `reserve` left behind.
@@ -34,6 +36,7 @@ const SIGBUS: c_int = 7;
 
 unsafe extern "C" {
     fn mmap(at: *mut c_void, len: usize, prot: c_int, flags: c_int, fd: c_int, offset: i64) -> *mut c_void;
+    fn munmap(at: *mut c_void, len: usize) -> c_int;
     fn madvise(at: *mut c_void, len: usize, advice: c_int) -> c_int;
     fn fork() -> c_int;
     fn daemon(keep_folder: c_int, keep_stdio: c_int) -> c_int;
@@ -57,12 +60,14 @@ fn main() -> ExitCode {
 
 fn run(args: &[&str]) -> Outcome {
     match *args {
-        ["loop", "forever"] => retire(usize::MAX),
-        ["loop", instructions] => retire(count(instructions)?),
+        ["loop", instructions] => retire(count_or_forever(instructions)?),
         ["reserve", page_size, pages] => reserve(size(page_size)?, count(pages)?),
         ["touch", pages] => touch(count(pages)?),
-        ["walk", "small", bytes] => walk(size(bytes)?, MADV_NOHUGEPAGE),
-        ["walk", "huge", bytes] => walk(size(bytes)?, MADV_HUGEPAGE),
+        ["walk", pages @ ("small" | "huge"), bytes] => walk(size(bytes)?, pages == "huge", 5_000_000),
+        ["walk", pages @ ("small" | "huge"), bytes, "forever"] => walk(size(bytes)?, pages == "huge", u64::MAX),
+        ["spin", threads, seconds] => spin(count(threads)?, count(seconds)?, 100),
+        ["spin", threads, seconds, percent] => spin(count(threads)?, count(seconds)?, count(percent)?),
+        ["fill", buffer @ ("fresh" | "same"), rounds] => fill(buffer == "fresh", count_or_forever(rounds)?),
         _ => Err(format!("expected one of these commands\n{USAGE}").into()),
     }
 }
@@ -70,6 +75,10 @@ fn run(args: &[&str]) -> Outcome {
 fn count(text: &str) -> Outcome<usize> {
     let number = text.replace('_', "").parse().ok().filter(|&number| number > 0);
     Ok(number.ok_or_else(|| format!("`{text}` is not a count. Give a whole number above 0."))?)
+}
+
+fn count_or_forever(text: &str) -> Outcome<usize> {
+    if text == "forever" { Ok(usize::MAX) } else { count(text) }
 }
 
 fn size(text: &str) -> Outcome<usize> {
@@ -99,14 +108,56 @@ fn retire(instructions: usize) -> Outcome {
     }
 }
 
-/// Maps zeroed memory, which stays until the process ends.
+/// Each thread computes for `percent` of every fifth of a second, and sleeps for the rest.
+fn spin(threads: usize, seconds: usize, percent: usize) -> Outcome {
+    const PERIOD_MS: u128 = 200;
+    if percent > 100 {
+        return Err("a percentage is at most 100".into());
+    }
+    let start = Instant::now();
+    let work = move || {
+        while start.elapsed().as_secs() < seconds as u64 {
+            let into_period_ms = start.elapsed().as_millis() % PERIOD_MS;
+            if into_period_ms < PERIOD_MS * percent as u128 / 100 {
+                (0..10_000).for_each(|turn| _ = std::hint::black_box(turn));
+            } else {
+                std::thread::sleep(Duration::from_millis((PERIOD_MS - into_period_ms) as u64));
+            }
+        }
+    };
+    for _ in 1..threads {
+        std::thread::Builder::new().spawn(work)?;
+    }
+    work();
+    Ok(())
+}
+
+/// Fills a buffer over and over, as a solver does with a temporary array in its inner loop.
+fn fill(is_fresh: bool, rounds: usize) -> Outcome {
+    // Too small for a transparent hugepage.
+    const BYTES: usize = 1 << 20;
+    let mut buffer = map(BYTES, 0)?;
+    for round in 0..rounds {
+        if is_fresh {
+            // SAFETY: the mapping is ours, and the only reference to it is replaced before it is used again.
+            unsafe { munmap(buffer.as_mut_ptr().cast(), BYTES) };
+            buffer = map(BYTES, 0)?;
+        }
+        // SAFETY: the buffer is that long, and any bytes make a valid `u64`. This is fast in an unoptimised build too.
+        unsafe { buffer.as_mut_ptr().cast::<u8>().write_bytes(round as u8, BYTES) };
+        std::hint::black_box(&mut *buffer);
+    }
+    Ok(())
+}
+
+/// Maps zeroed memory, which stays until it is unmapped or the process ends.
 fn map(bytes: usize, flags: c_int) -> io::Result<&'static mut [u64]> {
     // SAFETY: a new anonymous mapping overlaps nothing.
     let start = unsafe { mmap(std::ptr::null_mut(), bytes, PROT_READ_WRITE, MAP_PRIVATE_ANONYMOUS | flags, -1, 0) };
     if start as isize == -1 {
         return Err(io::Error::last_os_error());
     }
-    // SAFETY: the mapping is page-aligned, `bytes` long, never unmapped, and known to nobody else.
+    // SAFETY: the mapping is page-aligned, `bytes` long, and known to nobody else.
     Ok(unsafe { std::slice::from_raw_parts_mut(start.cast(), bytes / 8) })
 }
 
@@ -201,10 +252,10 @@ fn touch(pages: usize) -> Outcome {
 }
 
 /// Fills a table, then reads it at places that each depend on the last read, as a hash join or a graph search does.
-fn walk(bytes: usize, advice: c_int) -> Outcome {
-    const READS: u32 = 5_000_000;
+fn walk(bytes: usize, on_hugepages: bool, reads: u64) -> Outcome {
     const ALIGNMENT: usize = 2 << 20;
     let mapping = map(bytes.saturating_add(ALIGNMENT), 0).map_err(|error| format!("cannot map the table: {error}"))?;
+    let advice = if on_hugepages { MADV_HUGEPAGE } else { MADV_NOHUGEPAGE };
     let start = mapping.as_ptr().align_offset(ALIGNMENT);
     let table = &mut mapping[start..start + bytes / 8];
     // SAFETY: the range is ours, and this advice does not change its contents.
@@ -218,7 +269,7 @@ fn walk(bytes: usize, advice: c_int) -> Outcome {
     let table = std::hint::black_box(table);
     let filled = Instant::now();
     let mut state = 1_u64;
-    for _ in 0..READS {
+    for _ in 0..reads {
         let index = (u128::from(state) * table.len() as u128) >> 64;
         state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(table[index as usize]);
     }
@@ -232,6 +283,6 @@ fn walk(bytes: usize, advice: c_int) -> Outcome {
         .ok_or("/proc/self/smaps_rollup has no AnonHugePages line")?;
     println!("on hugepages: {} of {} MiB", huge_kib >> 10, bytes >> 20);
     println!("fill: {} ms", (filled - began).as_millis());
-    println!("read: {} ns each", (walked / READS).as_nanos());
+    println!("read: {} ns each", walked.as_nanos() / u128::from(reads));
     Ok(())
 }

@@ -17,8 +17,8 @@
 //! ```
 
 // Each module may use only those listed before it. A test holds them to that.
-// Layers: text, error, note, host, workload, hugepages, event, measure, counter, access, monitor, kubernetes, app
-// Layers: fuzzing
+// Layers: text, error, note, host, workload, hugepages, event, measure, counter, access, monitor
+// Layers: report, observe, kubernetes, app, fuzzing
 mod access;
 mod app;
 mod counter;
@@ -30,6 +30,8 @@ mod kubernetes;
 mod measure;
 mod monitor;
 mod note;
+mod observe;
+mod report;
 mod text;
 mod workload;
 

@@ -34,6 +34,10 @@ pub(crate) enum Code {
     NestedIncomplete,
     NoReadings,
     RecordedError,
+    LeftCgroup,
+    LeftRunning,
+    WorkElsewhere,
+    EndedEarly,
     // Why a value is unknown in a row that may be complete.
     Idle,
     NoPmu,
@@ -41,6 +45,8 @@ pub(crate) enum Code {
     EventsMissing,
     ZeroCount,
     OwnWorkTooSmall,
+    NoCounters,
+    NoStatistics,
     // Warnings about the run.
     Unreadable,
     Malformed,
@@ -65,6 +71,10 @@ pub(crate) enum Code {
     NoHugetlbController,
     CpusWithoutNode,
     NodeUnknown,
+    CgroupNotRemoved,
+    DifferentProcessors,
+    UnlikeRuns,
+    TooFewRuns,
 }
 
 impl Code {

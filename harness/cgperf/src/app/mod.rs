@@ -4,13 +4,16 @@
 //! that prints, catches signals or ends the process. Results go to standard output, and everything else to standard error.
 
 mod capture;
+mod compare;
 mod doctor;
+mod explain;
 mod hugepages;
 mod ls;
 pub(crate) mod options;
 pub(crate) mod output;
 #[cfg(feature = "kube")]
 mod publish;
+mod run;
 #[cfg(feature = "serve")]
 mod serve;
 mod signals;
@@ -60,6 +63,14 @@ enum Command {
     Doctor,
     /// List the workloads on this host, with their cgroups
     Ls,
+    /// Run a command, and say what it used and what slowed it down
+    Run(run::Args),
+    /// Say what running workloads use, and what slows them down
+    Explain(explain::Args),
+    /// Say whether two commands, or two files of reports, differ by more than their noise
+    Compare(compare::Args),
+    /// Show saved reports
+    Report(compare::ShowArgs),
     /// Count events and CPI
     Stat(stat::Args),
     /// Watch workloads live, in a sortable table
@@ -169,6 +180,8 @@ pub fn main() -> ExitCode {
     if debug {
         start_logging();
     }
+    // Commands run here, whichever host the others read.
+    let root = root.filter(|_| !matches!(command, Command::Run(_) | Command::Compare(_) | Command::Report(_)));
     let mut context = match Context::new(root, format) {
         Ok(context) => context,
         Err(stop) => return finish(Err(stop), format, &[], &mut io::stdout(), &mut io::stderr()),
@@ -218,6 +231,10 @@ fn run(command: Command, context: &mut Context) -> Outcome {
     match command {
         Command::Doctor => doctor::run(context),
         Command::Ls => ls::run(context),
+        Command::Run(args) => run::run(args, context),
+        Command::Explain(args) => explain::run(args, context),
+        Command::Compare(args) => compare::run(args, context),
+        Command::Report(args) => compare::show(args, context),
         Command::Stat(args) => stat::run(args, context),
         Command::Top(args) => top::run(args, context),
         Command::Hugepages(args) => hugepages::run(args, context),

@@ -37,15 +37,22 @@ impl What {
     }
 }
 
-/// How to count.
+/// The events to count.
 #[derive(Debug, clap::Args)]
-pub(super) struct How {
+pub(super) struct Counted {
     /// Events by perf's names, with {a,b} groups, :u and :k [default: cycles,instructions]
     #[arg(short, long, alias = "event")]
     events: Vec<String>,
     /// Also count what these metrics need: cpi, cache, branch, tlb
     #[arg(short = 'M', long, value_delimiter = ',')]
     metrics: Vec<String>,
+}
+
+/// How to count workloads.
+#[derive(Debug, clap::Args)]
+pub(super) struct How {
+    #[command(flatten)]
+    counted: Counted,
     /// How cgroups are counted
     #[arg(long, value_enum, default_value_t, hide_possible_values = true, value_name = "auto|perf|bpf")]
     backend: Backend,
@@ -53,7 +60,13 @@ pub(super) struct How {
 
 impl How {
     pub(super) fn options(&self) -> Result<Options> {
-        let mut options = Options::default().backend(self.backend);
+        Ok(self.counted.options()?.backend(self.backend))
+    }
+}
+
+impl Counted {
+    pub(super) fn options(&self) -> Result<Options> {
+        let mut options = Options::default();
         options.metric_groups = self.metrics.iter().map(|name| metric::group_for(name)).collect::<Result<_>>()?;
         Ok(if self.events.is_empty() { options } else { options.events(self.events.join(",").parse()?) })
     }

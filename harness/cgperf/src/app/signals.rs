@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use procfs::process::Process;
+use rustix::event::{PollFd, PollFlags, poll};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 
 use crate::error::{Error, Result};
@@ -44,9 +45,7 @@ impl Signals {
     }
 
     /// Sleeps until `end`, or until we are told to stop.
-    #[cfg(any(feature = "kube", feature = "serve"))]
     pub(super) fn sleep_until(&self, end: Instant) {
-        use rustix::event::{PollFd, PollFlags, poll};
         while let Some(left) = end.checked_duration_since(Instant::now()).filter(|_| !self.stopped()) {
             let _ = poll(&mut [PollFd::new(&self.pipe, PollFlags::IN)], left.try_into().ok().as_ref());
         }

@@ -5,6 +5,7 @@
 //! | `perf` | A perf_event group for each cgroup and CPU | The moment it is opened |
 //! | `bpf` | A group for each CPU, credited to cgroups at each switch | A cgroup's first instruction |
 //! | `process` | A group for each thread, which needs no privilege | The moment it is opened |
+//! | `inherited` | A group that a command inherits from this process | The command's first instruction |
 //! | `recording` | What `capture` saved | Its first recorded reading |
 //! | `scripted` | What a test says | Either |
 //!
@@ -15,6 +16,7 @@ pub(crate) mod bpf;
 mod cgroup_clock;
 pub(crate) mod cpus;
 pub(crate) mod group;
+pub(crate) mod inherited;
 pub(crate) mod perf;
 pub(crate) mod probe;
 pub(crate) mod process;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::group::{OpenGroup, Refusal, Words, reserve_descriptors};
 use super::{Counters, Sink, Slot, probe};
 use crate::error::{Error, ErrorKind, Result};
-use crate::event::plan::{Binding, Plan};
+use crate::event::plan::{Binding, Group, Plan};
 use crate::event::{Events, Scope, names};
 use crate::host::{Host, process};
 use crate::measure::{Differences, Fault, Reading, Sample, Source, TIMES};
@@ -22,7 +22,7 @@ pub(crate) struct ProcessCounters {
 }
 
 /// One group of events on one thread.
-struct ThreadGroup {
+pub(super) struct ThreadGroup {
     thread: u32,
     group: usize,
     /// One for each kind of core.
@@ -43,9 +43,7 @@ struct Threads {
 
 impl ProcessCounters {
     pub(crate) fn new(host: &Host, events: &Events) -> Self {
-        let may_count_kernel = probe::own(names::TASK_CLOCK, Scope::UserKernel).is_ok();
-        let scope = if may_count_kernel { Scope::UserKernel } else { Scope::User };
-        Self { host: host.clone(), events: events.clone(), scope, workloads: BTreeMap::new() }
+        Self { host: host.clone(), events: events.clone(), scope: widest_scope(), workloads: BTreeMap::new() }
     }
 
     fn attach(&self, members: Members) -> Result<Threads> {
@@ -68,7 +66,12 @@ impl ProcessCounters {
         // A process in another PID namespace is listed as 0.
         let mut refused: BTreeSet<u32> = pids.get(&0).copied().into_iter().collect();
         for (pid, thread) in threads {
-            match open_on_thread(&plan, events, thread) {
+            let open = |attributes: &Group| {
+                OpenGroup::open(attributes, |builder| {
+                    builder.observe_pid(thread as i32);
+                })
+            };
+            match open_groups(&plan, events, thread, open) {
                 Ok(opened) => {
                     groups.extend(opened);
                     counted.insert(pid);
@@ -95,7 +98,17 @@ impl ProcessCounters {
     }
 }
 
-fn open_on_thread(plan: &Plan, events: &Events, thread: u32) -> Result<Vec<ThreadGroup>, Refusal> {
+/// The modes in which this user may count their own processes.
+pub(super) fn widest_scope() -> Scope {
+    if probe::own(names::TASK_CLOCK, Scope::UserKernel).is_ok() { Scope::UserKernel } else { Scope::User }
+}
+
+pub(super) fn open_groups(
+    plan: &Plan,
+    events: &Events,
+    thread: u32,
+    open: impl Fn(&Group) -> Result<OpenGroup, Refusal>,
+) -> Result<Vec<ThreadGroup>, Refusal> {
     let mut groups = Vec::new();
     for (group, range) in events.groups.iter().enumerate() {
         // Software events count on every kind of core, so one copy is all.
@@ -103,9 +116,7 @@ fn open_on_thread(plan: &Plan, events: &Events, thread: u32) -> Result<Vec<Threa
         let wanted = if is_software { 1 } else { plan.kinds.len() };
         let mut copies = Vec::new();
         for attributes in plan.kinds.iter().filter_map(|kind| kind.groups[group].as_ref()).take(wanted) {
-            copies.push(OpenGroup::open(attributes, |builder| {
-                builder.observe_pid(thread as i32);
-            })?);
+            copies.push(open(attributes)?);
         }
         groups.push(ThreadGroup { thread, group, copies });
     }
@@ -123,20 +134,26 @@ impl ThreadGroup {
         }
         Some(sum)
     }
+
+    /// Reads each group once, and emits what it has grown by.
+    pub(super) fn read_round(
+        groups: &[Self],
+        events: &Events,
+        differences: &mut Differences,
+        mut emit: impl FnMut(Sample<'_>),
+    ) {
+        for group in groups {
+            let (sum, length) = (group.read(), TIMES + events.groups[group.group].len());
+            let words = sum.as_ref().map(|sum| &sum[..length]);
+            differences.observe(Reading { cpu_or_thread: group.thread, group: group.group, words }, length, &mut emit);
+        }
+        differences.end_round(emit);
+    }
 }
 
 impl Threads {
     fn read(&mut self, events: &Events, mut emit: impl FnMut(Sample<'_>)) {
-        for group in &self.groups {
-            let (sum, length) = (group.read(), TIMES + events.groups[group.group].len());
-            let words = sum.as_ref().map(|sum| &sum[..length]);
-            self.differences.observe(
-                Reading { cpu_or_thread: group.thread, group: group.group, words },
-                length,
-                &mut emit,
-            );
-        }
-        self.differences.end_round(&mut emit);
+        ThreadGroup::read_round(&self.groups, events, &mut self.differences, &mut emit);
         if let Some(escape) = &self.escape {
             emit(Sample::Fault(escape.clone()));
         }

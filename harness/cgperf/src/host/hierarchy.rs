@@ -46,6 +46,12 @@ impl Host {
         }))
     }
 
+    /// The v2 tree, whichever controllers it has.
+    pub(crate) fn unified_hierarchy(&self) -> Option<Hierarchy> {
+        // No v1 tree has a controller of this name.
+        self.hierarchy("unified").ok()?
+    }
+
     /// Gives a capture a process, with its title if that is safe to keep, and its cgroup in perf_event's tree.
     pub(crate) fn keep_process(&self, pid: u32, title: Option<&str>) {
         if !self.is_journaled() {

@@ -31,10 +31,14 @@ impl Journal {
 }
 
 impl Host {
+    pub(crate) fn with_own_warnings(&self) -> Result<Self> {
+        Self::open(&self.shared.shown)
+    }
+
     /// The same host with warnings of its own, whose readers leave what they read in the journal.
     pub(crate) fn journaled(&self) -> Result<(Self, Arc<Journal>)> {
         let journal = Arc::<Journal>::default();
-        Ok((Self { journal: Some(journal.clone()), ..Self::open(&self.shared.shown)? }, journal))
+        Ok((Self { journal: Some(journal.clone()), ..self.with_own_warnings()? }, journal))
     }
 
     pub(crate) fn unjournaled(&self) -> Self {

@@ -4,7 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use procfs::FromRead;
+use procfs::process::Stat;
+
 use super::Host;
+use super::cpus::{self, CpuSet};
 use crate::error::Result;
 
 /// Enough of a command line for the titles that monitors give themselves.
@@ -17,6 +21,18 @@ pub(crate) fn file(pid: u32, name: &str) -> PathBuf {
 /// The value on the line `key: value` of a `status` file.
 pub(crate) fn status_field<'a>(status: &'a str, key: &str) -> Option<&'a str> {
     status.lines().find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim()))
+}
+
+/// One thread at one moment.
+pub(crate) struct ThreadState {
+    pub tid: u32,
+    /// `R` if it runs or wants to, and `D` in an uninterruptible sleep.
+    pub state: char,
+    /// The CPU that it is queued on, or last ran on.
+    pub cpu: u32,
+    /// Its CPU time, in clock ticks.
+    pub ticks: u64,
+    pub program: String,
 }
 
 impl Host {
@@ -43,6 +59,10 @@ impl Host {
         self.read(file(pid, "status")).ok()?
     }
 
+    pub(crate) fn peak_resident_bytes(&self, pid: u32) -> Option<u64> {
+        super::memory::kilobytes(status_field(&self.status(pid)?, "VmHWM")?)
+    }
+
     /// The parent of every process that has not ended.
     pub(crate) fn parents(&self) -> BTreeMap<u32, u32> {
         let parent = |pid| {
@@ -52,6 +72,60 @@ impl Host {
             Some((pid, status_field(&status, "PPid").filter(|_| !ended)?.parse().ok()?))
         };
         self.pids().into_iter().filter_map(parent).collect()
+    }
+
+    /// The descendants of a process, but for `others` and theirs.
+    pub(crate) fn descendants(&self, pid: u32, others: &BTreeSet<u32>) -> BTreeSet<u32> {
+        // Not every kernel lists a thread's children.
+        if !self.exists(file(pid, &format!("task/{pid}/children"))) {
+            let (parents, ancestor) = (self.parents(), BTreeSet::from([pid]));
+            let is_wanted =
+                |&it: &u32| it != pid && descends(&parents, it, &ancestor) && !descends(&parents, it, others);
+            return parents.keys().copied().filter(is_wanted).collect();
+        }
+        let (mut found, mut pending) = (BTreeSet::new(), vec![pid]);
+        while let Some(parent) = pending.pop() {
+            for thread in self.threads(parent).unwrap_or_default() {
+                let children = self.read(file(parent, &format!("task/{thread}/children"))).ok().flatten();
+                let children = children.iter().flat_map(|list| list.split_whitespace()).flat_map(str::parse::<u32>);
+                pending.extend(children.filter(|child| !others.contains(child) && found.insert(*child)));
+            }
+        }
+        found
+    }
+
+    /// A process as a whole, and each of its threads.
+    pub(crate) fn thread_states(&self, pid: u32) -> Option<(Stat, Vec<ThreadState>)> {
+        let stat = |name: &str| Stat::from_read(&*self.read_bytes(file(pid, name)).ok()??).ok();
+        let process = stat("stat")?;
+        let state = |stat: &Stat| ThreadState {
+            tid: stat.pid.unsigned_abs(),
+            state: stat.state,
+            cpu: stat.processor.unwrap_or(0).unsigned_abs(),
+            ticks: stat.utime + stat.stime,
+            program: process.comm.clone(),
+        };
+        let threads = if process.num_threads == 1 {
+            vec![state(&process)]
+        } else {
+            let threads = self.threads(pid).ok()?;
+            threads.iter().filter_map(|tid| Some(state(&stat(&format!("task/{tid}/stat"))?))).collect()
+        };
+        Some((process, threads))
+    }
+
+    /// For how many nanoseconds a thread has run, and has waited in run queues.
+    pub(crate) fn scheduler_accounts(&self, pid: u32, tid: u32) -> Option<(u64, u64)> {
+        let text = self.read(file(pid, &format!("task/{tid}/schedstat"))).ok()??;
+        let mut numbers = text.split_whitespace().map(|number| number.parse().ok());
+        numbers.next()?.zip(numbers.next()?)
+    }
+
+    /// The CPUs that a thread may run on, and the NUMA nodes that its cpuset lets it take memory from.
+    pub(crate) fn affinity(&self, pid: u32, tid: u32) -> Option<(CpuSet, BTreeSet<u32>)> {
+        let status = self.read(file(pid, &format!("task/{tid}/status"))).ok()??;
+        let list = |key| cpus::parse_list(status_field(&status, key)?);
+        Some((list("Cpus_allowed_list")?, list("Mems_allowed_list").unwrap_or_default()))
     }
 
     /// The name of a process's PID namespace, which only its owner may see.

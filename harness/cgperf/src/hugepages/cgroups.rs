@@ -10,12 +10,10 @@ use crate::error::Result;
 use crate::host::Host;
 use crate::host::cgroup::CgroupPath;
 use crate::host::hierarchy::{Hierarchy, keyed};
+use crate::host::statistics::{NO_LIMIT_FROM, node_count};
 use crate::note::Code;
 use crate::workload::target::Subject;
 use crate::workload::{self, Search, Workload};
-
-/// Kernels write "no limit" as `max` or as a number near 2^63.
-const NO_LIMIT_FROM: u64 = 1 << 60;
 
 /// The names of one size's files after `hugetlb.SIZE.`.
 pub(crate) struct Files {
@@ -177,7 +175,7 @@ pub(crate) fn split_name(file: &str) -> Option<(u64, &str, &str)> {
 }
 
 /// A cgroup's pools; none if the controller is off there or the cgroup has gone.
-fn controller_pools(hierarchy: &Hierarchy, cgroup: &CgroupPath) -> Result<Vec<PoolUsage>> {
+pub(crate) fn controller_pools(hierarchy: &Hierarchy, cgroup: &CgroupPath) -> Result<Vec<PoolUsage>> {
     let (host, dir) = (hierarchy.host(), hierarchy.dir(cgroup)?);
     let names = host.names(&dir)?;
     let sizes: BTreeMap<u64, &str> =
@@ -221,5 +219,5 @@ fn parse_limit(text: &str) -> Option<Option<u64>> {
 pub(crate) fn parse_numa_stat(text: &str) -> Option<BTreeMap<u32, u64>> {
     let starting = |start| text.lines().find(|line| line.starts_with(start));
     let line = starting("hierarchical_total=").or_else(|| starting("total="))?;
-    line.split_whitespace().skip(1).map(mappings::node_count).collect()
+    line.split_whitespace().skip(1).map(node_count).collect()
 }

@@ -7,6 +7,7 @@ use super::Hugepages;
 use super::cgroups::PoolUsage;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::memory::kilobytes;
+use crate::host::statistics::node_count;
 use crate::host::{Host, process};
 
 /// `smaps` takes about a kilobyte for each mapping.
@@ -132,10 +133,4 @@ fn add_placement(sums: &mut BTreeMap<(u64, u32), u64>, numa_maps: &str) -> Optio
         }
     }
     Some(())
-}
-
-/// Parses `N1=512`.
-pub(super) fn node_count(word: &str) -> Option<(u32, u64)> {
-    let (node, count) = word.strip_prefix('N')?.split_once('=')?;
-    Some((node.parse().ok()?, count.parse().ok()?))
 }

@@ -11,7 +11,7 @@ use super::roster::{Roster, Rule};
 use crate::access::{self, Goal};
 use crate::counter::probe;
 use crate::counter::process::ProcessCounters;
-use crate::error::{Error, ErrorKind, Result, listing};
+use crate::error::{Error, ErrorKind, Result};
 use crate::event::{Events, Scope};
 use crate::host::Host;
 use crate::host::cgroup::CgroupPath;
@@ -22,10 +22,12 @@ use crate::workload::members::Members;
 use crate::workload::runtime::apptainer;
 use crate::workload::selection::{self, Selection};
 use crate::workload::target::{Subject, Target};
-use crate::workload::{self, Search, Workload};
 
 /// How long a refusal watches `cpu.stat` in order to say how busy the cgroup is.
 const USAGE_SAMPLE: Duration = Duration::from_millis(200);
+
+const WITHOUT_PRIVILEGE: &str = "pid:N means that process's whole cgroup; `cgperf explain pid:N` reports on it \
+    without privilege, and `cgperf run -- COMMAND` counts a command of your own";
 
 pub(super) fn start(host: &Host, selection: &Selection, options: &Options) -> Result<Engine> {
     let (events, shortfall) = choose_events(host, options)?;
@@ -69,17 +71,18 @@ pub(super) fn plan<'a>(host: &Host, selection: &'a Selection) -> Result<Plan<'a>
             Ok(open_ended(Rule::All, &top, MAX_DEPTH.saturating_sub(top.depth())))
         }
         Selection::Under(target) => {
-            let parent = selection::parent(host, target, &workloads_for(host, std::slice::from_ref(target))?)?;
-            require_cgroup(host, &parent)?;
+            let parent =
+                selection::parent(host, target, &selection::workloads_for(host, std::slice::from_ref(target))?)?;
+            selection::require_cgroup(host, &parent)?;
             Ok(open_ended(Rule::Under(parent.clone()), &parent, 1))
         }
         Selection::Targets(targets) => {
-            let workloads = workloads_for(host, targets)?;
+            let workloads = selection::workloads_for(host, targets)?;
             let subjects = selection::resolve(host, targets, &workloads)?;
             let mut extent: Option<Extent> = None;
             for (target, subject) in &subjects {
                 let Some(cgroup) = &subject.cgroup else { continue };
-                require_cgroup(host, cgroup)?;
+                selection::require_cgroup(host, cgroup)?;
                 let (top, levels) = where_to_expect(target, subject, cgroup, &host.perf_hierarchy()?.top);
                 extent = Some(extent.unwrap_or_default().with(&top, levels));
             }
@@ -139,6 +142,7 @@ impl Setup<'_> {
             subjects.iter().enumerate().filter(|(_, (_, subject))| needs_processes(subject))
         {
             let followed = match refusal.filter(|_| subject.cgroup.is_some()) {
+                Some(refusal) if target.is_pid() => Err(refusal.clone().with_detail(WITHOUT_PRIVILEGE)),
                 Some(refusal) if !target.allows_processes() || self.options.record => Err(refusal.clone()),
                 _ => self.follow_processes(engine, target, subject, rank, scope),
             };
@@ -196,7 +200,7 @@ fn where_to_expect(target: &Target, subject: &Subject, cgroup: &CgroupPath, top:
 }
 
 /// The events to count, and why there will be no CPI if they had to be software events.
-fn choose_events(host: &Host, options: &Options) -> Result<(Events, Option<Note>)> {
+pub(super) fn choose_events(host: &Host, options: &Options) -> Result<(Events, Option<Note>)> {
     let (mut events, optional) = match &options.events {
         Some(events) => (events.clone(), &[][..]),
         None if probe::lacks_pmu() => {
@@ -213,33 +217,8 @@ fn choose_events(host: &Host, options: &Options) -> Result<(Events, Option<Note>
     Ok((events, None))
 }
 
-/// The workloads that `targets` can name. Paths need only their own cgroups looked at, which spares a walk.
-fn workloads_for(host: &Host, targets: &[Target]) -> Result<Vec<Workload>> {
-    let Some(cgroups) = targets.iter().map(|target| target.cgroup(host)).collect::<Result<Option<Vec<_>>>>()? else {
-        return host.workloads();
-    };
-    Ok(workload::in_cgroups(host, host.hierarchy("perf_event")?.as_ref(), &cgroups, Search::ForNames))
-}
-
-fn require_cgroup(host: &Host, cgroup: &CgroupPath) -> Result<()> {
-    let hierarchy = host.perf_hierarchy()?;
-    if hierarchy.open(cgroup)?.is_some() {
-        return Ok(());
-    }
-    let nearest = std::iter::successors(cgroup.parent(), CgroupPath::parent)
-        .find(|above| hierarchy.exists(above))
-        .unwrap_or(hierarchy.top.clone());
-    let children = hierarchy.children(&nearest).unwrap_or_default();
-    let cause = format!(
-        "there is no cgroup {cgroup} under {}; candidates: {}",
-        host.shown(&hierarchy.mount.point).display(),
-        listing(children.iter().map(|(child, _)| child))
-    );
-    Err(Error::not_found(cause).with_fix("take a name from `cgperf ls`, or the path from /proc/PID/cgroup"))
-}
-
 /// Gives a bare refusal the cause and the fix that `doctor` would find.
-fn explain_denial(host: &Host, error: Error, goal: Goal) -> Error {
+pub(super) fn explain_denial(host: &Host, error: Error, goal: Goal) -> Error {
     if error.kind() == ErrorKind::Denied && error.fix().is_none() { access::explain(host, error, goal) } else { error }
 }
 

@@ -8,6 +8,7 @@
 
 mod backend;
 mod clock;
+pub(crate) mod command;
 mod engine;
 mod follower;
 mod live;

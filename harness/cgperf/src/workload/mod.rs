@@ -13,7 +13,7 @@ pub(crate) mod target;
 use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, listing};
 use crate::host::Host;
@@ -25,7 +25,7 @@ use runtime::{apptainer, kubernetes, slurm};
 use shapes::Shape;
 
 /// The program that started a workload.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 #[allow(missing_docs)]

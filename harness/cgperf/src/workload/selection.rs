@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
-use super::Workload;
 use super::target::{Directory, Subject, Target};
-use crate::error::{Error, Result};
+use super::{Search, Workload};
+use crate::error::{Error, Result, listing};
 use crate::host::Host;
 use crate::host::cgroup::CgroupPath;
 use crate::note::Code;
@@ -51,4 +51,60 @@ pub(crate) fn parent(host: &Host, target: &Target, workloads: &[Workload]) -> Re
         _ => Err(Error::not_found(format!("{target} is not one cgroup, so nothing is under it"))
             .with_fix("name it as a target, without --under")),
     }
+}
+
+/// What a selection stands for at this moment. Unlike a [`Monitor`](crate::Monitor), it includes workloads that have no
+/// cgroup.
+pub(crate) fn subjects(host: &Host, selection: &Selection) -> Result<Vec<Subject>> {
+    match selection {
+        Selection::Targets(targets) => {
+            let subjects = resolve(host, targets, &workloads_for(host, targets)?)?;
+            let mut cgroups = subjects.iter().filter_map(|(_, subject)| subject.cgroup.as_ref());
+            cgroups.try_for_each(|cgroup| require_cgroup(host, cgroup))?;
+            Ok(subjects.into_iter().map(|(_, subject)| subject).collect())
+        }
+        Selection::All => {
+            let mut workloads = host.workloads()?;
+            let containers = workloads.iter().filter(|workload| !workload.is_pod());
+            let pods_with_containers: HashSet<String> = containers.filter_map(|inner| inner.pod_uid.clone()).collect();
+            workloads.retain(|workload| !(workload.is_pod() && pods_with_containers.contains(&workload.id)));
+            // Podman can nest two cgroups for one container; the outer comes first.
+            workloads.dedup_by(|inner, outer| inner.is_same_as(outer));
+            Ok(workloads.into_iter().map(Subject::from).collect())
+        }
+        Selection::Under(target) => {
+            let parent = parent(host, target, &workloads_for(host, std::slice::from_ref(target))?)?;
+            require_cgroup(host, &parent)?;
+            let tree = host.perf_hierarchy()?;
+            let children: Vec<CgroupPath> = tree.children(&parent)?.into_iter().map(|(child, _)| child).collect();
+            let workloads = super::in_cgroups(host, Some(&tree), &children, Search::ForNames);
+            let directory = Directory::new(&workloads);
+            Ok(children.into_iter().map(|child| directory.subject_at(child)).collect())
+        }
+    }
+}
+
+/// The workloads that `targets` can name. Paths need only their own cgroups looked at, which spares a walk.
+pub(crate) fn workloads_for(host: &Host, targets: &[Target]) -> Result<Vec<Workload>> {
+    let Some(cgroups) = targets.iter().map(|target| target.cgroup(host)).collect::<Result<Option<Vec<_>>>>()? else {
+        return host.workloads();
+    };
+    Ok(super::in_cgroups(host, host.hierarchy("perf_event")?.as_ref(), &cgroups, Search::ForNames))
+}
+
+pub(crate) fn require_cgroup(host: &Host, cgroup: &CgroupPath) -> Result<()> {
+    let hierarchy = host.perf_hierarchy()?;
+    if hierarchy.open(cgroup)?.is_some() {
+        return Ok(());
+    }
+    let nearest = std::iter::successors(cgroup.parent(), CgroupPath::parent)
+        .find(|above| hierarchy.exists(above))
+        .unwrap_or(hierarchy.top.clone());
+    let children = hierarchy.children(&nearest).unwrap_or_default();
+    let cause = format!(
+        "there is no cgroup {cgroup} under {}; candidates: {}",
+        host.shown(&hierarchy.mount.point).display(),
+        listing(children.iter().map(|(child, _)| child))
+    );
+    Err(Error::not_found(cause).with_fix("take a name from `cgperf ls`, or the path from /proc/PID/cgroup"))
 }

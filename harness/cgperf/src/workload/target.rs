@@ -83,6 +83,10 @@ impl<'a> Directory<'a> {
         Self { workloads, by_name, by_cgroup }
     }
 
+    pub(crate) fn subject_at(&self, cgroup: CgroupPath) -> Subject {
+        Subject { workload: self.by_cgroup.get(&cgroup).copied().cloned(), cgroup: Some(cgroup) }
+    }
+
     /// Every workload that `target` may name, and a few more, in the host's order.
     fn candidates(&self, target: &Target) -> Vec<&'a Workload> {
         let key = match &target.0 {
@@ -151,6 +155,10 @@ impl Target {
         matches!(self.0, Form::Instance(_) | Form::Job(_))
     }
 
+    pub(crate) fn is_pid(&self) -> bool {
+        matches!(self.0, Form::Pid(_))
+    }
+
     /// Whether it gives a workload's name or id, and not a cgroup.
     pub(crate) fn is_name(&self) -> bool {
         !matches!(self.0, Form::Pid(_) | Form::Path(_))
@@ -183,10 +191,7 @@ impl Target {
     /// A cgroup that is named by its path may not exist.
     pub(crate) fn resolve(&self, host: &Host, directory: &Directory<'_>) -> Result<Vec<Subject>> {
         Ok(match self.cgroup(host)? {
-            Some(cgroup) => {
-                let workload = directory.by_cgroup.get(&cgroup).copied().cloned();
-                vec![Subject { cgroup: Some(cgroup), workload }]
-            }
+            Some(cgroup) => vec![directory.subject_at(cgroup)],
             None => self.find(directory)?.into_iter().cloned().map(Subject::from).collect(),
         })
     }
@@ -344,7 +349,7 @@ fn cgroup_of_process(host: &Host, pid: u32) -> Result<CgroupPath> {
         return Err(Error::not_found(format!(
             "process {pid} has no cgroup of its own: it is in /, with everything else"
         ))
-        .with_fix("count it with `perf stat -p`, or name the cgroup / if you mean all of it"));
+        .with_fix("start it with `cgperf run -- COMMAND`, count it with `perf stat -p`, or name the cgroup / if you mean all of it"));
     }
     Ok(cgroup)
 }

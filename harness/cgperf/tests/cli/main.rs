@@ -6,6 +6,7 @@ mod doctor;
 mod hugepages;
 mod hugetlb;
 mod root;
+mod run;
 mod snapshots;
 mod stat;
 mod topology;

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{LazyLock, mpsc};
 use std::time::{Duration, Instant};
 
@@ -43,7 +43,7 @@ pub(crate) fn run(command: &mut Command, code: i32) -> (Vec<Value>, String) {
     let output = command.output().unwrap();
     let (out, said) = (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap());
     assert_eq!(output.status.code(), Some(code), "{command:?}\n{out}{said}");
-    (out.lines().map(|line| serde_json::from_str(line).unwrap()).collect(), said)
+    (out.lines().map(parse_row).collect(), said)
 }
 
 /// How many times slower than usual this machine is said to be.
@@ -150,6 +150,27 @@ impl Drop for Process {
     }
 }
 
+static SAW_HIDDEN_SWITCH: AtomicBool = AtomicBool::new(false);
+
+fn parse_row(line: &str) -> Value {
+    SAW_HIDDEN_SWITCH.fetch_or(line.contains(r#""code":"switch_missed""#), Ordering::Relaxed);
+    serde_json::from_str(line).unwrap()
+}
+
+/// Some kernels hide a few switches from every tracer. A row that one touched says so, and has no exact counts, so a
+/// test that fails after such a row gets two more tries.
+pub(crate) fn despite_hidden_switches(test: impl Fn() + std::panic::RefUnwindSafe) {
+    for _ in 0..2 {
+        SAW_HIDDEN_SWITCH.store(false, Ordering::Relaxed);
+        match std::panic::catch_unwind(&test) {
+            Ok(()) => return,
+            Err(_) if SAW_HIDDEN_SWITCH.load(Ordering::Relaxed) => eprintln!("the kernel hid a switch; trying again"),
+            Err(panic) => std::panic::resume_unwind(panic),
+        }
+    }
+    test();
+}
+
 /// A running cgperf and its rows.
 pub(crate) struct Stream {
     pub process: Process,
@@ -172,7 +193,7 @@ impl Stream {
         while Instant::now() < deadline {
             let line =
                 self.lines.recv_timeout(PATIENCE).unwrap_or_else(|error| panic!("{error}; the last row was {last}"));
-            last = serde_json::from_str(&line).unwrap();
+            last = parse_row(&line);
             if wanted(&last) {
                 return last;
             }
@@ -184,7 +205,7 @@ impl Stream {
     pub(crate) fn finish(mut self) -> Vec<Value> {
         wait_until("cgperf ends", || self.process.0.try_wait().unwrap().is_some());
         assert!(self.process.0.wait().unwrap().success());
-        self.lines.iter().map(|line| serde_json::from_str(&line).unwrap()).collect()
+        self.lines.iter().map(|line| parse_row(&line)).collect()
     }
 
     pub(crate) fn descriptors(&self) -> Vec<String> {

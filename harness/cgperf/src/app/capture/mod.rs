@@ -7,6 +7,8 @@ use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::mpsc;
+use std::thread::ScopedJoinHandle;
 use std::time::{Duration, Instant};
 
 use super::options::{How, What, duration};
@@ -45,23 +47,32 @@ pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
     let signals = context.catch_signals()?;
     let staging = Staging::begin(&args.dir)?;
     let host = context.host.clone();
-    let monitor = args.what.selection().map(|selection| Monitor::start(&host, &selection, &options)).transpose()?;
+    let selection = args.what.selection();
+    let monitor = selection.as_ref().map(|selection| Monitor::start(&host, selection, &options)).transpose()?;
     if monitor.as_ref().is_some_and(|monitor| monitor.source() == Some(Source::Replay)) {
         return Err(Error::unsupported("a recording cannot be recorded again")
             .with_fix("copy its folder, or leave out --root and CGPERF_ROOT")
             .into());
     }
-    let recordings = usize::from(monitor.is_some());
+    // The readings, and the statistics.
+    let recordings = 2 * usize::from(monitor.is_some());
+    let (recording, has_stopped) = mpsc::channel::<()>();
     // Saving a large host takes seconds, which must not hold up the readings.
-    let (saved, recorded) = std::thread::scope(|scope| {
+    let (saved, watched, recorded) = std::thread::scope(|scope| {
+        let watching = scope.spawn(|| match &selection {
+            Some(selection) => save::save_statistics(&host, selection, &staging.folder, has_stopped),
+            None => Ok(()),
+        });
         let saving = scope.spawn(|| save::save(&host, &staging.folder));
         let recorded = match monitor {
             Some(monitor) => record(monitor, &staging.folder, args.duration, args.interval, &signals, context),
             None => Ok(0),
         };
-        (saving.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), recorded)
+        drop(recording);
+        (join(saving), join(watching), recorded)
     });
     let (files, intervals) = (saved? + recordings, recorded?);
+    watched?;
     staging.finish()?;
 
     let (dir, warnings) = (args.dir.to_string_lossy(), context.take_warnings());
@@ -76,6 +87,10 @@ pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
         Format::Table => format!("Saved to {} (files: {files}, recorded intervals: {intervals})\n", printable(&dir)),
     })?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn join<T>(thread: ScopedJoinHandle<'_, T>) -> T {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 /// Writes the recording into `folder`, and returns the number of its intervals.

@@ -4,12 +4,17 @@
 
 use std::fs;
 use std::path::{Component, Path, PathBuf};
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::Instant;
 
 use crate::access;
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::hugepages::cgroups;
 use crate::note::Code;
+use crate::observe::Watch;
+use crate::observe::stored::{self, STATISTICS};
+use crate::workload::selection::{self, Selection};
 
 /// Keeps a folder that would be empty, which git would drop.
 const KEEP: &str = ".keep";
@@ -36,6 +41,26 @@ pub(super) fn save(host: &Host, folder: &Path) -> Result<usize> {
         files += 1;
     }
     Ok(files)
+}
+
+/// Watches the selected workloads as `explain` would, until `has_stopped` is hung up, and writes their facts.
+pub(super) fn save_statistics(
+    host: &Host,
+    selection: &Selection,
+    folder: &Path,
+    has_stopped: Receiver<()>,
+) -> Result<()> {
+    let host = host.with_own_warnings()?;
+    // A target that has ended already has its readings, and no more.
+    let subjects = selection::subjects(&host, selection).unwrap_or_default();
+    let mut watch = Watch::workloads(&host, &subjects);
+    loop {
+        let waited = has_stopped.recv_timeout(watch.due().saturating_duration_since(Instant::now()));
+        watch.sample();
+        if waited != Err(RecvTimeoutError::Timeout) {
+            return write(folder, Path::new(STATISTICS), stored::render(&subjects, watch.facts()).as_bytes());
+        }
+    }
 }
 
 /// A reader that fails has read the file that it fails on, so the capture shows the same failure.

@@ -1,7 +1,9 @@
 //! Results as tables, JSON and CSV. Nothing here reads the host.
 
+pub(crate) mod compare;
 pub(crate) mod doctor;
 pub(crate) mod hugepages;
+pub(crate) mod report;
 pub(crate) mod stat;
 pub(crate) mod table;
 pub(crate) mod topology;

@@ -1,5 +1,6 @@
 //! `cgperf top`.
 
+mod inspector;
 mod screen;
 
 use std::io::{self, IsTerminal};
@@ -20,6 +21,7 @@ use crate::measure::metric;
 use crate::monitor::{Monitor, Wake};
 use crate::note::Code;
 use crate::workload::selection::Selection;
+use inspector::Inspector;
 use screen::Screen;
 
 /// How soon a signal or a new size of window is noticed.
@@ -64,15 +66,21 @@ fn show(
     interval: Duration,
 ) -> Result<(), Stop> {
     let mut screen = Screen::new(monitor.layout(), host.hostname());
+    let mut inspector = Inspector::new(host)?;
+    if inspector.knows_waits() {
+        screen.add_wait_columns();
+    }
     let pace = |monitor: &mut Monitor| monitor.next_interval(interval).map(|length| Instant::now() + length);
     let (mut due, mut is_stale) = (pace(monitor)?, true);
     screen.show_hugepages(host.tolerate(host.hugepages()));
     while !signals.stopped() {
         if std::mem::take(&mut is_stale) {
             host.take_advice().iter().for_each(|note| screen.show_note(note));
+            screen.show_explanation(inspector.explain(screen.explained()));
             terminal.draw(|frame| screen.draw(frame))?;
         }
-        let wake = monitor.wait(Some(due.min(Instant::now() + TICK)), io::stdin().as_fd())?;
+        let next_look = inspector.keep_up().unwrap_or(due);
+        let wake = monitor.wait(Some(due.min(next_look).min(Instant::now() + TICK)), io::stdin().as_fd())?;
         // A terminal that has hung up is always readable, and never has a key.
         if !io::stdin().is_terminal() {
             break;
@@ -83,6 +91,7 @@ fn show(
                 break;
             };
             screen.show(sweep);
+            screen.show_waits(&inspector.waits(sweep.rows));
             screen.show_hugepages(host.tolerate(host.hugepages()));
             (due, is_stale) = (pace(monitor)?, true);
         }

@@ -9,6 +9,7 @@ use std::collections::{HashMap, VecDeque};
 
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
+use super::inspector::Waits;
 use crate::app::output::stat::status_text;
 use crate::hugepages::Hugepages;
 use crate::measure::metric::{BoundMetric, CPI};
@@ -26,6 +27,8 @@ enum Figure {
     /// Events per second, by the place of the count.
     Rate(usize),
     Running,
+    /// The share of the time spent waiting, by its place among the [`Waits`].
+    Wait(usize),
 }
 
 #[derive(Debug)]
@@ -36,6 +39,7 @@ struct Column {
 
 #[derive(Debug)]
 struct Line {
+    id: u64,
     title: String,
     status: &'static str,
     is_complete: bool,
@@ -51,6 +55,8 @@ enum Mode {
     Browsing,
     Filtering,
     Help,
+    /// With the id of the row.
+    Explaining(u64),
 }
 
 #[derive(Debug)]
@@ -69,7 +75,10 @@ pub(crate) struct Screen {
     reversed: bool,
     filter: String,
     mode: Mode,
+    /// The first line that is shown, and the one that is selected.
     scroll: usize,
+    cursor: usize,
+    explanation: Option<String>,
     /// How many lines the last drawing had room for.
     page: usize,
 }
@@ -83,6 +92,7 @@ impl Figure {
                 Some(row.counts()[at].filter(|_| !row.elapsed.is_zero())? as f64 / row.elapsed.as_secs_f64())
             }
             Self::Running => row.running_ratio(),
+            Self::Wait(_) => None,
         }
     }
 }
@@ -119,6 +129,8 @@ impl Screen {
             filter: String::new(),
             mode: Mode::Browsing,
             scroll: 0,
+            cursor: 0,
+            explanation: None,
             page: 1,
         }
     }
@@ -135,6 +147,7 @@ impl Screen {
             }
             history.push_back(values[0]);
             let line = Line {
+                id: row.id,
                 title: printable(&row.subject.title()).into_owned(),
                 status: status_text(row),
                 is_complete: row.complete(),
@@ -154,6 +167,34 @@ impl Screen {
         self.method = Some(methods.join("; "));
     }
 
+    /// They go just after CPUS, so that a narrow window keeps them.
+    pub(crate) fn add_wait_columns(&mut self) {
+        let after = 1 + self.columns.iter().position(|column| column.figure == Figure::Cpus).unwrap_or(0);
+        let column =
+            |(place, heading): (usize, &str)| Column { heading: heading.to_owned(), figure: Figure::Wait(place) };
+        self.columns.splice(after..after, ["WAIT:CPU", "MEM", "IO"].into_iter().enumerate().map(column));
+    }
+
+    /// For the rows of the last interval, by their ids.
+    pub(crate) fn show_waits(&mut self, waits: &HashMap<u64, Waits>) {
+        for line in self.lines.values_mut() {
+            for (value, column) in line.values.iter_mut().zip(&self.columns) {
+                if let Figure::Wait(place) = column.figure {
+                    *value = waits.get(&line.id).and_then(|waits| waits[place]);
+                }
+            }
+        }
+    }
+
+    /// The id of the row whose explanation is open.
+    pub(crate) fn explained(&self) -> Option<u64> {
+        if let Mode::Explaining(id) = self.mode { Some(id) } else { None }
+    }
+
+    pub(crate) fn show_explanation(&mut self, explanation: Option<String>) {
+        self.explanation = explanation;
+    }
+
     pub(crate) fn show_hugepages(&mut self, hugepages: Option<Hugepages>) {
         self.hugepages = hugepages;
     }
@@ -168,24 +209,27 @@ impl Screen {
         let last = self.columns.len() - 1;
         match (self.mode, key.code) {
             (_, KeyCode::Char('c')) if key.modifiers.contains(KeyModifiers::CONTROL) => return false,
-            (Mode::Help, _) | (Mode::Filtering, KeyCode::Enter) => self.mode = Mode::Browsing,
+            (Mode::Help | Mode::Explaining(_), _) | (Mode::Filtering, KeyCode::Enter) => self.mode = Mode::Browsing,
             (_, KeyCode::Esc) => (self.mode, self.filter) = (Mode::Browsing, String::new()),
             (Mode::Filtering, KeyCode::Backspace) => drop(self.filter.pop()),
             (Mode::Filtering, KeyCode::Char(c)) if !c.is_control() => self.filter.push(c),
             (_, KeyCode::Char('q')) => return false,
             (_, KeyCode::Char('?' | 'h')) => self.mode = Mode::Help,
             (_, KeyCode::Char('/')) => self.mode = Mode::Filtering,
+            (_, KeyCode::Enter | KeyCode::Char('e')) => {
+                self.mode = self.visible().get(self.cursor).map_or(Mode::Browsing, |line| Mode::Explaining(line.id));
+            }
             (_, KeyCode::Char('r')) => self.reversed = !self.reversed,
             (_, KeyCode::Right | KeyCode::Char('s' | '>')) => {
                 self.sort = self.sort.map_or(Some(0), |at| (at < last).then_some(at + 1))
             }
             (_, KeyCode::Left | KeyCode::Char('<')) => self.sort = self.sort.map_or(Some(last), |at| at.checked_sub(1)),
-            (_, KeyCode::Down | KeyCode::Char('j')) => self.scroll = self.scroll.saturating_add(1),
-            (_, KeyCode::Up | KeyCode::Char('k')) => self.scroll = self.scroll.saturating_sub(1),
-            (_, KeyCode::PageDown) => self.scroll = self.scroll.saturating_add(self.page),
-            (_, KeyCode::PageUp) => self.scroll = self.scroll.saturating_sub(self.page),
-            (_, KeyCode::Home) => self.scroll = 0,
-            (_, KeyCode::End) => self.scroll = self.lines.len(),
+            (_, KeyCode::Down | KeyCode::Char('j')) => self.cursor = self.cursor.saturating_add(1),
+            (_, KeyCode::Up | KeyCode::Char('k')) => self.cursor = self.cursor.saturating_sub(1),
+            (_, KeyCode::PageDown) => self.cursor = self.cursor.saturating_add(self.page),
+            (_, KeyCode::PageUp) => self.cursor = self.cursor.saturating_sub(self.page),
+            (_, KeyCode::Home) => self.cursor = 0,
+            (_, KeyCode::End) => self.cursor = self.lines.len(),
             _ => {}
         }
         true

@@ -13,14 +13,16 @@ use crate::text::{grouped, or_unknown, percent, size};
 
 const BAR_WIDTH: u64 = 16;
 const MIN_NAME_WIDTH: usize = 16;
-const KEYS: &str = "q quit  ←→ sort  r reverse  / filter  ? help";
+const KEYS: &str = "q quit  ←→ sort  r reverse  / filter  e explain  ? help";
 const HELP: &str = "\
 ←  →  s     sort by another column      r     reverse the order
-↑  ↓  PgUp  scroll                      /     filter by name
+↑  ↓  PgUp  select                      /     filter by name
+Enter  e    explain the selected row
 Esc         clear the filter            q     quit
 
 CPI      cycles per instruction: lower is more work per cycle
 CPUS     CPUs kept busy, on average
+WAIT     share of the time waiting for a CPU, memory or I/O
 /ki      per thousand instructions;  /s  per second
 RUN      share of the time on the PMU; the rest is scaled
 HISTORY  recent intervals, from 0 to the row's own peak
@@ -36,7 +38,10 @@ impl Screen {
             Layout::vertical([heights[0], Constraint::Fill(1), heights[1], heights[2], heights[3]]).areas(frame.area());
 
         self.page = usize::from(table.height.saturating_sub(1)).max(1);
-        self.scroll = self.scroll.min(self.visible().len().saturating_sub(self.page));
+        let length = self.visible().len();
+        self.cursor = self.cursor.min(length.saturating_sub(1));
+        let lowest = (self.cursor + 1).saturating_sub(self.page);
+        self.scroll = self.scroll.clamp(lowest, self.cursor).min(length.saturating_sub(self.page));
         let lines = self.visible();
         let count = if self.filter.is_empty() {
             lines.len().to_string()
@@ -59,6 +64,11 @@ impl Screen {
         frame.render_widget(footer, keys);
         if self.mode == Mode::Help {
             draw_help(frame);
+        }
+        if let Some(explanation) = &self.explanation {
+            let text = format!("{explanation}\nAny key closes this.");
+            frame.render_widget(Clear, frame.area());
+            frame.render_widget(Paragraph::new(text), frame.area());
         }
     }
 
@@ -99,7 +109,10 @@ impl Screen {
                 if *right { Text::from(cells[at].clone()).right_aligned() } else { cells[at].clone().into() }
             }))
         };
-        let rows = page.iter().enumerate().map(|(at, line)| row(at + 1).style(style(line)));
+        let rows = page.iter().enumerate().map(|(at, line)| {
+            let is_selected = self.scroll + at == self.cursor;
+            row(at + 1).style(if is_selected { style(line).underlined().bold() } else { style(line) })
+        });
         let widths = columns.iter().map(|(_, cells)| Constraint::Length(widest(cells) as u16));
         Table::new(rows, widths).column_spacing(2).header(row(0).reversed())
     }
@@ -111,6 +124,7 @@ impl Figure {
             Self::Metric(_) | Self::Cpus => format!("{value:.2}"),
             Self::Rate(_) => grouped(value.round() as u64),
             Self::Running => percent(value),
+            Self::Wait(_) => format!("{:.0}%", value * 100.0),
         }
     }
 }

@@ -1,0 +1,93 @@
+//! `cgperf compare`, and `cgperf report`, which read the same files.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode, Stdio};
+
+use super::options::Counted;
+use super::run::runner::{Failure, Runner};
+use super::{Context, Outcome, output};
+use crate::error::{Error, ErrorKind, Result};
+use crate::report::saved::{self, MAX_BYTES};
+use crate::report::{Report, compare};
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    /// Two files of reports, from `cgperf run -r N -o FILE`
+    #[arg(value_names = ["A", "B"], num_args = 2, required_unless_present = "run", conflicts_with_all = ["run", "repeat", "events", "metrics"])]
+    files: Vec<PathBuf>,
+    /// A shell command; give two. Their standard output is thrown away
+    #[arg(long, value_name = "COMMAND")]
+    run: Vec<String>,
+    /// Run each this many times, in turn, after once to warm up
+    #[arg(short, long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    repeat: u32,
+    #[command(flatten)]
+    counted: Counted,
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct ShowArgs {
+    /// Files from `cgperf run -o FILE` or `cgperf explain --format json`
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+}
+
+pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
+    let (names, [a, b]) = match (&args.files[..], &args.run[..]) {
+        ([a, b], []) => ([a, b].map(|file| file.display().to_string()), [read(a)?, read(b)?]),
+        ([], [a, b]) => {
+            let mut runner = Runner::new(&context.host, args.counted.options()?)?;
+            ([a.clone(), b.clone()], alternate(&mut runner, [a, b], args.repeat)?)
+        }
+        _ => return Err(Error::usage("compare takes two sides").with_fix("give two files, or --run twice").into()),
+    };
+    let comparison = compare::compare(&a, &b);
+    comparison.doubts.iter().for_each(|doubt| context.host.add_warning(doubt.clone()));
+    let warnings = context.take_warnings();
+    context.print(&output::compare::render(&comparison, &names, context.format, &warnings))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub(super) fn show(args: ShowArgs, context: &mut Context) -> Outcome {
+    let reports = args.files.iter().map(|file| read(file)).collect::<Result<Vec<_>>>()?.concat();
+    context.print(&output::report::render(&reports, context.format, &[]))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Taking turns lets a slow spell of the machine fall on both sides.
+fn alternate(runner: &mut Runner, commands: [&String; 2], rounds: u32) -> Result<[Vec<Report>; 2]> {
+    let mut sides = [Vec::new(), Vec::new()];
+    for round in 0..=rounds {
+        for (text, reports) in commands.into_iter().zip(&mut sides) {
+            let mut shell = Command::new("sh");
+            shell.args(["-c", text]).stdin(Stdio::null()).stdout(Stdio::null());
+            let report = runner.run(&mut shell, text).map_err(|failure| match failure {
+                Failure::NoProgram(error) => Error::system("run sh", error),
+                Failure::Other(error) => error,
+            })?;
+            if runner.is_told_to_stop() {
+                return Err(Error::new(ErrorKind::Io, "a signal ended the runs").with_fix("use a smaller -r"));
+            }
+            if let Some(exit) = report.exit.filter(|_| report.has_failed()) {
+                let cause = format!("`{text}` ended with {}", output::report::ending(exit));
+                return Err(Error::new(ErrorKind::Io, cause).with_fix("mend it, or add `|| true` if that is expected"));
+            }
+            // The first round warms caches up.
+            reports.extend((round > 0).then_some(report));
+        }
+    }
+    Ok(sides)
+}
+
+fn read(path: &Path) -> Result<Vec<Report>> {
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
+    let fix = "give a file that `cgperf run -o FILE` wrote";
+    if read.map_err(|error| Error::file("read", path, error).with_fix(fix))? as u64 > MAX_BYTES {
+        let cause = format!("{} is over the limit of {} MiB", path.display(), MAX_BYTES >> 20);
+        return Err(Error::new(ErrorKind::Limit, cause).with_fix("keep fewer reports in one file"));
+    }
+    saved::parse(&path.display().to_string(), &bytes)
+}

@@ -1,0 +1,254 @@
+//! Reports as a screen of text, as JSON lines and as CSV. A saved report may hold any text, so all of it is escaped.
+
+use serde_json::Value;
+
+use super::table::{Table, csv_line};
+use super::{Format, json};
+use crate::counter::probe::NO_PMU;
+use crate::note::{Code, Note};
+use crate::report::{Evidence, Exit, Finding, Report};
+use crate::text::{UNKNOWN, grouped, or_empty, or_unknown, printable, size};
+
+const WIDTH: usize = 100;
+const BAR: usize = 20;
+/// The chapter that has a section for each finding.
+const GUIDE: &str = "why-slow.html";
+
+/// `warnings` go into the first line of JSON.
+pub(crate) fn render(reports: &[Report], format: Format, mut warnings: &[Note]) -> String {
+    match format {
+        Format::Table => reports.iter().map(screen).collect::<Vec<_>>().join("\n"),
+        Format::Json => reports.iter().map(|report| json(report, std::mem::take(&mut warnings))).collect(),
+        Format::Csv => csv(reports),
+    }
+}
+
+/// Runs of one command: the one that failed, or else the median.
+pub(crate) fn runs(reports: &[Report]) -> String {
+    let mut sorted: Vec<&Report> = reports.iter().collect();
+    sorted.sort_by(|a, b| a.elapsed_s.total_cmp(&b.elapsed_s));
+    let [fastest, .., slowest] = sorted[..] else { return render(reports, Format::Table, &[]) };
+    let (shown, which) = match reports.iter().find(|report| report.has_failed()) {
+        Some(failed) => (failed, "the one that failed"),
+        None => (sorted[sorted.len() / 2], "the median"),
+    };
+    let (count, low, high) = (reports.len(), fastest.elapsed_s, slowest.elapsed_s);
+    format!("{count} runs took from {low:.3} to {high:.3} s. This is {which}.\n{}", screen(shown))
+}
+
+/// A line for each workload, and then the screens of those with findings, the costliest first.
+pub(crate) fn overview(reports: &[Report]) -> String {
+    let cost = |report: &&Report| report.findings.first().map_or(-2.0, |finding| finding.cost.unwrap_or(-1.0));
+    let mut sorted: Vec<&Report> = reports.iter().collect();
+    sorted.sort_by(|a, b| cost(b).total_cmp(&cost(a)));
+    let headings = ["WORKLOAD", ">CPUS", ">OF", ">CPI", ">CPU WAIT", ">MEM WAIT", ">IO WAIT", ">UNCHECKED", "FINDINGS"];
+    let mut table = Table::new(headings);
+    for report in &sorted {
+        let mut cells = vec![title(report).to_owned()];
+        cells.extend([report.cpu.used, report.cpu.allocated, report.cpi].map(|value| or_unknown(value, two_places)));
+        cells.extend(
+            [report.waited.cpu, report.waited.memory, report.waited.io].map(|share| or_unknown(share, percent)),
+        );
+        cells.push(report.unchecked.len().to_string());
+        let findings = if report.findings.is_empty() { "none".to_owned() } else { ids(report) };
+        cells.push(if report.complete == Some(false) { findings + " (incomplete)" } else { findings });
+        table.push(cells);
+    }
+    let screens =
+        sorted.iter().filter(|report| !report.findings.is_empty()).map(|report| format!("\n{}", screen(report)));
+    if reports.is_empty() { String::new() } else { table.render() + &screens.collect::<String>() }
+}
+
+pub(crate) fn screen(report: &Report) -> String {
+    let mut text = heading(report);
+    for (label, share, figures) in gauges(report) {
+        let filled = share.map(|share| (share.clamp(0.0, 1.0) * BAR as f64).round() as usize);
+        let bar = filled.map_or_else(|| " ".repeat(BAR), |filled| "█".repeat(filled) + &"░".repeat(BAR - filled));
+        text += &format!("{label:<13}{bar}  {figures}\n");
+    }
+    text += &counts(report);
+    for (number, finding) in (1..).zip(&report.findings) {
+        text += &self::finding(number, finding);
+    }
+    text += match (report.findings.is_empty(), report.unchecked.is_empty()) {
+        (true, true) => "\nNo findings.\n",
+        (true, false) => "\nNo findings in what could be checked.\n",
+        (false, _) => "\n",
+    };
+    let mut reasons: Vec<&str> = Vec::new();
+    for unchecked in &report.unchecked {
+        if !reasons.contains(&unchecked.why.as_str()) {
+            reasons.push(&unchecked.why);
+            let ids = report.unchecked.iter().filter(|other| other.why == unchecked.why).map(|other| other.id.as_str());
+            text += &paragraph("Not checked: ", &format!("{} ({})", ids.collect::<Vec<_>>().join(", "), unchecked.why));
+        }
+    }
+    let label = if report.complete == Some(false) { "Incomplete:  " } else { "Note:        " };
+    for note in report.notes.iter().filter(|note| !is_about_cpi(&note.code)) {
+        text += &paragraph(label, &note.message);
+    }
+    text.trim_end().to_owned() + "\n"
+}
+
+fn heading(report: &Report) -> String {
+    let hosts = if report.hosts.is_empty() { String::new() } else { format!(" on {}", report.hosts.join(", ")) };
+    let course = match report.exit {
+        Some(exit) => format!("{} after {:.2} s{hosts}", ending(exit), report.elapsed_s),
+        None => format!("watched for {:.2} s{hosts}", report.elapsed_s),
+    };
+    let method = match report.method.as_deref() {
+        Some("cgroup") => ", in a cgroup of its own",
+        Some("inherited") => ", by inherited counters",
+        Some("rusage") => ", by rusage",
+        _ => "",
+    };
+    format!("{}: {}{method}\n", printable(title(report)), printable(&course))
+}
+
+pub(crate) fn ending(exit: Exit) -> String {
+    match exit.signal {
+        Some(signal) => signal_hook::low_level::signal_name(signal).map_or(format!("signal {signal}"), str::to_owned),
+        None => format!("status {}", or_unknown(exit.code, |code| code.to_string())),
+    }
+}
+
+/// Each line's label, how full its bar is, and its figures.
+fn gauges(report: &Report) -> Vec<(&'static str, Option<f64>, String)> {
+    let Report { cpu, memory, waited, .. } = report;
+    let allocated = cpu.allocated.map(|cpus| format!(" of {}", (cpus * 100.0).round() / 100.0)).unwrap_or_default();
+    let mut used = or_unknown(cpu.used, |used| format!("{used:.2}{allocated} CPUs"));
+    if let Some((user_s, system_s)) = cpu.user_s.zip(cpu.system_s) {
+        used += &format!("; {user_s:.2} s user, {system_s:.2} s system");
+    }
+    let peak = or_unknown(memory.peak_bytes, |peak| {
+        let at_least = if memory.peak_is_exact == Some(false) { "at least " } else { "" };
+        let limit = memory.limit_bytes.map(|limit| format!(" of {}", size(limit))).unwrap_or_default();
+        format!("{at_least}{}{limit} at its peak", size(peak))
+    });
+    let fullness = memory.peak_bytes.zip(memory.limit_bytes).map(|(peak, limit)| peak as f64 / limit.max(1) as f64);
+    let share = |label, share: Option<f64>, of: &str| (label, share, or_unknown(share, |share| percent(share) + of));
+    let mut gauges = vec![
+        ("CPU", cpu.used.zip(cpu.allocated).map(|(used, allocated)| used / allocated), used),
+        ("Memory", fullness, peak),
+        share("CPU wait", waited.cpu, " of the time"),
+        share("  for quota", waited.quota, ""),
+        share("Memory wait", waited.memory, ""),
+        share("I/O wait", waited.io, ""),
+        share("Hugepages", memory.huge_share, " of its memory"),
+    ];
+    gauges.extend(memory.remote_share.map(|remote| share("Remote NUMA", Some(remote), " of its memory")));
+    gauges
+}
+
+/// Whether a note says only why there is no CPI, which has a line of its own.
+fn is_about_cpi(code: &str) -> bool {
+    [Code::NoPmu, Code::NoCounters, Code::Idle].iter().any(|known| known.as_str() == code)
+}
+
+fn counts(report: &Report) -> String {
+    let cpi = match (report.cpi, report.notes.iter().find(|note| is_about_cpi(&note.code))) {
+        (Some(cpi), _) => {
+            let scope = report.scope.as_ref().map(|scope| format!(" in {scope} mode")).unwrap_or_default();
+            let running = report.running_ratio.filter(|&ratio| ratio < 1.0);
+            let scaled = running.map(|ratio| format!(", counted for {} of the time", crate::text::percent(ratio)));
+            format!("{cpi:.3}{scope}{}", scaled.unwrap_or_default())
+        }
+        (None, Some(note)) if note.code == Code::NoPmu.as_str() => format!("none: {NO_PMU}"),
+        (None, Some(note)) => format!("none: {}", note.message),
+        (None, None) if report.metrics.contains_key("cpi") => UNKNOWN.to_owned(),
+        (None, None) => "none: cycles and instructions were not counted".to_owned(),
+    };
+    let metrics = report.metrics.iter().filter(|(name, _)| *name != "cpi");
+    let metrics = metrics.filter_map(|(name, value)| Some(format!("{name} {:.2}", (*value)?)));
+    // The line for the CPU speaks for the clocks.
+    let counts = report.counts.iter().filter(|(name, _)| !name.contains("-clock"));
+    let figures: Vec<String> =
+        counts.filter_map(|(name, count)| Some(format!("{name} {}", grouped((*count)?)))).chain(metrics).collect();
+    let counts = if figures.is_empty() { String::new() } else { paragraph("Counts       ", &figures.join(", ")) };
+    paragraph("CPI          ", &cpi) + &counts
+}
+
+fn finding(number: usize, finding: &Finding) -> String {
+    let mut text = format!("\n{}", paragraph(&format!("{number}. "), &format!("{}: {}", finding.id, finding.summary)));
+    text += &paragraph("   Evidence: ", &evidence(&finding.evidence));
+    for suspect in &finding.suspects {
+        let (name, cgroup) = (suspect.name.as_deref().unwrap_or(UNKNOWN), suspect.cgroup.as_deref().unwrap_or(UNKNOWN));
+        text += &paragraph("   Suspect:  ", &format!("{name} in {cgroup}: {}", evidence(&suspect.evidence)));
+    }
+    text + &paragraph("   Try:      ", &finding.advice)
+        + &paragraph("   Guide:    ", &format!("{GUIDE}#{}", finding.id))
+}
+
+fn evidence(evidence: &Evidence) -> String {
+    let figure = |(name, value): (&String, &Value)| match (value, value.as_f64()) {
+        (_, Some(bytes)) if name.ends_with("_bytes") => {
+            format!("{}={}", name.trim_end_matches("_bytes"), size(bytes as u64))
+        }
+        (_, Some(share)) if name.ends_with("_share") => {
+            format!("{}={}", name.trim_end_matches("_share"), percent(share))
+        }
+        (Value::Number(number), Some(figure)) if number.is_f64() && figure < 100.0 => format!("{name}={figure:.2}"),
+        (_, Some(figure)) => format!("{name}={figure:.0}"),
+        (Value::String(text), _) => format!("{name}={text}"),
+        _ => format!("{name}={value}"),
+    };
+    evidence.iter().map(figure).collect::<Vec<_>>().join(" ")
+}
+
+/// Wraps `text` beside its label. Paths and flags stay whole, so that they can be copied.
+fn paragraph(label: &str, text: &str) -> String {
+    let indent = " ".repeat(label.len());
+    let options = textwrap::Options::new(WIDTH).initial_indent(label).subsequent_indent(&indent).break_words(false);
+    textwrap::fill(&printable(text), options.word_splitter(textwrap::WordSplitter::NoHyphenation)) + "\n"
+}
+
+fn csv(reports: &[Report]) -> String {
+    type Column = (&'static str, fn(&Report) -> String);
+    const COLUMNS: [Column; 25] = [
+        ("kind", |report| or_empty(report.kind.as_ref())),
+        ("id", |report| or_empty(report.id.as_ref())),
+        ("name", |report| or_empty(report.name.as_ref())),
+        ("cgroup", |report| or_empty(report.cgroup.as_ref())),
+        ("hosts", |report| report.hosts.join(" ")),
+        ("started", |report| or_empty(report.started)),
+        ("elapsed_s", |report| report.elapsed_s.to_string()),
+        ("exit_code", |report| or_empty(report.exit.and_then(|exit| exit.code))),
+        ("exit_signal", |report| or_empty(report.exit.and_then(|exit| exit.signal))),
+        ("complete", |report| or_empty(report.complete)),
+        ("cpus_used", |report| or_empty(report.cpu.used)),
+        ("cpus_allocated", |report| or_empty(report.cpu.allocated)),
+        ("user_s", |report| or_empty(report.cpu.user_s)),
+        ("system_s", |report| or_empty(report.cpu.system_s)),
+        ("throttled_s", |report| or_empty(report.cpu.throttled_s)),
+        ("peak_bytes", |report| or_empty(report.memory.peak_bytes)),
+        ("limit_bytes", |report| or_empty(report.memory.limit_bytes)),
+        ("oom_kills", |report| or_empty(report.memory.oom_kills)),
+        ("huge_share", |report| or_empty(report.memory.huge_share)),
+        ("waited_cpu", |report| or_empty(report.waited.cpu)),
+        ("waited_memory", |report| or_empty(report.waited.memory)),
+        ("waited_io", |report| or_empty(report.waited.io)),
+        ("cpi", |report| or_empty(report.cpi)),
+        ("findings", ids),
+        ("unchecked", |report| {
+            report.unchecked.iter().map(|unchecked| unchecked.id.as_str()).collect::<Vec<_>>().join(" ")
+        }),
+    ];
+    let line = |report: &Report| csv_line(COLUMNS.map(|(_, cell)| cell(report)));
+    csv_line(COLUMNS.map(|(name, _)| name)) + &reports.iter().map(line).collect::<String>()
+}
+
+fn title(report: &Report) -> &str {
+    [&report.title, &report.name, &report.cgroup].into_iter().flatten().next().map_or(UNKNOWN, String::as_str)
+}
+
+fn ids(report: &Report) -> String {
+    report.findings.iter().map(|finding| finding.id.as_str()).collect::<Vec<_>>().join(" ")
+}
+
+fn two_places(value: f64) -> String {
+    format!("{value:.2}")
+}
+
+fn percent(share: f64) -> String {
+    format!("{:.0}%", share * 100.0)
+}

@@ -1,0 +1,92 @@
+//! The command's own cgroup, which is the only one that cgperf ever makes.
+//!
+//! It is a child of the caller's, with no limit set, so the command stays inside the caller's limits and job.
+
+use std::fs::{self, File};
+use std::io::{self, PipeWriter, Read};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use rustix::process::{Pid, WaitOptions, setsid, waitpid};
+
+use super::child::fork;
+use crate::error::{Error, Result};
+use crate::host::Host;
+use crate::host::cgroup::CgroupPath;
+use crate::host::hierarchy::Hierarchy;
+use crate::note::Code;
+
+/// Processes that are being born or are ending can hold a cgroup for a moment.
+const ATTEMPTS: u32 = 400;
+const PAUSE: Duration = Duration::from_millis(5);
+
+/// Removed when it is dropped or, if this process is killed, by a guard that outlives it.
+pub(super) struct OwnCgroup {
+    tree: Hierarchy,
+    pub path: CgroupPath,
+    /// The guard acts when this pipe closes.
+    guard: Option<(Pid, PipeWriter)>,
+}
+
+impl OwnCgroup {
+    /// Returns it with its open folder.
+    pub(super) fn make(host: &Host) -> Result<(Self, File)> {
+        let lacking = || Error::unsupported("this process is in no cgroup v2 tree");
+        let tree = host.unified_hierarchy().ok_or_else(lacking)?;
+        let parent = tree.cgroup_of(std::process::id())?.ok_or_else(lacking)?;
+        let path = parent.child(format!("cgperf-run-{}", std::process::id()));
+        let folder = tree.dir(&path)?;
+        fs::create_dir(&folder).map_err(|error| Error::file("make", &folder, error))?;
+        let mut cgroup = Self { tree, path, guard: None };
+        cgroup.start_guard().map_err(|error| Error::system("start a process", error))?;
+        Ok((cgroup, File::open(&folder).map_err(|error| Error::file("open", &folder, error))?))
+    }
+
+    fn start_guard(&mut self) -> io::Result<()> {
+        let (mut reader, writer) = io::pipe()?;
+        let mut writer = Some(writer);
+        let pid = fork(None, || {
+            writer = None;
+            // In a session of its own, a signal to the command's process group misses it.
+            let _ = setsid();
+            let _ = reader.read(&mut [0]);
+            let _ = self.remove();
+        })?;
+        self.guard = writer.map(|writer| (pid, writer));
+        Ok(())
+    }
+
+    /// Processes that are still in it go on in the caller's cgroup, where they would have been without us.
+    fn remove(&self) -> Result<()> {
+        let folder = |cgroup: &CgroupPath| self.tree.dir(cgroup);
+        let own = folder(&self.path)?;
+        let callers: PathBuf = own.with_file_name("cgroup.procs");
+        let mut attempts = 0;
+        loop {
+            match fs::remove_dir(&own) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+                Err(_) if attempts < ATTEMPTS => std::thread::sleep(PAUSE * attempts.min(1)),
+                removed => return removed.map_err(|error| Error::file("remove", &own, error)),
+            }
+            attempts += 1;
+            for pid in self.tree.processes(&self.path)?.unwrap_or_default().into_iter().filter(|&pid| pid != 0) {
+                let _ = fs::write(&callers, pid.to_string());
+            }
+            for below in self.tree.subtree(&self.path).iter().skip(1).rev() {
+                let _ = fs::remove_dir(folder(below)?);
+            }
+        }
+    }
+}
+
+impl Drop for OwnCgroup {
+    fn drop(&mut self) {
+        if let Err(error) = self.remove() {
+            self.tree.host().warn(Code::CgroupNotRemoved, error.cause());
+        }
+        if let Some((pid, pipe)) = self.guard.take() {
+            drop(pipe);
+            let _ = waitpid(Some(pid), WaitOptions::empty());
+        }
+    }
+}

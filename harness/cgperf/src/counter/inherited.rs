@@ -1,0 +1,56 @@
+//! Counts the next program that this process starts, and its descendants, from its first instruction.
+//!
+//! The counters are opened on this process and never run in it. A child inherits them, its `exec` enables them, and a
+//! read adds up every copy. That takes no privilege, but the kernel takes them from a program that is setuid.
+
+use super::process::{ThreadGroup, open_groups, widest_scope};
+use super::{Counters, Sink, Slot};
+use crate::error::Result;
+use crate::event::plan::{Binding, Plan};
+use crate::event::{Events, Scope};
+use crate::host::Host;
+use crate::measure::{Differences, Source};
+use crate::workload::target::Subject;
+
+pub(crate) struct InheritedCounters {
+    events: Events,
+    pub scope: Scope,
+    groups: Vec<ThreadGroup>,
+    differences: Differences,
+    slot: Slot,
+}
+
+impl InheritedCounters {
+    pub(crate) fn new(host: &Host, events: &Events) -> Result<Self> {
+        let scope = widest_scope();
+        let plan = Plan::new(host, events, scope, Binding::Thread)?;
+        let groups = open_groups(&plan, events, 0, |attributes| {
+            super::group::OpenGroup::open_disabled(attributes, |builder| {
+                builder.enable_on_exec(true);
+            })
+        });
+        let groups = groups.map_err(|refusal| refusal.explain(None))?;
+        Ok(Self { events: events.clone(), scope, groups, differences: Differences::default(), slot: 0 })
+    }
+}
+
+impl Counters for InheritedCounters {
+    fn source(&self) -> Source {
+        Source::Process
+    }
+
+    fn watch(&mut self, slot: Slot, _id: u64, _subject: &Subject) -> Result<()> {
+        self.slot = slot;
+        self.read(&mut |_, _| {});
+        Ok(())
+    }
+
+    fn release(&mut self, _slot: Slot, sink: Sink<'_>) {
+        self.read(sink);
+        self.groups.clear();
+    }
+
+    fn read(&mut self, sink: Sink<'_>) {
+        ThreadGroup::read_round(&self.groups, &self.events, &mut self.differences, |sample| sink(self.slot, sample));
+    }
+}

@@ -1,0 +1,85 @@
+//! Counts one command from its start to its end. Nothing comes or goes meanwhile, so it needs no loop.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Options;
+use super::live::{choose_events, explain_denial};
+use crate::access::Goal;
+use crate::counter::Counters;
+use crate::counter::inherited::InheritedCounters;
+use crate::counter::perf::PerfCounters;
+use crate::error::{Error, Result};
+use crate::event::plan::{Binding, Plan};
+use crate::event::{Events, Scope};
+use crate::host::Host;
+use crate::measure::{Fault, Layout, Measurement, Row, Sample, Source, Tally, Totals};
+use crate::note::Code;
+use crate::workload::target::Subject;
+
+/// The counters must have run for this share of the command's time in user mode, give or take a few clock ticks.
+const LEAST_COVERAGE: f64 = 0.9;
+const TICKS: Duration = Duration::from_millis(20);
+
+pub(crate) struct CommandCounters {
+    counters: Box<dyn Counters>,
+    layout: Layout,
+    subject: Subject,
+}
+
+impl CommandCounters {
+    /// Counts the subject's cgroup, which is still empty, if it has one and that is allowed. Otherwise it counts the
+    /// next program that this process starts.
+    pub(crate) fn open(host: &Host, options: &Options, subject: &Subject) -> Result<Self> {
+        let (events, shortfall) = choose_events(host, options)?;
+        let by_cgroup = open_on_cgroup(host, &events, subject).inspect_err(|error| log::debug!("{}", error.cause()));
+        let (counters, scope): (Box<dyn Counters>, Scope) = match by_cgroup {
+            Ok(counters) => (Box::new(counters), Scope::UserKernel),
+            Err(_) => {
+                let inherited = InheritedCounters::new(host, &events);
+                let mut counters = inherited.map_err(|error| explain_denial(host, error, Goal::OwnProcesses))?;
+                counters.watch(0, 0, subject)?;
+                let scope = counters.scope;
+                (Box::new(counters), scope)
+            }
+        };
+        let layout = Layout::new(events, scope, &options.metric_groups, shortfall);
+        Ok(Self { counters, layout, subject: subject.clone() })
+    }
+
+    /// `user_time` is the command's by the kernel's accounts, against which the counted time is held.
+    pub(crate) fn finish(mut self, elapsed: Duration, user_time: Duration) -> Row {
+        let mut tally = Tally::default();
+        self.counters.release(0, &mut |_, sample| tally.add(sample));
+        if self.counters.trouble().is_some() {
+            tally.add(Sample::Fault(Fault::everywhere(Code::CpuHotplug, "a CPU went offline or came online")));
+        }
+        let counted: u64 =
+            tally.sums(&self.layout).filter(|(_, group, _)| *group == 0).map(|(.., words)| words[0]).sum();
+        let source = self.counters.source();
+        if Duration::from_nanos(counted) + TICKS < user_time.mul_f64(LEAST_COVERAGE) {
+            let (code, why) = match source {
+                Source::Process => (Code::ProcessMissed, "a setuid or execute-only program drops its counters"),
+                _ => (Code::LeftCgroup, "it ran outside its cgroup"),
+            };
+            let (counted_s, user_s) = (counted as f64 / 1e9, user_time.as_secs_f64());
+            let message = format!("only {counted_s:.2} s of its {user_s:.2} s in user mode were counted: {why}");
+            tally.add(Sample::Fault(Fault::everywhere(code, message)));
+        }
+        let (mut totals, mut measurement) = (Totals::default(), Box::<Measurement>::default());
+        totals.set(&self.layout, &tally);
+        measurement.set(&self.layout, &totals, true);
+        let (subject, layout) = (Arc::new(self.subject), Arc::new(self.layout));
+        Row { id: 0, subject, parent: None, source, layout, elapsed, measurement: Some(measurement) }
+    }
+}
+
+fn open_on_cgroup(host: &Host, events: &Events, subject: &Subject) -> Result<PerfCounters> {
+    let hierarchy = host.perf_hierarchy()?;
+    let cgroup = subject.cgroup.as_ref().filter(|_| hierarchy.is_v2());
+    let id = cgroup.map(|cgroup| hierarchy.id(cgroup)).transpose()?.flatten();
+    let id = id.ok_or_else(|| Error::unsupported("the command has no cgroup in perf_event's tree"))?;
+    let mut counters = PerfCounters::new(&hierarchy, &Plan::new(host, events, Scope::UserKernel, Binding::Cpu)?, 1)?;
+    counters.watch(0, id, subject)?;
+    Ok(counters)
+}

@@ -1,0 +1,284 @@
+//! Watches one workload, and takes each figure from the best source that it has.
+
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+use super::hugetlb::HugetlbWatch;
+use super::limits::Limits;
+use super::memory::{self, MemoryWatch};
+use super::neighbours::Ledger;
+use super::place::{Machine, Place, Who, cgroup_of, chain, owner};
+use super::threads::{Census, Look};
+use crate::host::cpus::CpuSet;
+use crate::host::hierarchy::Hierarchy;
+use crate::report::facts::{Facts, Memory, Pressure, Quota, Reservation, Stall, Work};
+use crate::workload::{self, Kind};
+
+/// A NUMA node is local if the workload spent this share of its time on the node's CPUs.
+const LOCAL_SHARE: f64 = 0.1;
+
+/// The cumulative figures at one moment.
+#[derive(Clone, Copy)]
+struct Totals {
+    at: Instant,
+    work: Work,
+    pressure: Pressure,
+}
+
+pub(super) struct Observer {
+    who: Who,
+    /// Its processes at the last look.
+    pub pids: BTreeSet<u32>,
+    pub neighbours: Ledger,
+    runtime: Option<Kind>,
+    /// Its own cgroups, where it has them.
+    unified: Option<Place>,
+    accounting: Option<Place>,
+    /// The CPUs that were set for it, or for the job in which a command runs.
+    own_cpus: Option<CpuSet>,
+    /// The CPUs and NUMA nodes that its first process may use.
+    affinity: Option<(CpuSet, BTreeSet<u32>)>,
+    census: Census,
+    limits: Limits,
+    memory: MemoryWatch,
+    hugetlb: HugetlbWatch,
+    /// For a command without a memory cgroup of its own: the one that it shares, and that one's OOM kills.
+    shared_memory: Option<Place>,
+    shared_oom_kills: Option<[u64; 2]>,
+    has_left: bool,
+    pub has_ended: bool,
+    /// At the start, and at the last look that found it.
+    totals: Option<[Totals; 2]>,
+}
+
+impl Observer {
+    pub(super) fn new(machine: &Machine, who: Who) -> Self {
+        let seen = if who.is_command() { Some(BTreeSet::new()) } else { who.pids(&machine.host) };
+        let pids = seen.clone().unwrap_or_default();
+        let own = |tree: &Option<Hierarchy>| who.own_place(machine, tree.as_ref(), &pids);
+        let enclosing =
+            |own: &Option<Place>, tree: &Option<Hierarchy>| who.enclosing(own.as_ref(), tree.as_ref(), &pids);
+        let (unified, cpu, cpuset) = (own(&machine.unified), own(&machine.cpu), own(&machine.cpuset));
+        let (memory, hugetlb) = (own(&machine.memory), own(&machine.hugetlb));
+        let (around_memory, around_cpuset) = (enclosing(&memory, &machine.memory), enclosing(&cpuset, &machine.cpuset));
+
+        let mut limits = Limits::new(enclosing(&cpu, &machine.cpu).as_ref(), around_memory.as_ref());
+        if pids.first().is_none_or(|&pid| machine.host.status(pid).is_none()) && !who.is_command() {
+            limits.add_descendants(cpu.as_ref(), memory.as_ref());
+        }
+        let first_pid = if who.is_command() { Some(std::process::id()) } else { pids.first().copied() };
+        let (runtime, own_cpus) = match &who {
+            Who::Workload(subject) => {
+                let kind = subject.workload.as_ref().map(|workload| workload.kind);
+                let cpus = cpuset.and_then(|Place { tree, cgroup }| tree.own_cpus(&cgroup));
+                (kind.or_else(|| owner(subject.cgroup.as_ref()?)), cpus)
+            }
+            Who::Command { .. } => {
+                let runtime = around_cpuset.as_ref().and_then(|place| owner(&place.cgroup));
+                (runtime, around_cpuset.and_then(|place| cpus_of_job(&place)))
+            }
+        };
+        let memory = MemoryWatch::new(memory, who.is_command());
+        let shared_memory = around_memory.filter(|_| who.is_command() && !memory.has_cgroup()).and_then(|place| {
+            let cgroup = chain(&place.cgroup).find(|cgroup| place.tree.oom_kills(cgroup).is_some())?;
+            Some(Place { cgroup, ..place })
+        });
+        let mut observer = Self {
+            runtime,
+            accounting: unified.clone().or_else(|| own(&machine.cpuacct)),
+            unified,
+            own_cpus,
+            affinity: first_pid.and_then(|pid| machine.host.affinity(pid, pid)),
+            census: if who.is_command() { Census::from_now() } else { Census::default() },
+            limits,
+            memory,
+            hugetlb: HugetlbWatch::new(enclosing(&hugetlb, &machine.hugetlb), hugetlb.is_some()),
+            shared_memory,
+            shared_oom_kills: None,
+            has_left: false,
+            has_ended: false,
+            totals: None,
+            neighbours: Ledger::default(),
+            pids,
+            who,
+        };
+        observer.take_look(machine, seen);
+        observer
+    }
+
+    pub(super) fn sample(&mut self, machine: &Machine) {
+        if !self.has_ended {
+            self.take_look(machine, self.who.pids(&machine.host));
+            self.limits.refresh(machine);
+        }
+    }
+
+    fn take_look(&mut self, machine: &Machine, pids: Option<BTreeSet<u32>>) {
+        let look = pids.as_ref().and_then(|pids| self.census.look(&machine.host, pids));
+        self.pids = pids.unwrap_or_default();
+        if let Some(look) = &look {
+            self.neighbours.add(look);
+            self.follow_processes(machine, look);
+        }
+        // v1 does not count the kills below a cgroup, but a command seldom makes cgroups, and the tree may be large.
+        let kills = self.shared_memory.as_ref().and_then(|Place { tree, cgroup }| tree.oom_kills(cgroup));
+        memory::note(&mut self.shared_oom_kills, kills);
+        match self.read_totals(machine, look.as_ref()) {
+            Some(now) => self.totals.get_or_insert([now; 2])[1] = now,
+            None => self.has_ended = true,
+        }
+    }
+
+    fn follow_processes(&mut self, machine: &Machine, look: &Look) {
+        for &pid in &look.active {
+            if self.limits.follow(machine, pid)
+                && let (Some(Place { tree, cgroup }), true) = (&self.unified, self.who.is_command())
+            {
+                self.has_left |= cgroup_of(tree, pid).is_some_and(|found| !cgroup.contains(&found));
+            }
+        }
+        if !self.memory.has_cgroup() || self.has_left {
+            self.memory.read_processes(machine, &self.pids, look.resident_pages);
+        }
+    }
+
+    /// `None` once the workload is gone.
+    fn read_totals(&mut self, machine: &Machine, look: Option<&Look>) -> Option<Totals> {
+        let of_processes = look.filter(|_| !self.pids.is_empty()).map(|look| look.totals);
+        let mut work = of_processes.unwrap_or_default();
+        let was_there = self.totals.is_some_and(|[first, _]| first.work.cpu_s.is_some()) && !self.who.is_command();
+        match self.accounting.as_ref().map(|Place { tree, cgroup }| tree.cpu_times(cgroup)) {
+            Some(Some(times)) => {
+                (work.cpu_s, work.user_s, work.system_s) =
+                    (Some(times.total_s), Some(times.user_s), Some(times.system_s));
+            }
+            Some(None) if was_there => return None,
+            None if was_there && of_processes.is_none() => return None,
+            _ => {}
+        }
+        if let Some(memory) = self.memory.read_cgroup(machine) {
+            let counts = [memory.faults, memory.major_faults, memory.refaults];
+            [work.faults, work.major_faults, work.refaults] = counts.map(|count| count.map(|count| count as f64));
+        }
+        let stall =
+            |resource| match self.unified.as_ref().and_then(|place| place.tree.pressure(&place.cgroup, resource)) {
+                Some((some_s, full_s)) => Stall { some_s: Some(some_s), full_s },
+                None => Stall::default(),
+            };
+        let pressure = Pressure { cpu: stall("cpu"), memory: stall("memory"), io: stall("io") };
+        Some(Totals { at: Instant::now(), work, pressure })
+    }
+
+    pub(super) fn has_left_its_cgroup(&self) -> bool {
+        self.has_left
+    }
+
+    pub(super) fn shared_oom_kills(&self) -> Option<u64> {
+        self.shared_oom_kills.map(|[first, last]| last.saturating_sub(first))
+    }
+
+    pub(super) fn facts(&self, machine: &Machine) -> Facts {
+        let threads = self.census.threads(machine.online.as_ref());
+        let quotas = self.limits.quotas().filter(|_| machine.host.is_live());
+        let reservation = self.reservation(machine, quotas.as_deref().unwrap_or_default());
+        let usable = threads.as_ref().map(|threads| threads.usable_cpus).filter(|&cpus| cpus > 0);
+        let inherited = self.affinity.as_ref().map(|(cpus, _)| match &machine.online {
+            Some(online) => cpus.intersection(online).count() as u32,
+            None => cpus.len() as u32,
+        });
+        let own = self.own_cpus.as_ref().map(|cpus| cpus.len() as u32);
+        let allowed_cpus = match reservation {
+            Reservation::None => usable.or(own).or(inherited),
+            _ if self.who.is_command() => inherited,
+            _ => own,
+        };
+        let mut nodes = self.census.usable_nodes.clone();
+        nodes.extend(self.affinity.iter().flat_map(|(_, nodes)| nodes));
+        let mut facts = Facts {
+            hostname: machine.hostname.clone(),
+            processor: machine.processor.clone(),
+            has_ended: self.has_ended,
+            runtime: self.runtime,
+            threads,
+            allowed_cpus,
+            reservation,
+            quotas,
+            neighbours: self.neighbours.neighbours(),
+            memory: Memory {
+                limits: self.limits.memory_limits(),
+                local_nodes: self.local_nodes(machine),
+                ..self.memory.facts(machine)
+            },
+            hugetlb: self.hugetlb.facts(machine, &nodes),
+            ..Facts::default()
+        };
+        // A copy of a host's files stands still.
+        if let Some([first, last]) = self.totals.filter(|_| machine.host.is_live()) {
+            facts.elapsed_s = (last.at - first.at).as_secs_f64();
+            facts.work = work_between(first.work, last.work);
+            facts.pressure = pressure_between(first.pressure, last.pressure);
+        }
+        facts
+    }
+
+    fn reservation(&self, machine: &Machine, quotas: &[Quota]) -> Reservation {
+        let Some(cpus) = &self.own_cpus else { return Reservation::None };
+        let is_narrow = machine.online.as_ref().is_some_and(|online| cpus.len() < online.len());
+        let Who::Workload(subject) = &self.who else { return Reservation::Cpus };
+        let is_reserved = match subject.workload.as_ref().map(|workload| workload.kind) {
+            Some(Kind::Slurm) => return Reservation::Job,
+            // The kubelet also writes the shared pool into the cpuset of every container that has no CPUs of its own.
+            Some(Kind::Kubernetes) => {
+                let path = subject.cgroup.as_ref().map(ToString::to_string).unwrap_or_default();
+                let is_guaranteed = !path.contains("burstable") && !path.contains("besteffort");
+                is_narrow && is_guaranteed && quotas.iter().all(|quota| quota.cpus >= cpus.len() as f64)
+            }
+            // On v1, runtimes must write a cpuset even where none was asked for.
+            Some(_) => is_narrow || machine.cpuset.as_ref().is_some_and(Hierarchy::is_v2),
+            None => true,
+        };
+        if is_reserved { Reservation::Cpus } else { Reservation::None }
+    }
+
+    fn local_nodes(&self, machine: &Machine) -> BTreeSet<u32> {
+        let wanted_s = &self.census.wanted_s;
+        let least_s = wanted_s.values().sum::<f64>() * LOCAL_SHARE;
+        let is_local = |cpus: &CpuSet| cpus.iter().filter_map(|cpu| wanted_s.get(cpu)).sum::<f64>() > least_s;
+        machine.nodes.iter().filter(|(_, cpus)| is_local(cpus)).map(|(&node, _)| node).collect()
+    }
+}
+
+/// The CPUs of the Slurm job that a cgroup lies in, unless its step has other tasks to share them with.
+fn cpus_of_job(Place { tree, cgroup }: &Place) -> Option<CpuSet> {
+    let is_job = |cgroup: &_| workload::identify(cgroup).is_some_and(|workload| workload.kind == Kind::Slurm);
+    let is_alone = std::env::var("SLURM_STEP_NUM_TASKS").ok().is_none_or(|tasks| tasks == "1");
+    tree.own_cpus(&chain(cgroup).find(is_job).filter(|_| is_alone)?)
+}
+
+/// A sum over processes falls when one ends that none of the others waits for. What it did is then unknown.
+fn growth(first: Option<f64>, last: Option<f64>) -> Option<f64> {
+    Some(last? - first?).filter(|growth| *growth >= 0.0)
+}
+
+fn work_between(first: Work, last: Work) -> Work {
+    Work {
+        cpu_s: growth(first.cpu_s, last.cpu_s),
+        user_s: growth(first.user_s, last.user_s),
+        system_s: growth(first.system_s, last.system_s),
+        faults: growth(first.faults, last.faults),
+        major_faults: growth(first.major_faults, last.major_faults),
+        refaults: growth(first.refaults, last.refaults),
+    }
+}
+
+fn pressure_between(first: Pressure, last: Pressure) -> Pressure {
+    let between = |first: Stall, last: Stall| Stall {
+        some_s: growth(first.some_s, last.some_s),
+        full_s: growth(first.full_s, last.full_s),
+    };
+    Pressure {
+        cpu: between(first.cpu, last.cpu),
+        memory: between(first.memory, last.memory),
+        io: between(first.io, last.io),
+    }
+}

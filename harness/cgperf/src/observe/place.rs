@@ -1,0 +1,155 @@
+//! Where a workload is: its processes, and its cgroups in each controller's tree.
+//!
+//! On cgroup v1 and hybrid hosts each controller has a tree of its own, in which a workload may have another path, or
+//! share a cgroup with everything else.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::host::Host;
+use crate::host::cgroup::CgroupPath;
+use crate::host::cpus::CpuSet;
+use crate::host::hierarchy::Hierarchy;
+use crate::host::memory::THP_MODE;
+use crate::workload::members::Members;
+use crate::workload::target::Subject;
+use crate::workload::{self, Kind};
+
+/// What holds for every workload on a host.
+pub(super) struct Machine {
+    pub host: Host,
+    pub hostname: Option<String>,
+    pub processor: Option<String>,
+    pub online: Option<CpuSet>,
+    /// Each NUMA node's CPUs.
+    pub nodes: BTreeMap<u32, CpuSet>,
+    pub transparent_mode: Option<String>,
+    /// The v2 tree, which has pressure files whatever its controllers are.
+    pub unified: Option<Hierarchy>,
+    pub perf_event: Option<Hierarchy>,
+    pub cpu: Option<Hierarchy>,
+    pub cpuacct: Option<Hierarchy>,
+    pub cpuset: Option<Hierarchy>,
+    pub memory: Option<Hierarchy>,
+    pub hugetlb: Option<Hierarchy>,
+}
+
+impl Machine {
+    pub(super) fn read(host: &Host) -> Self {
+        let tree = |controller| host.hierarchy(controller).ok().flatten();
+        let node_cpus = |(node, dir): (u32, std::path::PathBuf)| Some((node, host.node_cpus(&dir).ok()??));
+        let mode = |text: String| Some(text.split_once('[')?.1.split_once(']')?.0.to_owned());
+        Self {
+            host: host.clone(),
+            hostname: host.hostname(),
+            processor: host.processor(),
+            online: host.online_cpus().ok().flatten(),
+            nodes: host.node_dirs().unwrap_or_default().into_iter().filter_map(node_cpus).collect(),
+            transparent_mode: host.read(THP_MODE).ok().flatten().and_then(mode),
+            unified: host.unified_hierarchy(),
+            perf_event: tree("perf_event"),
+            cpu: tree("cpu"),
+            cpuacct: tree("cpuacct"),
+            cpuset: tree("cpuset"),
+            memory: tree("memory"),
+            hugetlb: tree("hugetlb"),
+        }
+    }
+}
+
+pub(super) enum Who {
+    Workload(Subject),
+    /// This process's descendants, but for `others` and theirs. They start in `cgroup` of the v2 tree, or else in our own.
+    Command {
+        cgroup: Option<CgroupPath>,
+        others: BTreeSet<u32>,
+    },
+}
+
+/// A cgroup and the tree that it is in.
+#[derive(Clone)]
+pub(super) struct Place {
+    pub tree: Hierarchy,
+    pub cgroup: CgroupPath,
+}
+
+impl Who {
+    pub(super) fn is_command(&self) -> bool {
+        matches!(self, Self::Command { .. })
+    }
+
+    /// `None` if its processes cannot be seen.
+    pub(super) fn pids(&self, host: &Host) -> Option<BTreeSet<u32>> {
+        let mut pids = match self {
+            Self::Workload(subject) => subject.members()?.pids(host).ok()??,
+            Self::Command { others, .. } => host.descendants(std::process::id(), others),
+        };
+        // A process in another PID namespace is listed as 0.
+        if pids.contains(&0) || !host.is_live() {
+            return None;
+        }
+        pids.remove(&std::process::id());
+        Some(pids)
+    }
+
+    /// The cgroup by which it is known.
+    fn home(&self, machine: &Machine) -> Option<Place> {
+        let (tree, cgroup) = match self {
+            Self::Command { cgroup, .. } => (machine.unified.clone()?, cgroup.clone()?),
+            Self::Workload(subject) => match subject.members()? {
+                Members::Cgroup { controller, cgroup } => (machine.host.hierarchy(controller).ok()??, cgroup),
+                Members::Instance { .. } => return None,
+            },
+        };
+        Some(Place { tree, cgroup })
+    }
+
+    /// Its cgroup in `tree`, if it has one that holds all of it and nothing else. `pids` are its processes.
+    pub(super) fn own_place(&self, machine: &Machine, tree: Option<&Hierarchy>, pids: &BTreeSet<u32>) -> Option<Place> {
+        let (tree, home) = (tree?, self.home(machine));
+        let place = |cgroup| Some(Place { tree: tree.clone(), cgroup });
+        match home {
+            Some(home) if home.tree.mount.point == tree.mount.point => return Some(home),
+            _ if self.is_command() => return None,
+            Some(home) if tree.exists(&home.cgroup) => {
+                let is_there = |&pid: &u32| cgroup_of(tree, pid).is_none_or(|found| home.cgroup.contains(&found));
+                if pids.first().is_none_or(is_there) {
+                    return place(home.cgroup);
+                }
+            }
+            _ => {}
+        }
+        let common = pids.iter().filter_map(|&pid| cgroup_of(tree, pid)).reduce(|common, cgroup| {
+            chain(&common).find(|ancestor| ancestor.contains(&cgroup)).unwrap_or_else(CgroupPath::root)
+        });
+        let common = common.filter(|common| !common.is_root())?;
+        let is_ours = |pid: &u32| pids.contains(pid) || *pid == std::process::id();
+        if tree.processes(&common).ok()??.iter().all(is_ours) { place(common) } else { None }
+    }
+
+    /// A cgroup in `tree` that holds it at the start, perhaps among others.
+    pub(super) fn enclosing(
+        &self,
+        own: Option<&Place>,
+        tree: Option<&Hierarchy>,
+        pids: &BTreeSet<u32>,
+    ) -> Option<Place> {
+        own.cloned().or_else(|| {
+            let pid = if self.is_command() { std::process::id() } else { *pids.first()? };
+            Some(Place { tree: tree?.clone(), cgroup: cgroup_of(tree?, pid)? })
+        })
+    }
+}
+
+pub(super) fn cgroup_of(tree: &Hierarchy, pid: u32) -> Option<CgroupPath> {
+    tree.cgroup_of(pid).ok()?
+}
+
+/// A cgroup, then each of its ancestors.
+pub(super) fn chain(cgroup: &CgroupPath) -> impl Iterator<Item = CgroupPath> + use<> {
+    std::iter::successors(Some(cgroup.clone()), CgroupPath::parent)
+}
+
+/// The kind of the nearest workload that a cgroup is, or lies in.
+pub(super) fn owner(cgroup: &CgroupPath) -> Option<Kind> {
+    chain(cgroup).find_map(|ancestor| workload::identify(&ancestor)).map(|workload| workload.kind)
+}

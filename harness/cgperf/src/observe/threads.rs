@@ -1,0 +1,143 @@
+//! Looks at a workload's threads: how many want to run, on which CPUs, and for how long they have waited.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::Instant;
+
+use crate::host::Host;
+use crate::host::cpus::CpuSet;
+use crate::host::process::ThreadState;
+use crate::report::facts::{Threads, Work};
+
+/// One look.
+#[derive(Default)]
+pub(super) struct Look {
+    /// The processes that are new, or have a runnable thread.
+    pub active: BTreeSet<u32>,
+    /// The CPUs on which its threads wait, or have waited since the last look, and for how long in all.
+    pub contested: CpuSet,
+    pub waited_s: f64,
+    pub resident_pages: u64,
+    /// Of all its processes and the children that they have waited for, since each began.
+    pub totals: Work,
+}
+
+#[derive(Default)]
+pub(super) struct Census {
+    last_look: Option<Instant>,
+    /// For how long each thread had waited in run queues at the last look.
+    waited_ns: HashMap<u32, u64>,
+    has_run: BTreeSet<u32>,
+    /// The CPUs and NUMA nodes that the threads which have run may use.
+    pub usable: CpuSet,
+    pub usable_nodes: BTreeSet<u32>,
+    /// For each CPU, for how long it had a runnable thread.
+    pub wanted_s: BTreeMap<u32, f64>,
+    samples: u32,
+    /// Integrals over the time: each look stands for the time since the one before.
+    covered_s: f64,
+    runnable_s: f64,
+    awake_s: f64,
+    blocked_s: f64,
+    queued_s: f64,
+    /// Whether the kernel has ever said that a thread has run, which it does not without scheduler statistics.
+    has_accounts: bool,
+}
+
+impl Census {
+    /// For threads that are all still to be born.
+    pub(super) fn from_now() -> Self {
+        Self { last_look: Some(Instant::now()), ..Self::default() }
+    }
+
+    /// `None` if there are processes and none of them can be read, as under `hidepid`.
+    pub(super) fn look(&mut self, host: &Host, pids: &BTreeSet<u32>) -> Option<Look> {
+        let mut look = Look::default();
+        let (mut runnable, mut blocked, mut wanted) = (0, 0, CpuSet::new());
+        let (mut ticks, mut faults) = ([0; 2], [0; 2]);
+        let mut waited_ns = HashMap::with_capacity(self.waited_ns.len());
+        for &pid in pids {
+            let Some((process, threads)) = host.thread_states(pid) else { continue };
+            look.resident_pages += process.rss;
+            ticks[0] += process.utime + process.cutime.unsigned_abs();
+            ticks[1] += process.stime + process.cstime.unsigned_abs();
+            faults[0] += process.minflt + process.cminflt;
+            faults[1] += process.majflt + process.cmajflt;
+            for ThreadState { tid, state, cpu, .. } in threads {
+                let accounts = host.scheduler_accounts(pid, tid);
+                self.has_accounts |= accounts.is_some_and(|(ran_ns, _)| ran_ns > 0);
+                let (waited, before) = (accounts.map_or(0, |(_, waited)| waited), self.waited_ns.get(&tid));
+                waited_ns.insert(tid, waited);
+                let gained_s = waited.saturating_sub(before.copied().unwrap_or(0)) as f64 / 1e9;
+                look.waited_s += gained_s;
+                if state == 'R' || before.is_none() {
+                    look.active.insert(pid);
+                }
+                if state == 'R' {
+                    runnable += 1;
+                    wanted.insert(cpu);
+                    self.note_affinity(host, pid, tid);
+                }
+                // A thread that wakes briefly waits for microseconds wherever it is.
+                if state == 'R' || gained_s > 0.005 {
+                    look.contested.insert(cpu);
+                }
+                blocked += u32::from(state == 'D');
+            }
+        }
+        if waited_ns.is_empty() && !pids.is_empty() {
+            return None;
+        }
+        self.has_run.retain(|tid| waited_ns.contains_key(tid));
+        self.waited_ns = waited_ns;
+        let [user_s, system_s] = ticks.map(|ticks| ticks as f64 / rustix::param::clock_ticks_per_second() as f64);
+        look.totals = Work {
+            cpu_s: Some(user_s + system_s),
+            user_s: Some(user_s),
+            system_s: Some(system_s),
+            faults: Some((faults[0] + faults[1]) as f64),
+            major_faults: Some(faults[1] as f64),
+            refaults: None,
+        };
+
+        let now = Instant::now();
+        let Some(step_s) = self.last_look.replace(now).map(|last| (now - last).as_secs_f64()) else {
+            return Some(Look { waited_s: 0.0, ..look });
+        };
+        // What a workload that has just ended did since the last look is unknown, and not nothing.
+        if !pids.is_empty() {
+            self.samples += 1;
+            self.covered_s += step_s;
+            self.queued_s += look.waited_s;
+            self.runnable_s += step_s * f64::from(runnable);
+            self.awake_s += if runnable > 0 { step_s } else { 0.0 };
+            self.blocked_s += if runnable == 0 && blocked > 0 { step_s } else { 0.0 };
+            wanted.into_iter().for_each(|cpu| *self.wanted_s.entry(cpu).or_default() += step_s);
+        }
+        Some(look)
+    }
+
+    fn note_affinity(&mut self, host: &Host, pid: u32, tid: u32) {
+        if self.has_run.insert(tid)
+            && let Some((cpus, nodes)) = host.affinity(pid, tid)
+        {
+            self.usable.extend(cpus);
+            self.usable_nodes.extend(nodes);
+        }
+    }
+
+    /// `online` are the host's CPUs, since an affinity may name others too.
+    pub(super) fn threads(&self, online: Option<&CpuSet>) -> Option<Threads> {
+        let mean = |integral: f64| integral / self.covered_s;
+        let wanted_s = self.wanted_s.values().fold(0.0, |sum, seconds| sum + seconds);
+        (self.samples > 0).then(|| Threads {
+            samples: self.samples,
+            runnable: mean(self.runnable_s),
+            wanted_cpus: mean(wanted_s),
+            cpus_when_awake: if self.awake_s > 0.0 { wanted_s / self.awake_s } else { 0.0 },
+            usable_cpus: self.usable.iter().filter(|cpu| online.is_none_or(|online| online.contains(cpu))).count()
+                as u32,
+            queued: self.has_accounts.then(|| mean(self.queued_s)),
+            blocked: mean(self.blocked_s),
+        })
+    }
+}

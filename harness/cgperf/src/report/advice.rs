@@ -1,0 +1,121 @@
+//! What to do about each finding, in the terms of the runtime that can do it.
+
+use super::facts::{Facts, Hugetlb, MemoryLimit, Quota, Threads};
+use crate::text::size;
+use crate::workload::Kind::{self, Apptainer, Docker, Kubernetes, Podman, Singularity, Slurm};
+
+pub(super) const HUGEPAGES_SHORT: &str = "Enlarge the pool on its NUMA nodes, or free pages there. \
+    `cgperf hugepages --cgroups` shows who holds them.";
+
+pub(super) const FAULT_STORM: &str = "Reuse memory instead of freeing and mapping it again, and start fewer short \
+    processes. With glibc's malloc, try MALLOC_TRIM_THRESHOLD_=1000000000 MALLOC_MMAP_MAX_=0.";
+
+pub(super) fn throttled(quota: &Quota, threads: Option<&Threads>) -> String {
+    let raise = match quota.owner {
+        Some(Kubernetes) => "Raise resources.limits.cpu, or remove it and keep the request".to_owned(),
+        Some(Docker | Podman | Apptainer | Singularity) => "Raise --cpus".to_owned(),
+        Some(Slurm) => "Ask for more CPUs with -c, or ask the administrator about the quota".to_owned(),
+        None => format!("Raise the quota of {} (cpu.max, or CPUQuota= under systemd)", quota.cgroup),
+    };
+    let fitting = quota.cpus.ceil();
+    if threads.is_some_and(|threads| threads.cpus_when_awake > fitting + 0.5) {
+        format!("{raise}. Or run fewer threads, so that it lasts: OMP_NUM_THREADS={fitting} or GOMAXPROCS={fitting}.")
+    } else {
+        format!("{raise}.")
+    }
+}
+
+pub(super) fn starved(runtime: Option<Kind>) -> String {
+    let remedy = match runtime {
+        Some(Slurm) => "Use --exclusive, or tell the administrator who else runs on the job's CPUs",
+        Some(Kubernetes) => "Raise resources.requests.cpu, which sets its weight, or move a neighbour to another node",
+        Some(Docker | Podman | Apptainer | Singularity) => {
+            "Give it other CPUs with --cpuset-cpus, or raise --cpu-shares"
+        }
+        None => "Move it or a neighbour to other CPUs (taskset, cpuset.cpus), or raise its cpu.weight",
+    };
+    format!("{remedy}.")
+}
+
+pub(super) fn oversubscribed(facts: &Facts, threads: &Threads) -> String {
+    let (cpus, wanted) = (threads.usable_cpus, threads.runnable.round());
+    if facts.allowed_cpus > Some(cpus) {
+        return "Its threads are bound to only some of its CPUs. Check taskset, OMP_PLACES and the launcher's binding."
+            .to_owned();
+    }
+    let more = match facts.runtime {
+        Some(Slurm) => format!("ask for -c{wanted}"),
+        Some(Kubernetes) => "raise the pod's CPU request and limit".to_owned(),
+        Some(Docker | Podman | Apptainer | Singularity) => "widen --cpuset-cpus".to_owned(),
+        None => "give it more CPUs".to_owned(),
+    };
+    format!("Run one thread for each CPU, as with OMP_NUM_THREADS={cpus}, or {more}.")
+}
+
+pub(super) fn idle_cpus(runtime: Option<Kind>, needed: f64, allocated: f64) -> String {
+    let fewer = match runtime {
+        Some(Slurm) => format!("Ask for -c{needed}"),
+        Some(Kubernetes) => format!("Lower the pod's CPU request and limit to {needed}"),
+        Some(Docker | Podman | Apptainer | Singularity) => "Narrow --cpuset-cpus".to_owned(),
+        None => "Narrow its cpuset.cpus".to_owned(),
+    };
+    format!("{fewer}, or run more threads, as with OMP_NUM_THREADS={allocated}.")
+}
+
+/// `limit` is the one that was reached, if any was.
+pub(super) fn more_memory(limit: Option<&MemoryLimit>) -> String {
+    let Some(limit) = limit else {
+        return "No limit of its own was reached, so the host is short of memory. Run less on it.".to_owned();
+    };
+    let setting = match limit.owner {
+        Some(Slurm) => "--mem".to_owned(),
+        Some(Kubernetes) => "resources.limits.memory".to_owned(),
+        Some(Docker | Podman | Apptainer | Singularity) => "--memory".to_owned(),
+        None => format!("the memory limit of {}", limit.cgroup),
+    };
+    format!("Raise {setting} above {}, or work on less data at a time.", size(limit.bytes))
+}
+
+pub(super) fn io_wait(runtime: Option<Kind>) -> String {
+    let storage = match runtime {
+        Some(Slurm | Apptainer | Singularity) => "the node's own scratch space",
+        Some(Kubernetes) => "a faster volume or an emptyDir",
+        _ => "faster storage",
+    };
+    format!("Read and write in larger pieces, sync less often, or use {storage}. Check for a limit in io.max.")
+}
+
+pub(super) fn remote_memory(runtime: Option<Kind>) -> String {
+    let bind = match runtime {
+        Some(Slurm) => "Use --cpu-bind=cores --mem-bind=local",
+        Some(Kubernetes) => "Use a Guaranteed pod on a node whose topology policy is single-numa-node",
+        Some(Docker | Podman | Apptainer | Singularity) => "Give --cpuset-cpus and --cpuset-mems the same node",
+        None => "Start it with numactl --cpunodebind=N --membind=N",
+    };
+    format!("{bind}, and have each thread be the first to touch its own data.")
+}
+
+pub(super) fn small_pages(transparent_mode: Option<&str>) -> String {
+    let remedy = match transparent_mode {
+        Some("never") => "Transparent hugepages are off on this host. Ask for the mode madvise, or use a pool",
+        _ => "Call madvise(MADV_HUGEPAGE) on its large arrays, or set GLIBC_TUNABLES=glibc.malloc.hugetlb=1",
+    };
+    format!("{remedy}. It helps only if the accesses are scattered, so check with `cgperf compare`.")
+}
+
+pub(super) fn hugetlb_limit(runtime: Option<Kind>, pool: &Hugetlb) -> String {
+    match runtime {
+        Some(Kubernetes) => format!("Raise resources.limits.hugepages-{}, or map less.", size(pool.size_bytes)),
+        _ => "Raise its hugetlb limit, or map less. `cgperf hugepages --cgroups` shows where the limit is.".to_owned(),
+    }
+}
+
+pub(super) fn top_down(metric: &str) -> &'static str {
+    match metric {
+        "memory_bound" => "Keep data compact, read it in order, and try hugepages.",
+        "core_bound" => "Build for this processor (-march=native), and break up long chains such as divisions.",
+        "frontend_bound" => "Try profile-guided and link-time optimisation, which bring hot code together.",
+        "bad_speculation" => "Find the branches with `perf record -e branch-misses`, and sort or simplify their data.",
+        _ => "Run one thread on each core, as with Slurm's --hint=nomultithread.",
+    }
+}
