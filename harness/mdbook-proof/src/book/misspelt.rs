@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use crate::book::attributes::Info;
 use crate::book::directives::parse_directive;
 use crate::book::markdown::{Block, Kind, split_fence};
 use crate::book::problem::Problem;
@@ -43,6 +44,16 @@ pub(super) fn examine_comment(comment: &Block, strict: bool) -> Option<Problem> 
         (is_near(&word, "range") || is_near(&word, "proof") || word.starts_with("proof")) && LIMITS.is_match(line)
     };
     lines().any(resembles_range).then(|| Problem::error_if(strict, comment.line, NO_EFFECT))
+}
+
+/// Examines the words on the fence of a block that would be neither run nor written.
+pub(super) fn examine_fence(info: &Info, line: usize, strict: bool) -> Option<Problem> {
+    let meant = |word: &String| match word.to_lowercase().split_once('=') {
+        Some((key, _)) => is_near(key, "file").then_some("file="),
+        None => ["run", "output"].into_iter().find(|wanted| is_near(&word.to_lowercase(), wanted)),
+    };
+    let (word, meant) = info.words.iter().find_map(|word| Some((word, meant(word)?)))?;
+    Some(Problem::error_if(strict, line, &format!("`{word}` would do nothing. Write `{meant}`, or add `ignore`")))
 }
 
 /// Examines the lines of `page` that lie in no code block or comment.

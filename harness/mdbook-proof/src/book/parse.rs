@@ -106,7 +106,8 @@ impl<'a> Parser<'a> {
                 "this block would not be checked. `run` goes on an `sh` block, and `output` on one block after it";
             return Err(Problem::error_if(self.config.strict, block.line, why));
         } else {
-            return unrun::examine(block, self.text, self.config).map_or(Ok(()), Err);
+            let misspelt = misspelt::examine_fence(&info, block.line, self.config.strict);
+            return misspelt.or_else(|| unrun::examine(block, self.text, self.config)).map_or(Ok(()), Err);
         }
         // A block that is left out, or is data, may still have swallowed a snippet.
         let swallowed = unrun::examine(block, self.text, self.config).filter(|problem| problem.line > block.line);

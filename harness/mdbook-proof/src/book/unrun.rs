@@ -1,5 +1,9 @@
 //! Recognises blocks that a reader would take for a tested session, and that would not run.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
+
 use crate::book::attributes::Info;
 use crate::book::config::Config;
 use crate::book::directives;
@@ -22,10 +26,13 @@ fn has_prompt(line: &str) -> bool {
     strip_prompt(line).or(line.strip_prefix("$\u{a0}")).is_some_and(|command| !command.trim().is_empty())
 }
 
-/// Also one such as `me@host:~$ `, which could not be run as it stands.
+/// Also one such as `me@host:~$ `, `[me@host dir]$ `, `(venv) $ ` or `% `, which could not be run as it stands.
 fn has_any_prompt(line: &str) -> bool {
-    let prompt = line.split_once("$ ").map_or("", |(before, _)| before);
-    has_prompt(line) || (prompt.contains('@') && prompt.contains(':') && !prompt.contains(' '))
+    static SHELL_PROMPT: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = r"^\s*(\(\S+\) ?)?((\[\S+@[^\]]+\]|\S+@\S+:\S*)[$#%]|([~/]\S* ?)?[$%❯➜]) +[a-z./]";
+        Regex::new(pattern).expect("a valid expression")
+    });
+    has_prompt(line) || SHELL_PROMPT.is_match(line)
 }
 
 /// Examines a block that is not a snippet. `page` is the text that it lies in.
@@ -50,8 +57,9 @@ pub(crate) fn examine(block: &Block, page: &str, config: &Config) -> Option<Prob
             let info = Info::parse(info);
             let language = info.language.as_str();
             let is_for_sessions = SESSION_LANGUAGES.contains(&language) || language.contains("console");
-            let has_session =
-                starts_with_prompt(&block.text) || (is_for_sessions && block.text.lines().any(has_any_prompt));
+            let has_session = (is_for_sessions && language.ends_with("session"))
+                || starts_with_prompt(&block.text)
+                || (is_for_sessions && block.text.lines().any(has_any_prompt));
             let is_example =
                 matches!(language, "markdown" | "md") || block.text.lines().any(|l| split_fence(l).is_some());
             if info.has("ignore") || !has_session || (is_example && !starts_with_prompt(&block.text)) {

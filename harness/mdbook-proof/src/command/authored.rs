@@ -27,6 +27,10 @@ static PROMPT: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!(r"^\s*({})", forms.join("|"))).expect("a valid expression")
 });
 
+/// An indented line that starts with an operator or an option.
+static CONTINUATION: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"^\s+(\||&&|\d?[<>]|--?[a-zA-Z])").expect("a valid expression"));
+
 /// The first expected line that `edits` would lose and that does not look like output, and why not.
 pub(super) fn find_loss(
     expected: &[String],
@@ -76,7 +80,11 @@ pub(super) fn find_loss(
         } else if line.starts_with("$\u{a0}") {
             "has a no-break space (U+00A0) after its `$`, and so is not run"
         } else if PROMPT.is_match(line) && !rules.is_literal(line) && !has_successor() {
-            "looks like a command, but only `$ ` at the start of a line is a prompt"
+            "looks like a command, but only `$ ` at the start of a line is a prompt. An interpreter's input takes `type` rules"
+        } else if index == 0 && CONTINUATION.is_match(line) && !has_successor() {
+            "looks like more of the command, which would need a `\\` at the end of the line before"
+        } else if ["…", "⋮", "[...]", "[…]", "(...)"].contains(&line.trim()) && !has_successor() {
+            "looks like a wildcard. Write `...` for any number of lines"
         } else if is_remark(line) && !has_successor() {
             "looks like a comment. To keep one, put a blank line before it and a command after it"
         } else if split_fence(line).is_some_and(|(_, info)| info.starts_with("console")) && !has_successor() {
@@ -87,12 +95,23 @@ pub(super) fn find_loss(
             "looks like typed input. Give it a `type` rule"
         } else if from_jobs.contains(line) {
             "was printed by a background job"
+        } else if is_closing_sentence(expected, index) && !has_successor() {
+            "looks like a sentence of the page. Move it out of the block"
         } else {
             continue;
         };
         return Some((index, why));
     }
-    None
+    let shows_text = removed.iter().any(|&index| !expected[index].trim().is_empty());
+    let why = "would go, for the command printed nothing. If it is typed input, give it a `type` rule";
+    (shows_text && output.lines.is_empty()).then_some((first, why))
+}
+
+/// Whether a line is prose that stands apart, at the end of a command's output.
+fn is_closing_sentence(expected: &[String], index: usize) -> bool {
+    let (line, is_blank) = (&expected[index], |line: &String| line.trim().is_empty());
+    let stands_apart = expected[..index].last().is_some_and(is_blank) && expected[index + 1..].iter().all(is_blank);
+    stands_apart && line.starts_with(char::is_uppercase) && line.trim_end().ends_with(['.', ':', '!'])
 }
 
 /// The items near `position`. Comparing each line with all others would take hours on long output.
@@ -110,6 +129,7 @@ fn is_remark(line: &str) -> bool {
             r" (#|<--?|←) ",
             r"^[\[(<]?(…|⋮|\. ?\. ?\.)",
             r"^\W.*(snip|omitted|truncated|elided)",
+            r"\(.*\b(differs?|vary|varies)\b.*\)$",
             r"^(\^[a-z\\]|[\[(<]?ctrl[-+ ]\w[\])>]?)$",
         ];
         Regex::new(&format!("(?i){}", forms.join("|"))).expect("a valid expression")

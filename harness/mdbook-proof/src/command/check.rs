@@ -79,6 +79,10 @@ impl<'a> Check<'a> {
         {
             let _ = writeln!(self.log, "warning: the badges will not show these results: {error}");
         }
+        self.add_unrecorded(entries);
+    }
+
+    pub(super) fn add_unrecorded(&mut self, entries: Vec<Entry>) {
         self.entries.extend(entries);
     }
 

@@ -23,7 +23,7 @@ const TABLE: &str = r#"
 renderers = ["html"]
 # Where mdbook-proof is not installed, the book builds without badges.
 optional = true
-# Snippets get a scratch home and few variables, and no failure or session goes unnoticed.
+# Snippets get a scratch home and few variables, and failed pipelines and unrun sessions are errors.
 strict = true
 # The fences, besides `console`, whose blocks are run if they start with `$ `.
 fences = [@FENCES@]

@@ -10,7 +10,7 @@ use std::io::Write;
 use crate::book::Book;
 use crate::book::page::Page;
 use crate::book::part::Part;
-use crate::book::snippet::Continuation;
+use crate::book::snippet::{Continuation, Step};
 use crate::command::check::Check;
 use crate::command::patch::Patch;
 use crate::command::rewrite::{self, Change};
@@ -49,7 +49,7 @@ impl Book {
         let mut check = Check::new(self, options, log)?;
         let mut finished = Vec::new();
         check.run(options, |_, part, outcomes| {
-            finished.push(Finished { part: part.clone(), snippets: decide(outcomes, options.force) })
+            finished.push(Finished { part: part.clone(), snippets: decide(self, outcomes, options.force) })
         })?;
         for page in &self.pages {
             let mut parts: Vec<_> = finished.extract_if(.., |each| each.part.page.path == page.path).collect();
@@ -121,7 +121,7 @@ fn left_alone(page: &Page, why: &str) -> Error {
 }
 
 /// Decides on each snippet of one shell, in order.
-fn decide(outcomes: Vec<Outcome<'_>>, force: bool) -> Vec<(Outcome<'_>, Decision)> {
+fn decide<'a>(book: &Book, outcomes: Vec<Outcome<'a>>, force: bool) -> Vec<(Outcome<'a>, Decision)> {
     let mut decided = Vec::new();
     // Why this shell's state can no longer be trusted, and where it first lacked a snippet.
     let (mut spoilt, mut first_skip): (Option<String>, Option<String>) = (None, None);
@@ -146,6 +146,7 @@ fn decide(outcomes: Vec<Outcome<'_>>, force: bool) -> Vec<(Outcome<'_>, Decision
                     .as_ref()
                     .filter(|_| removes_lines)
                     .map(|skip| format!("it may rely on {skip}, which did not run"));
+                let doubt = doubt.or_else(|| shared_output(book, &outcome));
                 match spoilt.clone().or(in_pipeline).or(after_skip).or(doubt).filter(|_| !force) {
                     Some(why) => Decision::LeaveAlone(format!("{why}. Edit it by hand, or use --force")),
                     None => Decision::Rewrite(patch),
@@ -162,11 +163,32 @@ fn decide(outcomes: Vec<Outcome<'_>>, force: bool) -> Vec<(Outcome<'_>, Decision
     decided
 }
 
+/// Says so if a snippet's output is a file of its own, which another command or a `file=` block includes too.
+fn shared_output(book: &Book, outcome: &Outcome<'_>) -> Option<String> {
+    let file_at = |page: &'_ Page, line| page.source.locate(line).0.to_owned();
+    let command = |step: &Step| step.commands.iter().map(|command| command.text.clone()).collect::<Vec<_>>();
+    for step in outcome.snippet.steps.iter().filter(|step| !step.expected.is_empty()) {
+        let file = file_at(outcome.page, step.output_line);
+        if file == file_at(outcome.page, step.commands[0].line) {
+            continue;
+        }
+        for (page, snippet) in book.pages.iter().flat_map(|page| page.snippets.iter().map(move |each| (page, each))) {
+            let others =
+                snippet.steps.iter().filter(|other| !other.expected.is_empty() && command(other) != command(step));
+            let mut lines = others.map(|other| other.output_line).chain(snippet.files.iter().map(|file| file.line + 1));
+            if let Some(line) = lines.find(|&line| file_at(page, line) == file) {
+                return Some(format!("{} is also included in {}", shown(&file), page.place(line.min(snippet.line))));
+            }
+        }
+    }
+    None
+}
+
 /// Logs and records one shell's results, at the lines that they have in `new_page` if that was written.
 fn report(check: &mut Check<'_>, finished: Finished<'_>, new_page: Option<&Page>) {
     let old_page = finished.part.page;
     let page = new_page.unwrap_or(old_page);
-    let mut entries = Vec::new();
+    let (mut entries, mut was_rewritten) = (Vec::new(), false);
     for (old, decision) in finished.snippets {
         let snippet = &page.snippets[old_page.snippets.partition_point(|other| other.line < old.snippet.line)];
         let mut outcome = Outcome { page, snippet, ..old.clone() };
@@ -177,6 +199,7 @@ fn report(check: &mut Check<'_>, finished: Finished<'_>, new_page: Option<&Page>
         let text = match decision {
             Decision::Rewrite(_) if new_page.is_some() => {
                 outcome.faults.clear();
+                was_rewritten = true;
                 format!("{here}: updated\n")
             }
             Decision::LeaveAlone(why) => {
@@ -187,5 +210,10 @@ fn report(check: &mut Check<'_>, finished: Finished<'_>, new_page: Option<&Page>
         let _ = write!(check.log, "{text}");
         entries.push(check.records.entry(&outcome));
     }
-    check.add(&Part { page, ..finished.part }, entries);
+    // Output that was copied from a run agrees with it, whatever it is. Only another run can earn it a badge.
+    if was_rewritten {
+        check.add_unrecorded(entries);
+    } else {
+        check.add(&Part { page, ..finished.part }, entries);
+    }
 }

@@ -40,11 +40,13 @@ pub(super) fn render(site: &Site<'_>, to_top: &str) -> String {
     }
     let _ = writeln!(text, "**The snippets of this build: {}.**\n", tally(&all));
     let book = site.book;
-    let unchecked = counts(&[
+    let unchecked = [
         (book.left_out, "chapters that the settings leave out"),
         (book.ignored(), "sessions marked to be ignored"),
-        (book.errors.len() + book.warnings.len(), "places with a mistake or a warning"),
-    ]);
+        (book.errors.len() + book.warnings.len(), "mistakes or warnings"),
+    ];
+    let unchecked = unchecked.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{what} ({count})"));
+    let unchecked = Vec::from_iter(unchecked).join(", ");
     if !unchecked.is_empty() {
         let _ = writeln!(text, "Not counted: {unchecked}.\n");
     }

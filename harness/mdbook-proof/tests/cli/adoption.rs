@@ -45,8 +45,8 @@ varies = ['in [\d.]+s$', '\(.+\)$']",
     );
     book.run("update").success().stdout(contains("a.md:1: updated"));
     assert_eq!(book.read("listings/01/output.txt"), session("Hello"));
-    book.run("coverage").success();
     ends_with_passes(&book, 1);
+    book.run("coverage").success();
     book.write("listings/01/run.sh", "false");
     book.run("coverage").code(1);
 }

@@ -44,8 +44,19 @@ fn an_included_session_runs_and_is_updated_where_it_is() {
         book.run("check").code(1);
         book.run("update").success();
         assert_eq!((book.read("src/a.md"), book.read("src/out.txt").as_str()), (page, after));
-        book.run("coverage").success();
         book.run("check").success();
+        book.run("coverage").success();
+    }
+}
+
+#[test]
+fn a_file_that_something_else_relies_on_is_not_updated() {
+    let new = block("", "$ echo new\n{{#include out.txt}}");
+    for other in [block("", "$ echo old\n{{#include out.txt}}"), "```text file=f\n{{#include out.txt}}\n```\n".into()] {
+        let book = Folder::book("", &format!("{other}\n{new}"));
+        book.write("src/out.txt", "old\n");
+        book.run("update").code(1).stdout(contains("out.txt is also included in"));
+        assert_eq!(book.read("src/out.txt"), "old\n");
     }
 }
 

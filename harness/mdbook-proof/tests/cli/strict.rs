@@ -72,12 +72,23 @@ fn a_block_that_looks_like_a_session_is_named_or_refused() {
     blocks.push(format!("```toml\nkey = 1\n\n{}", block("", session)));
     blocks.push(format!("<!-- a note\n\n{}", block("", session)));
     blocks.push("<pre>$ echo a</pre>\n".into());
-    blocks.push("```sh\nme@host:~$ echo a\n```\n".into());
+    let prompts = ["me@host:~$", "[me@host ~]$", "[root@host ~]#", "(venv) $", "~/src $", "%", "❯"];
+    blocks.extend(prompts.map(|prompt| format!("```sh\n{prompt} echo a\n```\n")));
+    blocks.push("```shell-session\n$echo a\n```\n".into());
     blocks.extend(["``", "'''", "Run: ```"].map(|start| format!("{start}console\n{session}")));
     for unrun in blocks {
         let book = Folder::book("", &format!("{}\n{unrun}", block("", "$ true")));
         book.run("check").success().stdout(contains(": warning: ").and(contains("would not run")));
         book.run("check --strict").code(1).stderr(contains("would not run"));
+    }
+}
+
+#[test]
+fn a_misspelt_word_on_a_fence_is_named_or_refused() {
+    for (info, meant) in [("sh rnu", "`run`"), ("text ouptut", "`output`"), ("json flie=a.json", "`file=`")] {
+        let book = Folder::book("", &format!("```{info}\nfalse\n```\n\n{}", block("", "$ true")));
+        book.run("check").success().stdout(contains(": warning: ").and(contains(meant)));
+        book.run("check --strict").code(1).stderr(contains(meant));
     }
 }
 

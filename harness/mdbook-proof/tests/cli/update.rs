@@ -107,6 +107,14 @@ fn long_output_is_replaced_whole() {
 }
 
 #[test]
+fn new_output_counts_as_checked_only_after_another_run() {
+    let book = Folder::book("", &block("", "$ date +%s.%N"));
+    book.run("update").success();
+    book.run("coverage").code(1);
+    book.run("check --changed").code(1);
+}
+
+#[test]
 fn a_hidden_session_is_updated_too() {
     updates(&rules("$ seq 1\n7"), &rules("$ seq 1\n1"));
 }
@@ -125,9 +133,17 @@ fn what_the_author_wrote_is_not_taken_for_stale_output() {
     for prompt in shells.iter().chain(&others) {
         is_left_alone(&block("", &format!("$ seq 1\n1\n{prompt}\nits output")), "a.md:4 looks like a command");
     }
-    for remark in
-        ["# why", "1 # one", "1 <-- here", "(output omitted)", "^C", "<Ctrl-C>", "⋮", "... more ...", "/* why */"]
-    {
+    for remark in [
+        "# why",
+        "1 # one",
+        "1 <-- here",
+        "(output omitted)",
+        "^C",
+        "<Ctrl-C>",
+        "1 (may differ)",
+        "... more ...",
+        "/* why */",
+    ] {
         is_left_alone(&block("", &format!("$ seq 1\n{remark}")), "a.md:3 looks like a comment");
     }
     for (command, shown) in [
@@ -141,6 +157,10 @@ fn what_the_author_wrote_is_not_taken_for_stale_output() {
     }
     is_left_alone(&block("", "$ seq 1\n1\n$\u{a0}seq 2"), "no-break space");
     is_left_alone(&block("", "$ echo a \\ \n  b\na b"), "a.md:2 has a space after its `\\`");
+    is_left_alone(&block("", "$ seq 3\n    | tail -1\n3"), "a.md:3 looks like more of the command");
+    is_left_alone(&block("", "$ seq 3\n1\n⋮"), "Write `...`");
+    is_left_alone(&block("", "$ seq 1\n1\n\nThat is all."), "a.md:5 looks like a sentence");
+    is_left_alone(&block("", "$ cat > notes\nmy notes\n$ wc -l < notes\n1"), "the command printed nothing");
     is_left_alone(&block("", "$ seq 2\n2\n1"), "in another order");
     is_left_alone(&block("", "$ seq 3; echo took $$\ntook [..]\n1\n2\n3"), "has moved or gone");
     is_left_alone(&block("", "$ echo there was an error\nv[..]"), "has no place in the new line");
