@@ -3,11 +3,12 @@
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 
+use super::cgroup_clock::{self, Clock};
 use super::cpus::{CpuWatch, DESCRIPTORS_PER_CPU};
 use super::group::{OpenGroup, Words, reserve_descriptors};
-use super::{Counters, Sink, Slot, Trouble, cgroup_clock};
+use super::{Counters, Sink, Slot, Trouble};
 use crate::error::{Error, Result};
-use crate::event::plan::{Group, Plan, plain};
+use crate::event::plan::{Attribute, Group, Plan, plain};
 use crate::event::{Scope, names};
 use crate::host::cgroup::CgroupPath;
 use crate::host::hierarchy::Hierarchy;
@@ -22,8 +23,10 @@ struct Placement {
 }
 
 struct CgroupCounters {
+    cgroup: CgroupPath,
+    id: u64,
     /// One for each placement.
-    groups: Vec<OpenGroup>,
+    groups: Vec<(OpenGroup, Clock)>,
     differences: Differences,
 }
 
@@ -78,12 +81,6 @@ impl PerfCounters {
         })
     }
 
-    /// The cgroup's folder, unless it is gone or another cgroup's by now.
-    fn open_folder(&self, cgroup: &CgroupPath, id: u64) -> Result<File> {
-        let dir = self.hierarchy.open(cgroup)?.filter(|dir| dir.metadata().is_ok_and(|dir| dir.ino() == id));
-        dir.ok_or_else(|| Error::not_found(format!("cgroup {cgroup} was removed before it could be counted")))
-    }
-
     fn open_groups(&self, dir: &File) -> Result<Vec<OpenGroup>> {
         let open = |Placement { cpu, attributes, .. }: &Placement| {
             OpenGroup::open(attributes, |builder| {
@@ -95,12 +92,28 @@ impl PerfCounters {
     }
 }
 
+/// The cgroup's folder, unless it is gone or another cgroup's by now.
+fn open_folder(hierarchy: &Hierarchy, cgroup: &CgroupPath, id: u64) -> Result<File> {
+    let dir = hierarchy.open(cgroup)?.filter(|dir| dir.metadata().is_ok_and(|dir| dir.ino() == id));
+    dir.ok_or_else(|| Error::not_found(format!("cgroup {cgroup} was removed before it could be counted")))
+}
+
+fn open_witness(dir: &File, cpu: u32) -> Option<OpenGroup> {
+    let dummy = Attribute { name: "dummy".to_owned(), builder: plain(names::DUMMY, Scope::User) };
+    OpenGroup::open(&[dummy], |builder| _ = builder.observe_cgroup(dir).one_cpu(cpu as usize)).ok()
+}
+
 impl CgroupCounters {
-    fn read(&mut self, placements: &[Placement], mut emit: impl FnMut(Sample<'_>)) {
+    fn read(&mut self, hierarchy: &Hierarchy, placements: &[Placement], mut emit: impl FnMut(Sample<'_>)) {
         let mut words: Words = [0; _];
-        for (placement, open) in placements.iter().zip(&self.groups) {
-            let reading =
-                Reading { cpu_or_thread: placement.cpu, group: placement.group, words: open.read(&mut words) };
+        for (placement, (open, clock)) in placements.iter().zip(&mut self.groups) {
+            let length = open.read(&mut words).map(<[u64]>::len);
+            if length.is_some() {
+                let witness = || open_witness(&open_folder(hierarchy, &self.cgroup, self.id).ok()?, placement.cpu);
+                words[0] = clock.correct(words[0], words[1], witness);
+            }
+            let words = length.map(|length| &words[..length]);
+            let reading = Reading { cpu_or_thread: placement.cpu, group: placement.group, words };
             self.differences.observe(reading, TIMES + placement.attributes.len(), &mut emit);
         }
         self.differences.end_round(emit);
@@ -115,19 +128,20 @@ impl Counters for PerfCounters {
     fn watch(&mut self, slot: Slot, id: u64, subject: &Subject) -> Result<()> {
         let cgroup = subject.cgroup.as_ref().expect("only subjects with a cgroup are counted by cgroup");
         self.reserve(self.watched + 1)?;
-        let groups = match self.open_groups(&self.open_folder(cgroup, id)?) {
+        let groups = match self.open_groups(&open_folder(&self.hierarchy, cgroup, id)?) {
             Ok(groups) => groups,
             // The kernel's answer for a cgroup that has just been removed is also that for other faults.
-            Err(error) => return Err(self.open_folder(cgroup, id).err().unwrap_or(error)),
+            Err(error) => return Err(open_folder(&self.hierarchy, cgroup, id).err().unwrap_or(error)),
         };
         self.watched += 1;
         // While any cgroup is counted, the kernel keeps the clocks of all.
         if self.watched == 1 {
             cgroup_clock::force_cgroup_switch(self.cpus.cpus.iter().copied());
         }
-        let mut counters = CgroupCounters { groups, differences: Differences::default() };
+        let groups = groups.into_iter().map(|group| (group, Clock::default())).collect();
+        let mut counters = CgroupCounters { cgroup: cgroup.clone(), id, groups, differences: Differences::default() };
         // A read that fails here spoils the next difference, and is reported with that.
-        counters.read(&self.placements, |_| {});
+        counters.read(&self.hierarchy, &self.placements, |_| {});
         if slot >= self.slots.len() {
             self.slots.resize_with(slot + 1, || None);
         }
@@ -137,7 +151,7 @@ impl Counters for PerfCounters {
 
     fn release(&mut self, slot: Slot, sink: Sink<'_>) {
         if let Some(mut counters) = self.slots.get_mut(slot).and_then(Option::take) {
-            counters.read(&self.placements, |sample| sink(slot, sample));
+            counters.read(&self.hierarchy, &self.placements, |sample| sink(slot, sample));
             self.watched -= 1;
         }
     }
@@ -145,7 +159,7 @@ impl Counters for PerfCounters {
     fn read(&mut self, sink: Sink<'_>) {
         for (slot, counters) in self.slots.iter_mut().enumerate() {
             if let Some(counters) = counters {
-                counters.read(&self.placements, |sample| sink(slot, sample));
+                counters.read(&self.hierarchy, &self.placements, |sample| sink(slot, sample));
             }
         }
     }

@@ -77,7 +77,8 @@ fn a_task_that_never_yields_is_in_every_interval(backend: &str) {
     for row in rows.iter().filter(|row| row["elapsed_s"].as_f64() > Some(0.2)) {
         let cpus = count(row, "task-clock") as f64 / 1e9 / row["elapsed_s"].as_f64().unwrap();
         // Time that is credited late leaves one interval empty, and gives another more than one thread can use.
-        assert!(row["status"] == "ok" && cpus > 0.0 && cpus < 1.25, "{row}");
+        let is_sound = row["status"] == "ok" || row["notes"][0]["code"] == "switch_missed";
+        assert!(is_sound && cpus > 0.0 && cpus < 1.25, "{row}");
     }
 }
 

@@ -10,7 +10,8 @@ use crate::rig::{Cgroup, Process, Stream, cgperf, count, program, run, through, 
 use crate::scale::Test;
 use crate::workload::{self, FAULTS, SLACK};
 
-pub(crate) const TESTS: [Test; 8] = [
+pub(crate) const TESTS: [Test; 9] = [
+    ("a_clock_that_an_earlier_count_left_running_adds_nothing", &[], a_clock_left_running_adds_nothing),
     ("bpf_counts_what_came_and_went_while_it_was_stopped", &["bpf"], bpf_counts_what_came_and_went_while_stopped),
     ("perf_says_what_it_missed_while_it_was_stopped", &["cgroup-perf"], perf_says_what_it_missed_while_stopped),
     ("bpf_marks_only_the_cgroups_between_which_a_task_moved_unseen", &["bpf"], bpf_marks_only_a_moved_tasks_cgroups),
@@ -175,6 +176,20 @@ fn a_cgroup_without_descriptors_is_tried_again() {
     stat.until(|row| last.owns(row) && row["status"] == "idle");
     workload::command(Some(&last), "faults").status().unwrap();
     assert!((FAULTS..FAULTS + SLACK).contains(&faults_of(&stop(stat), &last)));
+}
+
+/// The kernel leaves it running in about half of the tries.
+fn a_clock_left_running_adds_nothing() {
+    for _ in 0..6 {
+        let cgroup = Cgroup::new();
+        let spinner = cgroup.start("spin");
+        run(&mut cgperf(&format!("stat {cgroup} -e task-clock,page-faults -d 50ms --backend perf")), 0);
+        drop(spinner);
+        let stat = Stream::start(&mut cgperf(&format!("stat {cgroup} -e page-faults -I 100ms --backend perf")));
+        assert_eq!(stat.until(|row| cgroup.owns(row))["status"], "idle");
+        workload::command(Some(&cgroup), "faults").status().unwrap();
+        assert!((FAULTS..FAULTS + SLACK).contains(&faults_of(&stop(stat), &cgroup)));
+    }
 }
 
 /// As lxcfs does, in a mount namespace of the test's own.

@@ -26,16 +26,24 @@ fn main() {
     for (backend, needs) in [("perf", &["make-cgroups"][..]), ("bpf", &["make-cgroups", "bpf"][..])] {
         let churn = ("churn_leaves_nothing_behind", scale::churn_leaves_nothing_behind as fn(_));
         for (name, test) in backends::TESTS.into_iter().chain(lifetimes::BACKEND_TESTS).chain([churn]) {
-            trials.push(host.trial(format!("{backend}::{name}"), needs, move || despite_hidden_switches(|| test(backend))));
+            trials.push(
+                host.trial(format!("{backend}::{name}"), needs, move || despite_hidden_switches(|| test(backend))),
+            );
         }
         // The model needs cgroup v2, for its freezer and its cpu.stat.
         let name = format!("{backend}::every_row_agrees_with_the_kernel_or_is_incomplete");
-        trials.push(host.trial(name, &[needs, &["cgroup-perf"]].concat(), move || despite_hidden_switches(|| model::run(backend))));
+        trials.push(
+            host.trial(name, &[needs, &["cgroup-perf"]].concat(), move || {
+                despite_hidden_switches(|| model::run(backend))
+            }),
+        );
     }
     for (name, needs, test) in
         scale::TESTS.into_iter().chain(lifetimes::TESTS).chain(privilege::TESTS).chain(reports::TESTS)
     {
-        trials.push(host.trial(name.to_owned(), &[&["make-cgroups"], needs].concat(), move || despite_hidden_switches(test)));
+        trials.push(
+            host.trial(name.to_owned(), &[&["make-cgroups"], needs].concat(), move || despite_hidden_switches(test)),
+        );
     }
     libtest_mimic::run(&arguments, trials).exit();
 }

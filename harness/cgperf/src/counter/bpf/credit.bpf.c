@@ -24,7 +24,8 @@ KERNEL_STRUCT cgroup_root { int hierarchy_id; };
 KERNEL_STRUCT cgroup { struct cgroup_subsys_state self; struct kernfs_node *kn; struct cgroup_root *root; };
 KERNEL_STRUCT css_set { struct cgroup *dfl_cgrp; };
 KERNEL_STRUCT signal_struct { int nr_threads; };
-KERNEL_STRUCT task_struct { int pid; struct css_set *cgroups; struct signal_struct *signal; };
+KERNEL_STRUCT sched_entity { u64 exec_start, sum_exec_runtime, prev_sum_exec_runtime; };
+KERNEL_STRUCT task_struct { int pid; struct sched_entity se; struct css_set *cgroups; struct signal_struct *signal; };
 
 // From here to the maps, everything agrees with log.rs and tree_events.rs.
 #define MAX_EVENTS 32
@@ -38,7 +39,7 @@ KERNEL_STRUCT task_struct { int pid; struct css_set *cgroups; struct signal_stru
 enum { FLUSH_REQUESTED, FIRST_MOVE_NS, TREE_EVENTS_LOST, SELF_MOVERS = 8, CONTROL_WORDS = SELF_MOVERS + 64 };
 // A record: these words, then WORDS of counts, then the ids of the cgroup and of each ancestor.
 enum { LEVELS, FLAGS, MISPLACED_NS, HEADER_WORDS };
-enum { READ_FAILED = 1, SWITCH_MISSED = 2 };
+enum { READ_FAILED = 1, SWITCH_MISSED = 2, SWITCH_INFERRED = 4 };
 // What flush() adds to the number of words in the bank that it leaves.
 #define SECOND_BANK (1u << 31)
 #define BANK_OVERFLOWED (1u << 30)
@@ -66,6 +67,7 @@ const volatile u32 HAS_TIMES = 1;
 #define ENOENT 2
 #define CURRENT_CPU 0xffffffff
 #define MAX_PROBES 4
+#define BRIEF_NS 1000000
 #define RING_UNREAD 0
 #define RING_SIZE 1
 
@@ -95,6 +97,8 @@ struct cpu_state {
 	u32 last_read_failed;
 	// When the turn began, on a kernel without HAS_TIMES.
 	u64 last_ns;
+	// The same, or up to a tick earlier, by the scheduler's clock.
+	u64 began;
 	// A turn whose task was found in another cgroup before any move was announced: the records of both cgroups, the
 	// task, and the turn's length, which is 0 if there is no such turn.
 	struct { u32 records[2]; int pid; u64 ns; } doubt;
@@ -255,15 +259,17 @@ INLINE u32 append_record(struct cpu_state *state, u32 cpu, struct cgroup *cgroup
 	return record;
 }
 
-// Makes `cgroup` the owner. Where the index has no room near its hash, a cgroup simply gets several records.
-static __attribute__((noinline)) void begin_turn(struct cpu_state *state, struct cgroup *cgroup)
+// Makes the task's cgroup the owner. Where the index has no room near its hash, a cgroup simply gets several records.
+static __attribute__((noinline)) void begin_turn(struct cpu_state *state, struct task_struct *task)
 {
+	struct cgroup *cgroup = cgroup_of(task);
 	u64 id = cgroup->kn->id;
 	u32 cpu = current_cpu();
 	u32 hash = id * 0x9e3779b97f4a7c15 >> 32;
 	struct index_entry *entry = 0;
 
 	state->owner = id;
+	state->began = task->se.exec_start;
 	for (u32 probe = 0; probe < MAX_PROBES; probe++) {
 		u32 place = cpu * INDEX_ENTRIES + ((hash + probe) & (INDEX_ENTRIES - 1));
 
@@ -303,16 +309,26 @@ INLINE void end_disturbed_turn(struct cpu_state *state, struct task_struct *task
 	u64 flag = task->pid == state->pid ? 0 : SWITCH_MISSED;
 	u64 enabled_before = state->last[0];
 	u32 old_record = state->record;
-	u64 misplaced_ns, since_move_ns;
+	// How long the task has had the CPU, as of the last tick, and how much of the turn came before that.
+	u64 ran_ns = task->se.sum_exec_runtime - task->se.prev_sum_exec_runtime;
+	u64 misplaced_ns = task->se.exec_start - ran_ns - state->began, since_move_ns;
 
 	settle_doubt(state);
-	end_turn(state);
-	flag_record(state, flag);
-	begin_turn(state, cgroup_of(task));
-	flag_record(state, flag);
-	misplaced_ns = state->last[0] - enabled_before;
 	if (!first_move_ns || !listed)
 		return;
+	flag_record(state, flag);
+	// By the scheduler's accounts, the hidden switch came early in the turn. So the turn is better given to this task.
+	if (flag && !*first_move_ns && misplaced_ns < ran_ns + BRIEF_NS) {
+		begin_turn(state, task);
+		end_turn(state);
+		flag_record(state, SWITCH_INFERRED);
+		add_to_record(state->record, MISPLACED_NS, misplaced_ns);
+		return;
+	}
+	end_turn(state);
+	begin_turn(state, task);
+	flag_record(state, flag);
+	misplaced_ns = state->last[0] - enabled_before;
 	if (!*first_move_ns) {
 		*listed = 0;
 		state->doubt = (typeof(state->doubt)){ { old_record, state->record }, task->pid, misplaced_ns };
@@ -333,15 +349,14 @@ int on_switch(u64 *args)
 {
 	struct task_struct *previous = (void *)args[1], *next = (void *)args[2];
 	struct cpu_state *state = own_state();
-	struct cgroup *incoming = cgroup_of(next);
 
 	if (!state)
 		return 0;
 	if (cgroup_of(previous)->kn->id != state->owner)
 		end_disturbed_turn(state, previous);
-	if (incoming->kn->id != state->owner) {
+	if (cgroup_of(next)->kn->id != state->owner) {
 		end_turn(state);
-		begin_turn(state, incoming);
+		begin_turn(state, next);
 	}
 	state->pid = next->pid;
 	return 0;
@@ -362,7 +377,7 @@ int on_move(u64 *args)
 		*listed = mover->pid;
 	if (moved->signal == mover->signal && cgroup_of(mover)->kn->id != state->owner) {
 		end_turn(state);
-		begin_turn(state, cgroup_of(mover));
+		begin_turn(state, mover);
 	}
 	// A task that is running on another CPU may never yield. Only a flush ends its turn.
 	if (moved->pid != mover->pid || moved->signal->nr_threads > 1) {
@@ -394,7 +409,7 @@ int flush(void *context)
 	state->used_words = 0;
 	state->overflowed = 0;
 	state->pid = task->pid;
-	begin_turn(state, cgroup_of(task));
+	begin_turn(state, task);
 	return result;
 }
 

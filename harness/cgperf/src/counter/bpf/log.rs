@@ -20,6 +20,7 @@ const MISPLACED_NS: usize = 2;
 const HEADER_WORDS: usize = 3;
 const READ_FAILED: u64 = 1;
 const SWITCH_MISSED: u64 = 2;
+const SWITCH_INFERRED: u64 = 4;
 
 const BANKS: usize = 2;
 const SECOND_BANK: u32 = 1 << 31;
@@ -152,8 +153,10 @@ impl Record<'_> {
         self.words[FLAGS].load(Relaxed) & READ_FAILED != 0
     }
 
+    /// A hidden switch whose time could be inferred does not count, if it misplaced under 1% of the record's time.
     pub(super) fn switch_missed(&self) -> bool {
-        self.words[FLAGS].load(Relaxed) & SWITCH_MISSED != 0
+        let (flags, enabled_ns) = (self.words[FLAGS].load(Relaxed), self.words[HEADER_WORDS].load(Relaxed));
+        flags & SWITCH_MISSED != 0 || (flags & SWITCH_INFERRED != 0 && self.misplaced_ns() > enabled_ns / 100)
     }
 
     pub(super) fn misplaced_ns(&self) -> u64 {
