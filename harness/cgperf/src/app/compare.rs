@@ -15,7 +15,7 @@ use crate::report::{Report, compare};
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
     /// Two files of reports, from `cgperf run -r N -o FILE`
-    #[arg(value_names = ["A", "B"], num_args = 2, required_unless_present = "run", conflicts_with_all = ["run", "repeat", "events", "metrics"])]
+    #[arg(value_names = ["A", "B"], num_args = 1..=2, required_unless_present = "run", conflicts_with_all = ["run", "repeat", "events", "metrics"])]
     files: Vec<PathBuf>,
     /// A shell command; give two. Their standard output is thrown away
     #[arg(long, value_name = "COMMAND")]
@@ -56,11 +56,11 @@ pub(super) fn show(args: ShowArgs, context: &mut Context) -> Outcome {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Taking turns lets a slow spell of the machine fall on both sides.
+/// Taking turns lets a slow spell of the machine fall on both sides. A signal leaves the rounds that are whole.
 fn alternate(runner: &mut Runner, commands: [&String; 2], rounds: u32) -> Result<[Vec<Report>; 2]> {
     let mut sides = [Vec::new(), Vec::new()];
     for round in 0..=rounds {
-        for (text, reports) in commands.into_iter().zip(&mut sides) {
+        for (side, text) in commands.into_iter().enumerate() {
             let mut shell = Command::new("sh");
             shell.args(["-c", text]).stdin(Stdio::null()).stdout(Stdio::null());
             let report = runner.run(&mut shell, text).map_err(|failure| match failure {
@@ -68,14 +68,16 @@ fn alternate(runner: &mut Runner, commands: [&String; 2], rounds: u32) -> Result
                 Failure::Other(error) => error,
             })?;
             if runner.is_told_to_stop() {
-                return Err(Error::new(ErrorKind::Io, "a signal ended the runs").with_fix("use a smaller -r"));
+                sides[0].truncate(sides[1].len());
+                let too_soon = Error::usage("a signal ended the runs before any counted").with_fix("give them longer");
+                return if sides[1].is_empty() { Err(too_soon) } else { Ok(sides) };
             }
             if let Some(exit) = report.exit.filter(|_| report.has_failed()) {
-                let cause = format!("`{text}` ended with {}", output::report::ending(exit));
+                let cause = format!("`{text}` ended with {}", exit.describe());
                 return Err(Error::new(ErrorKind::Io, cause).with_fix("mend it, or add `|| true` if that is expected"));
             }
             // The first round warms caches up.
-            reports.extend((round > 0).then_some(report));
+            sides[side].extend((round > 0).then_some(report));
         }
     }
     Ok(sides)
@@ -84,7 +86,11 @@ fn alternate(runner: &mut Runner, commands: [&String; 2], rounds: u32) -> Result
 fn read(path: &Path) -> Result<Vec<Report>> {
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
-    let fix = "give a file that `cgperf run -o FILE` wrote";
+    let fix = if path.is_dir() {
+        "to read a capture, use `cgperf --root FOLDER explain --all`"
+    } else {
+        "give a file that `cgperf run -o FILE` wrote; to compare commands, put --run before each"
+    };
     if read.map_err(|error| Error::file("read", path, error).with_fix(fix))? as u64 > MAX_BYTES {
         let cause = format!("{} is over the limit of {} MiB", path.display(), MAX_BYTES >> 20);
         return Err(Error::new(ErrorKind::Limit, cause).with_fix("keep fewer reports in one file"));

@@ -10,7 +10,7 @@ use serde::Serialize;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 use statrs::statistics::Statistics;
 
-use super::Report;
+use super::{Exit, Report};
 use crate::error::listing;
 use crate::note::{Code, Note};
 
@@ -82,7 +82,18 @@ pub(crate) fn compare(a: &[Report], b: &[Report]) -> Comparison {
         others.push(measure(name, &|report| *report.metrics.get(name).filter(|_| scopes.len() <= 1)?));
     }
     measures.extend(others.into_iter().filter(|measure| measure.change.is_some()));
+    // A run that crashed is no faster.
+    if endings(a).union(&endings(b)).count() > 1 {
+        for measure in &mut measures {
+            (measure.low, measure.high, measure.verdict) = (None, None, Verdict::Undecided);
+        }
+    }
     Comparison { measures, runs: [a.len(), b.len()], doubts: doubts(a, b, &scopes) }
+}
+
+/// The different ways in which runs ended.
+fn endings(side: &[Report]) -> BTreeSet<String> {
+    side.iter().filter_map(|report| report.exit).map(Exit::describe).collect()
 }
 
 fn doubts(a: &[Report], b: &[Report], scopes: &BTreeSet<&str>) -> Vec<Note> {
@@ -98,13 +109,19 @@ fn doubts(a: &[Report], b: &[Report], scopes: &BTreeSet<&str>) -> Vec<Note> {
     if scopes.len() > 1 {
         doubt(Code::UnlikeRuns, format!("counts are left out, since their scopes differ: {}", listing(scopes)));
     }
-    for (count, what) in [
-        (all().filter(|report| report.has_failed()).count(), "failed"),
-        (all().filter(|report| report.complete == Some(false)).count(), "were not measured in full"),
-    ] {
-        if count > 0 {
-            doubt(Code::UnlikeRuns, format!("{count} of the {} runs {what}", a.len() + b.len()));
+    if all().any(Report::has_failed) {
+        let message = format!("runs failed: A's ended with {}; B's with {}", listing(endings(a)), listing(endings(b)));
+        doubt(Code::UnlikeRuns, message);
+    }
+    for (side, reports) in [("A", a), ("B", b)] {
+        let titles: BTreeSet<&str> = reports.iter().filter_map(|report| report.title.as_deref()).collect();
+        if titles.len() > 1 {
+            doubt(Code::UnlikeRuns, format!("{side} mixes runs of different things: {}", listing(titles)));
         }
+    }
+    let incomplete = all().filter(|report| report.complete == Some(false)).count();
+    if incomplete > 0 {
+        doubt(Code::UnlikeRuns, format!("{incomplete} of the {} runs were not measured in full", a.len() + b.len()));
     }
     if a.len().min(b.len()) < 2 {
         doubt(Code::TooFewRuns, "one run cannot show how much runs vary; repeat them with -r 10".to_owned());

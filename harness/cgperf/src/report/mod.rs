@@ -134,6 +134,17 @@ pub(crate) struct SavedNote {
     pub message: String,
 }
 
+impl Exit {
+    pub(crate) fn describe(self) -> String {
+        match self.signal {
+            Some(signal) => {
+                signal_hook::low_level::signal_name(signal).map_or(format!("signal {signal}"), str::to_owned)
+            }
+            None => format!("status {}", crate::text::or_unknown(self.code, |code| code.to_string())),
+        }
+    }
+}
+
 impl Report {
     /// `counts` is the workload's row, or why there is none.
     pub(crate) fn new(subject: &Subject, facts: &Facts, counts: Result<&Row, &Error>) -> Self {

@@ -35,6 +35,8 @@ const REREADS_PER_SECOND: f64 = 10.0;
 const FAULTS_PER_CPU_SECOND: f64 = 5000.0;
 const SYSTEM_SHARE: f64 = 0.4;
 const FAULTS_PER_GAINED_PAGE: f64 = 2.0;
+/// Ours. Starting Python through a version manager's scripts took 9,400.
+const START_UP_FAULTS: f64 = 20_000.0;
 /// Ours. A second-level TLB of 2,048 entries reaches 8 MiB of small pages, and caches hide placement well past that.
 const LARGE_MEMORY: u64 = 128 << 20;
 const FEW_HUGEPAGES: f64 = 0.25;
@@ -181,7 +183,7 @@ fn starved(facts: &Facts, _: &Metrics) -> Verdict {
     if facts.pressure.cpu.full_s.is_none() && suspects.is_empty() {
         let threads = threads(facts)?;
         if threads.runnable > threads.wanted_cpus * OVERLOAD {
-            return Err("without pressure files, its threads' waits for one another hide any for others");
+            return Err("without pressure files of its own, its threads' waits for one another hide any for others");
         }
     }
     let finding = found(
@@ -283,7 +285,7 @@ fn fault_storm(facts: &Facts, _: &Metrics) -> Verdict {
     let work = &facts.work;
     let ((faults, cpu_s), system_s) = work.faults.zip(work.cpu_s).zip(work.system_s).ok_or(NO_STATISTICS)?;
     let cost = system_s / facts.elapsed_s.max(cpu_s);
-    let is_storm = faults >= cpu_s * FAULTS_PER_CPU_SECOND
+    let is_storm = faults >= START_UP_FAULTS.max(cpu_s * FAULTS_PER_CPU_SECOND)
         && system_s >= cpu_s * SYSTEM_SHARE
         && faults >= facts.memory.gained_pages.unwrap_or(0) as f64 * FAULTS_PER_GAINED_PAGE;
     if !is_storm || cost < NOTABLE || is_thrashing(facts) {

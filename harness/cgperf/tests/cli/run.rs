@@ -103,9 +103,30 @@ fn reports_are_appended_and_shown_with_names_as_text() {
     let text = printed(
         "printf torn > f; cgperf run -r 2 -o f -- true $'=\\e[2J'; cgperf run -r 3 -o f -- false; wc -l < f; \
          sed 1d f > g; cgperf report g | grep -c 'status 0'; cgperf report g --format csv | wc -l; \
-         cgperf report g | grep -c $'\\e'; cgperf run -o no/f -- touch ran; ls; cgperf report f 2>&1 | cut -c 1-16 | head -n 1",
+         cgperf report g | grep -c $'\\e'; cgperf report f 2>&1 | cut -c 1-16 | head -n 1",
     );
-    assert_eq!(text, "4\n2\n4\n0\nf\ng\nerror: f, line 1\n");
+    assert_eq!(text, "4\n2\n4\n0\nerror: f, line 1\n");
+}
+
+#[test]
+fn a_report_that_cannot_be_saved_is_shown_and_costs_the_job_nothing() {
+    for file in ["no/such", "/dev/full"] {
+        let text =
+            printed(&format!("cgperf run -o {file} -- echo ran 2> said; echo $?; grep -c '^not saved: {{' said"));
+        assert_eq!(text, "ran\n0\n1\n", "{file}");
+    }
+}
+
+#[test]
+fn runs_that_failed_get_no_verdict_and_mixed_ones_a_warning() {
+    let text = printed(
+        "cgperf run -r 3 -o a -- sleep 0.2; for i in 1 2 3; do cgperf run -o b -- false $i; done; \
+         cgperf compare a b --format json",
+    );
+    let comparison: Value = serde_json::from_str(&text).unwrap();
+    assert_eq!(comparison["measures"][0]["verdict"], "undecided");
+    let warnings = comparison["warnings"].to_string();
+    assert!(warnings.contains("B's with status 1") && warnings.contains("B mixes runs"), "{warnings}");
 }
 
 #[test]

@@ -6,7 +6,7 @@ use super::table::{Table, csv_line};
 use super::{Format, json};
 use crate::counter::probe::NO_PMU;
 use crate::note::{Code, Note};
-use crate::report::{Evidence, Exit, Finding, Report};
+use crate::report::{Evidence, Finding, Report};
 use crate::text::{UNKNOWN, grouped, or_empty, or_unknown, printable, size};
 
 const WIDTH: usize = 100;
@@ -93,7 +93,7 @@ pub(crate) fn screen(report: &Report) -> String {
 fn heading(report: &Report) -> String {
     let hosts = if report.hosts.is_empty() { String::new() } else { format!(" on {}", report.hosts.join(", ")) };
     let course = match report.exit {
-        Some(exit) => format!("{} after {:.2} s{hosts}", ending(exit), report.elapsed_s),
+        Some(exit) => format!("{} after {:.2} s{hosts}", exit.describe(), report.elapsed_s),
         None => format!("watched for {:.2} s{hosts}", report.elapsed_s),
     };
     let method = match report.method.as_deref() {
@@ -103,13 +103,6 @@ fn heading(report: &Report) -> String {
         _ => "",
     };
     format!("{}: {}{method}\n", printable(title(report)), printable(&course))
-}
-
-pub(crate) fn ending(exit: Exit) -> String {
-    match exit.signal {
-        Some(signal) => signal_hook::low_level::signal_name(signal).map_or(format!("signal {signal}"), str::to_owned),
-        None => format!("status {}", or_unknown(exit.code, |code| code.to_string())),
-    }
 }
 
 /// Each line's label, how full its bar is, and its figures.
@@ -127,10 +120,12 @@ fn gauges(report: &Report) -> Vec<(&'static str, Option<f64>, String)> {
     });
     let fullness = memory.peak_bytes.zip(memory.limit_bytes).map(|(peak, limit)| peak as f64 / limit.max(1) as f64);
     let share = |label, share: Option<f64>, of: &str| (label, share, or_unknown(share, |share| percent(share) + of));
+    // Looks at the threads miss the waits of processes that come and go between them.
+    let is_sampled = matches!(report.method.as_deref(), Some("inherited" | "rusage"));
     let mut gauges = vec![
         ("CPU", cpu.used.zip(cpu.allocated).map(|(used, allocated)| used / allocated), used),
         ("Memory", fullness, peak),
-        share("CPU wait", waited.cpu, " of the time"),
+        share("CPU wait", waited.cpu, if is_sampled { " of the time, or more" } else { " of the time" }),
         share("  for quota", waited.quota, ""),
         share("Memory wait", waited.memory, ""),
         share("I/O wait", waited.io, ""),

@@ -39,17 +39,29 @@ pub(super) struct Args {
 pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
     let (program, arguments) = args.command.split_first().expect("clap requires a command");
     let words: Vec<String> = args.command.iter().map(|word| shell_word(&word.to_string_lossy())).collect();
-    let mut file = args.output.as_deref().map(ReportFile::open).transpose()?;
+    // The file is not worth the job, so trouble with it changes neither what runs nor the exit status.
+    let mut file = args.output.as_deref().map(ReportFile::open);
+    if let Some(Err(error)) = &file {
+        context.tell(format_args!("error: {error}"));
+    }
     let mut runner = Runner::new(&context.host, args.counted.options()?)?;
-    let (mut reports, mut saved) = (Vec::<Report>::new(), Ok(()));
+    let mut reports = Vec::<Report>::new();
     for _ in 0..args.repeat {
         let report = match runner.run(Command::new(program).args(arguments), &words.join(" ")) {
             Ok(report) => report,
             Err(Failure::Other(error)) => return Err(error.into()),
             Err(Failure::NoProgram(error)) => return Ok(refuse(&words[0], &error, context)),
         };
-        saved = file.as_mut().map_or(Ok(()), |file| file.append(&report));
-        let is_last = report.has_failed() || runner.is_told_to_stop() || saved.is_err();
+        if let Some(Ok(open)) = &mut file
+            && let Err(error) = open.append(&report)
+        {
+            context.tell(format_args!("error: {error}"));
+            file = Some(Err(error));
+        }
+        if matches!(file, Some(Err(_))) {
+            context.tell(format_args!("not saved: {}", output::json(&report, &[]).trim_end()));
+        }
+        let is_last = report.has_failed() || runner.is_told_to_stop();
         reports.push(report);
         if is_last {
             break;
@@ -64,11 +76,6 @@ pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
     context.print_warnings();
     context.tell(text.trim_end());
     let last = reports.last().expect("there is at least one run");
-    match saved {
-        Err(error) if !last.has_failed() => return Err(error.into()),
-        Err(error) => context.tell(format_args!("error: {error}")),
-        Ok(()) => {}
-    }
     Ok(last.exit.map_or(ExitCode::SUCCESS, pass_on))
 }
 
@@ -87,7 +94,7 @@ fn pass_on(exit: Exit) -> ExitCode {
     ExitCode::from(exit.code.or(exit.signal.map(|signal| 128 + signal)).unwrap_or(1) as u8)
 }
 
-/// Opened before the command runs, so that a wrong name does not cost a job its report.
+/// Opened before the command runs, so that a wrong name is told at once.
 struct ReportFile {
     file: File,
     path: PathBuf,

@@ -71,7 +71,8 @@ fn show(
         screen.add_wait_columns();
     }
     let pace = |monitor: &mut Monitor| monitor.next_interval(interval).map(|length| Instant::now() + length);
-    let (mut due, mut is_stale) = (pace(monitor)?, true);
+    // A recording's first interval may be long, and an empty screen looks like a hang.
+    let (mut due, mut is_stale) = (pace(monitor)?.min(Instant::now() + interval), true);
     screen.show_hugepages(host.tolerate(host.hugepages()));
     while !signals.stopped() {
         if std::mem::take(&mut is_stale) {

@@ -4,7 +4,7 @@ use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line as Text, Span};
-use ratatui::widgets::{Block, Clear, Paragraph, Row, Table};
+use ratatui::widgets::{Block, Clear, Paragraph, Row, Table, Wrap};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::{Column, Figure, HISTORY, Line, Mode, Screen};
@@ -68,7 +68,7 @@ impl Screen {
         if let Some(explanation) = &self.explanation {
             let text = format!("{explanation}\nAny key closes this.");
             frame.render_widget(Clear, frame.area());
-            frame.render_widget(Paragraph::new(text), frame.area());
+            frame.render_widget(Paragraph::new(text).wrap(Wrap { trim: false }), frame.area());
         }
     }
 
