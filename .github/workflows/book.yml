@@ -40,6 +40,13 @@ jobs:
           key: mdbook-${{ runner.os }}-${{ hashFiles('ci/mdbook') }}
       - name: Check that the reports cover the book
         run: cargo run --locked --package mdbook-proof -- coverage book
+      - name: Add the latest reports from a real PMU, passed or failed
+        # Those of snippets that have changed since then are void by their hashes.
+        run: |
+          run=$(gh run list --workflow real-pmu.yml --branch main --status completed --limit 1 --json databaseId --jq '.[].databaseId')
+          [ -z "$run" ] || gh run download "$run" --name proof-reports-real-pmu --dir target/proof || echo "::warning::Run $run left no reports."
+        env:
+          GH_TOKEN: ${{ github.token }}
       - name: Build the book
         run: ci/mdbook build book
         env:

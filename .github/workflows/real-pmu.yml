@@ -24,6 +24,11 @@ jobs:
           persist-credentials: false
       - name: Test
         run: sudo env PATH="$PATH" HOME="$HOME" PROOF_REQUIRE=pmu PROOF_LABEL="real PMU" ci/test
+      - name: Verify the counters
+        if: always()
+        run: |
+          set -o pipefail
+          sudo target/debug/cgperf doctor --verify | sed 's/^/    /' | tee -a "$GITHUB_STEP_SUMMARY"
       - name: Hand the files back to the runner
         if: always()
         run: sudo chown -R "$(id -u):$(id -g)" . "$HOME/.cargo"

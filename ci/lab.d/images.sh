@@ -46,6 +46,19 @@ build_kernel() {
   mv "$WORK/kernel" "$kernel"
 }
 
+# build_module PACKAGE NAME: builds ci/lab.d/NAME for that amd64 kernel, in $WORK/NAME/. The host never loads it.
+build_module() {
+  local release source
+  [[ ! -d $WORK/$2 ]] || return 0
+  release=$(grep -aoP 'vermagic=\K\S+' "$IMAGES/$1/loop.ko")
+  apt_install make "linux-headers-$release"
+  step "Building $2 for Linux $release"
+  cp -r "$REPO/ci/lab.d/$2" "$WORK/$2"
+  source=$(basename "$WORK/$2"/*.c .c)
+  echo "obj-m := $source.o" >"$WORK/$2/Kbuild"
+  make -s -C "/usr/src/linux-headers-$release" M="$WORK/$2" KCFLAGS=-Werror modules >&2
+}
+
 # image KIND ARCH: prints the path of the archive that build_KIND fills, after making it if its recipe has changed.
 image() {
   local recipe folder=$WORK/$1-$2

@@ -44,7 +44,7 @@ impl Facts {
     }
 
     fn knows_perfmon(&self) -> bool {
-        self.kernel.is_none_or(|version| version >= (5, 8))
+        self.has_perfmon.unwrap_or_else(|| self.kernel.is_none_or(|version| version >= (5, 8)))
     }
 
     /// Whether the kernel refuses all of perf at this level: as tried, or else as its vendor's patch has it.
@@ -67,10 +67,14 @@ impl Facts {
             return Some(if goal == Goal::Cgroup { opens.cgroup } else { opens.own_user });
         }
         let (level, caller) = (self.paranoid?, self.caller());
-        let (admin, perfmon) =
-            (caller.sys_admin && !caller.in_user_namespace, caller.perfmon && !caller.in_user_namespace);
-        let allowed =
-            admin || (self.is_patched() != Some(true) && (perfmon || level <= 0 || goal == Goal::OwnProcesses));
+        let is_allowed = |capabilities_count: bool| {
+            let (admin, perfmon) = (caller.sys_admin && capabilities_count, caller.perfmon && capabilities_count);
+            admin || (self.is_patched() != Some(true) && (perfmon || level <= 0 || goal == Goal::OwnProcesses))
+        };
+        let allowed = is_allowed(!caller.in_user_namespace);
+        if caller.is_namespace_unknown && allowed != is_allowed(false) {
+            return None;
+        }
         Some(if allowed { Ok(()) } else { Err(libc::EACCES) })
     }
 

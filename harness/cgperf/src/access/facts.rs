@@ -32,6 +32,8 @@ pub(super) struct Facts {
     pub paranoid: Option<i32>,
     /// Major and minor version.
     pub kernel: Option<(u32, u32)>,
+    /// Whether the kernel has CAP_PERFMON, by its last capability. Vendors backport it.
+    pub has_perfmon: Option<bool>,
     /// The kernel's build string and the system's name, in lower case.
     pub vendor: String,
     /// `None` in a dump that kept no process's status.
@@ -46,6 +48,8 @@ pub(super) struct Caller {
     pub sys_admin: bool,
     pub sys_ptrace: bool,
     pub in_user_namespace: bool,
+    /// A dump may lack the file that tells.
+    pub is_namespace_unknown: bool,
     pub under_seccomp: bool,
 }
 
@@ -81,6 +85,9 @@ impl Facts {
         Ok(Self {
             paranoid: settings.parse(PARANOID, "a level such as 2", |text| text.parse().ok())?,
             kernel: numbers.next().flatten().zip(numbers.next().flatten()),
+            has_perfmon: settings
+                .kernel_text("cap_last_cap")
+                .and_then(|last| Some(last.parse::<u32>().ok()? >= CAP_PERFMON)),
             vendor: vendor.into_iter().flatten().collect::<String>().to_lowercase(),
             caller: caller(&own)?,
             opens: host.is_live().then(|| try_opens(host)),
@@ -99,13 +106,15 @@ fn caller(host: &Host) -> Result<Option<Caller>> {
         return Ok(None);
     };
     let has = |capability: u32| capabilities >> capability & 1 == 1;
-    let in_user_namespace =
-        host.read("/proc/self/uid_map")?.is_some_and(|map| !map.split_whitespace().eq(["0", "0", "4294967295"]));
+    let map = host.read("/proc/self/uid_map")?;
+    let in_user_namespace = map.as_ref().is_some_and(|map| !map.split_whitespace().eq(["0", "0", "4294967295"]));
     Ok(Some(Caller {
         perfmon: has(CAP_PERFMON),
         sys_admin: has(CAP_SYS_ADMIN),
         sys_ptrace: has(CAP_SYS_PTRACE),
         in_user_namespace,
+        // A live kernel lacks it only if it has no user namespaces.
+        is_namespace_unknown: map.is_none() && !host.is_live(),
         under_seccomp,
     }))
 }
@@ -196,7 +205,7 @@ fn count_loop(host: &Host) -> Result<Option<[u64; 2]>> {
 
 /// Looks in a recording for a cgroup that was busy for half a second at under 100,000 instructions a second.
 fn implausible(recording: &Recording) -> Option<String> {
-    let layout = Layout::new(recording.events.clone(), recording.scope, &[], None);
+    let layout = Layout::new(recording.events.clone().into(), recording.scope);
     let [_, instructions] = layout.cpi_inputs().filter(|_| layout.scope == Scope::UserKernel.as_str())?;
     let group = recording.events.group_of(instructions);
     let place = TIMES + instructions - recording.events.groups[group].start;

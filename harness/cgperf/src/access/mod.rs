@@ -2,19 +2,24 @@
 //!
 //! `facts` gathers the settings, and on a live host the answers to real opens. `cause` reasons from those facts alone, so
 //! it can be tested on any host and works on a dump. `doctor` and the refusals of every counting command both come from
-//! here, so they cannot disagree.
+//! here, so they cannot disagree. `verify` tests the counters themselves.
 
 pub(crate) mod cause;
 pub(crate) mod facts;
+mod verify;
 
 use procfs::{CGroupControllers, FromBufRead};
 use serde::Serialize;
 
 use crate::counter::probe;
 use crate::error::{Error, ErrorKind, Result};
+use crate::event::processor::model_of;
 use crate::host::Host;
+use crate::host::processor::{CoreKind, Processor};
 use cause::{Cause, Fix};
 use facts::{Answer, Facts, PARANOID, Pmu};
+
+const NMI_WATCHDOG: &str = "nmi_watchdog";
 
 /// What the user wants to count.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -40,6 +45,12 @@ pub(crate) struct Check {
     pub detail: String,
 }
 
+impl Check {
+    fn new(name: &'static str, status: Verdict, detail: String) -> Self {
+        Self { name, status, detail }
+    }
+}
+
 #[derive(Debug, Serialize)]
 pub(crate) struct Report {
     /// Whether real opens were tried. If not, it is all reasoning from files.
@@ -55,12 +66,16 @@ pub(crate) struct Report {
     pub explanation: Option<String>,
     /// The smallest first.
     pub fixes: Vec<Fix>,
+    /// Whether the counters passed every check that could be made, if they were verified.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verified: Option<bool>,
 }
 
 /// Reads the host's files that [`examine`] reasons from, also those that real opens make needless on a live host.
 pub(crate) fn read_settings(host: &Host) -> Result<()> {
     Facts::gather(host)?;
     controller(host)?;
+    host.kernel_text(NMI_WATCHDOG);
     host.pmus().map(drop)
 }
 
@@ -100,6 +115,14 @@ pub(crate) fn examine(host: &Host) -> Result<Report> {
         check("open: with kernel", tried(opens.own_kernel));
         check("open: cgroup", tried(opens.cgroup));
     }
+    if matches!(pmu, Pmu::Works | Pmu::Listed(_)) {
+        check("processor", offers(&host.processor()));
+        if host.kernel_text(NMI_WATCHDOG).as_deref() == Some("1") {
+            let detail =
+                "on: it holds a counter on each CPU, so groups take more turns; kernel.nmi_watchdog=0 frees it";
+            check("nmi watchdog", (Verdict::Note, detail.to_owned()));
+        }
+    }
     let refusal = cause.flatten();
     Ok(Report {
         live: facts.opens.is_some(),
@@ -118,7 +141,46 @@ pub(crate) fn examine(host: &Host) -> Result<Report> {
         cause: refusal,
         explanation: refusal.map(|cause| facts.describe(cause)),
         fixes: refusal.map(|cause| facts.fixes(cause, Goal::Cgroup, &program(host))).unwrap_or_default(),
+        verified: None,
     })
+}
+
+impl Report {
+    /// Adds the results of running loads with known behaviour under the counters.
+    pub(crate) fn verify(&mut self, host: &Host) -> Result<()> {
+        if !host.is_live() {
+            return Err(Error::usage("--verify runs loads on this machine, so it cannot judge a saved one")
+                .with_fix("leave out --root and CGPERF_ROOT"));
+        }
+        let checks = match probe::lacks_pmu() {
+            true => vec![Check::new("verify", Verdict::Fail, probe::NO_PMU.to_owned())],
+            false => verify::run(host)
+                .unwrap_or_else(|error| vec![Check::new("verify", Verdict::Fail, error.cause().to_owned())]),
+        };
+        let has = |status| checks.iter().any(|check| check.status == status);
+        self.verified = Some(has(Verdict::Ok) && !has(Verdict::Fail));
+        self.checks.extend(checks);
+        Ok(())
+    }
+}
+
+/// What `-M` can give on each kind of core, by cgperf's tables.
+fn offers(processor: &Processor) -> (Verdict, String) {
+    let of_kind = |kind: &CoreKind| {
+        let model = model_of(kind)?;
+        let method = model.top_down.first().map(|method| method.dry_run(|_| true));
+        let top_down = match method {
+            Some(shares) if shares.memory.is_nan() => "top-down level 1",
+            Some(_) => "top-down with memory against core",
+            None => "no top-down",
+        };
+        Some(format!("{}: {top_down}, and its own events for misses", model.name))
+    };
+    match (processor.kinds.iter().map(of_kind).collect::<Option<Vec<_>>>(), &processor.name) {
+        (Some(kinds), _) => (Verdict::Ok, kinds.join("; ")),
+        (None, Some(name)) => (Verdict::Note, format!("no table for {name}: -M has generic events only")),
+        (None, None) => (Verdict::Unknown, "proc/cpuinfo does not say".to_owned()),
+    }
 }
 
 /// Completes a bare refusal with its cause and smallest fix.
@@ -176,6 +238,7 @@ fn permission_checks(facts: &Facts, cause: Option<Cause>) -> Vec<Check> {
     let either = |bad: bool, yes: &str, no: &str| (!bad, if bad { yes } else { no }.to_owned());
     let namespace = facts
         .caller
+        .filter(|caller| !caller.is_namespace_unknown)
         .map(|caller| either(caller.in_user_namespace, "inside one: capabilities do not count", "the host's"));
     let seccomp = facts.caller.map(|caller| either(caller.under_seccomp, "a filter is active", "no filter"));
     let mut checks = vec![
@@ -184,7 +247,7 @@ fn permission_checks(facts: &Facts, cause: Option<Cause>) -> Vec<Check> {
     ];
     if facts.caller.is_some() {
         checks.push(check("capability", &[Cause::Capability], capabilities, ""));
-        checks.push(check("user namespace", &[Cause::UserNamespace], namespace, ""));
+        checks.push(check("user namespace", &[Cause::UserNamespace], namespace, "proc/self/uid_map"));
         checks.push(check("seccomp", &[Cause::Seccomp], seccomp, ""));
     }
     checks

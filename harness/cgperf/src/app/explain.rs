@@ -10,7 +10,7 @@ use super::signals::Signals;
 use super::{Context, Outcome};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::Host;
-use crate::measure::Row;
+use crate::measure::{Row, metric};
 use crate::monitor::{Monitor, Options, Wake};
 use crate::note::{Code, Note};
 use crate::observe::{Watch, stored};
@@ -35,6 +35,7 @@ pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
     let selection = args.what.selection().expect("clap requires a selection");
     let mut options = args.how.options()?;
     options.replay_whole = true;
+    options.request.optional_topics = vec![metric::TOP_DOWN, metric::CACHE, metric::TLB];
     let reports = if context.host.has_live_counters() {
         let signals = context.catch_signals()?;
         watch(&context.host, &selection, &options, args.duration, &signals)?

@@ -60,7 +60,7 @@ struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     /// Say whether you may count here, and if not, the smallest change
-    Doctor,
+    Doctor(doctor::Args),
     /// List the workloads on this host, with their cgroups
     Ls,
     /// Run a command, and say what it used and what slowed it down
@@ -229,7 +229,7 @@ fn start_logging() {
 
 fn run(command: Command, context: &mut Context) -> Outcome {
     match command {
-        Command::Doctor => doctor::run(context),
+        Command::Doctor(args) => doctor::run(args, context),
         Command::Ls => ls::run(context),
         Command::Run(args) => run::run(args, context),
         Command::Explain(args) => explain::run(args, context),

@@ -43,7 +43,7 @@ pub(super) struct Counted {
     /// Events by perf's names, with {a,b} groups, :u and :k [default: cycles,instructions]
     #[arg(short, long, alias = "event")]
     events: Vec<String>,
-    /// Also count what these metrics need: cpi, cache, branch, tlb
+    /// Also count what these metrics need: cpi, topdown, cache, branch, tlb, frequency
     #[arg(short = 'M', long, value_delimiter = ',')]
     metrics: Vec<String>,
 }
@@ -67,7 +67,7 @@ impl How {
 impl Counted {
     pub(super) fn options(&self) -> Result<Options> {
         let mut options = Options::default();
-        options.metric_groups = self.metrics.iter().map(|name| metric::group_for(name)).collect::<Result<_>>()?;
+        options.request.topics = self.metrics.iter().map(|name| metric::topic(name)).collect::<Result<_>>()?;
         Ok(if self.events.is_empty() { options } else { options.events(self.events.join(",").parse()?) })
     }
 }

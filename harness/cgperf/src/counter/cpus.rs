@@ -58,7 +58,8 @@ impl CpuWatch {
 }
 
 fn open_sentinel(cpu: u32) -> Result<OpenGroup, Refusal> {
-    let dummy = Attribute { name: "on a CPU".to_owned(), builder: plain(names::DUMMY, Scope::UserKernel) };
+    let dummy =
+        Attribute { name: "on a CPU".to_owned(), is_on_core: false, builder: plain(names::DUMMY, Scope::UserKernel) };
     OpenGroup::open_disabled(&[dummy.clone(), dummy], |builder| {
         builder.any_pid().one_cpu(cpu as usize);
     })

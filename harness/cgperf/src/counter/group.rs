@@ -54,8 +54,7 @@ impl OpenGroup {
         for (at, attribute) in attributes.iter().enumerate() {
             let mut builder: Builder<'a> = attribute.builder.clone();
             aim(&mut builder);
-            let counter =
-                counters.first_mut().map_or_else(|| builder.build(), |leader| builder.build_with_group(leader));
+            let counter = build(builder, counters.first_mut());
             counters.push(counter.map_err(|error| refusal(at, error))?);
         }
         if start {
@@ -82,6 +81,18 @@ impl OpenGroup {
         }
         Some(&words[..length])
     }
+}
+
+/// Apple's cores, and hosts that lend their PMU to guests, count only where the time in guests is left out.
+pub(crate) fn build(mut builder: Builder<'_>, mut leader: Option<&mut Counter>) -> io::Result<Counter> {
+    let mut attempt = |builder: &Builder<'_>| match &mut leader {
+        Some(leader) => builder.build_with_group(&mut **leader),
+        None => builder.build(),
+    };
+    attempt(&builder).or_else(|error| match error.raw_os_error() {
+        Some(libc::EOPNOTSUPP | libc::EBUSY) => attempt(builder.exclude_guest(true)).map_err(|_| error),
+        _ => Err(error),
+    })
 }
 
 /// A `Counter` allocates at each group read and is many times the size of its descriptor.

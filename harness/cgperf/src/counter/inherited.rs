@@ -3,10 +3,12 @@
 //! The counters are opened on this process and never run in it. A child inherits them, its `exec` enables them, and a
 //! read adds up every copy. That takes no privilege, but the kernel takes them from a program that is setuid.
 
-use super::process::{ThreadGroup, open_groups, widest_scope};
+use super::group::{OpenGroup, Refusal};
+use super::process::widest_scope;
+use super::thread::ThreadGroups;
 use super::{Counters, Sink, Slot};
 use crate::error::Result;
-use crate::event::plan::{Binding, Plan};
+use crate::event::plan::{Attribute, Binding, Plan};
 use crate::event::{Events, Scope};
 use crate::host::Host;
 use crate::measure::{Differences, Source};
@@ -15,21 +17,31 @@ use crate::workload::target::Subject;
 pub(crate) struct InheritedCounters {
     events: Events,
     pub scope: Scope,
-    groups: Vec<ThreadGroup>,
+    groups: Vec<ThreadGroups>,
     differences: Differences,
     slot: Slot,
 }
 
 impl InheritedCounters {
     pub(crate) fn new(host: &Host, events: &Events) -> Result<Self> {
-        let scope = widest_scope();
-        let plan = Plan::new(host, events, scope, Binding::Thread)?;
-        let groups = open_groups(&plan, events, 0, |attributes| {
-            super::group::OpenGroup::open_disabled(attributes, |builder| {
+        Self::open(host, events, |attributes| {
+            OpenGroup::open_disabled(attributes, |builder| {
                 builder.enable_on_exec(true);
             })
-        });
-        let groups = groups.map_err(|refusal| refusal.explain(None))?;
+        })
+    }
+
+    /// Counts the calling thread instead, from now on.
+    pub(crate) fn of_this_thread(host: &Host, events: &Events) -> Result<Self> {
+        let mut counters = Self::open(host, events, |attributes| OpenGroup::open(attributes, |_| {}))?;
+        counters.read(&mut |_, _| {});
+        Ok(counters)
+    }
+
+    fn open(host: &Host, events: &Events, open: fn(&[Attribute]) -> Result<OpenGroup, Refusal>) -> Result<Self> {
+        let scope = widest_scope();
+        let plan = Plan::new(host, events, scope, Binding::Thread)?;
+        let groups = ThreadGroups::open(&plan, 0, open).map_err(|refusal| refusal.explain(None))?;
         Ok(Self { events: events.clone(), scope, groups, differences: Differences::default(), slot: 0 })
     }
 }
@@ -51,6 +63,8 @@ impl Counters for InheritedCounters {
     }
 
     fn read(&mut self, sink: Sink<'_>) {
-        ThreadGroup::read_round(&self.groups, &self.events, &mut self.differences, |sample| sink(self.slot, sample));
+        ThreadGroups::read_round(&mut self.groups, &self.events, &mut self.differences, |sample| {
+            sink(self.slot, sample)
+        });
     }
 }

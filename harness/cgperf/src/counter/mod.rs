@@ -11,18 +11,24 @@
 //!
 //! A source reports what grew since it last reported, and every fault that it knows of. It does no scaling and judges
 //! nothing: that is left to `measure`, so that all sources are held to the same rules.
+//!
+//! Before any source is opened, `choice` decides what to count. It puts groups to a `trial` under one of the `loads`.
 
 pub(crate) mod bpf;
 mod cgroup_clock;
+pub(crate) mod choice;
 pub(crate) mod cpus;
 pub(crate) mod group;
 pub(crate) mod inherited;
+pub(crate) mod loads;
 pub(crate) mod perf;
 pub(crate) mod probe;
 pub(crate) mod process;
 pub(crate) mod recording;
 #[cfg(test)]
 pub(crate) mod scripted;
+mod thread;
+pub(crate) mod trial;
 
 use std::os::fd::BorrowedFd;
 

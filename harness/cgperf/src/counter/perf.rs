@@ -99,7 +99,7 @@ fn open_folder(hierarchy: &Hierarchy, cgroup: &CgroupPath, id: u64) -> Result<Fi
 }
 
 fn open_witness(dir: &File, cpu: u32) -> Option<OpenGroup> {
-    let dummy = Attribute { name: "dummy".to_owned(), builder: plain(names::DUMMY, Scope::User) };
+    let dummy = Attribute { name: "dummy".to_owned(), is_on_core: false, builder: plain(names::DUMMY, Scope::User) };
     OpenGroup::open(&[dummy], |builder| _ = builder.observe_cgroup(dir).one_cpu(cpu as usize)).ok()
 }
 

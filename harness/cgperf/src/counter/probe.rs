@@ -3,12 +3,11 @@
 use std::fs::File;
 use std::io;
 
-use super::group::{OpenGroup, Refusal};
+use super::group::{Refusal, build};
 use crate::error::{Error, ErrorKind};
+use crate::event::Scope;
 use crate::event::names::{self, Code};
-use crate::event::plan::{Binding, Plan, plain};
-use crate::event::{Events, Scope};
-use crate::host::Host;
+use crate::event::plan::plain;
 
 pub(crate) const NO_PMU: &str = "this host has no hardware counters (no PMU)";
 pub(crate) const NO_PMU_FIX: &str =
@@ -18,7 +17,7 @@ pub(crate) const NO_CONTROLLER_FIX: &str = "on a bare cgroup2 mount, enable any 
 
 /// Opens an event on this process.
 pub(crate) fn own(code: Code, scope: Scope) -> io::Result<()> {
-    plain(code, scope).build().map(drop)
+    build(plain(code, scope), None).map(drop)
 }
 
 /// Opens a software event on a cgroup.
@@ -31,20 +30,12 @@ pub(crate) fn is_denial(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EACCES | libc::EPERM))
 }
 
-/// Whether the kernel says that it cannot count cycles. A refusal says nothing either way.
+/// Whether the kernel says that it cannot count cycles. A denial, or a lack of room, says nothing either way.
 pub(crate) fn lacks_pmu() -> bool {
+    let answer = |scope| own(names::CYCLES, scope).err().and_then(|error| error.raw_os_error());
     // Some PMUs cannot tell user mode from kernel mode.
-    let absent = |scope| {
-        own(names::CYCLES, scope).is_err_and(|error| !is_denial(&error) && error.raw_os_error() != Some(libc::ENOSYS))
-    };
-    absent(Scope::User) && own(names::CYCLES, Scope::UserKernel).is_err()
-}
-
-/// Whether the processor lacks any of these events, or cannot count them together. A denial says nothing either way.
-pub(crate) fn lacks_events(host: &Host, events: &Events) -> bool {
-    let Ok(plan) = Plan::new(host, events, Scope::User, Binding::Thread) else { return true };
-    let mut groups = plan.kinds.iter().flat_map(|kind| kind.groups.iter().flatten());
-    groups.any(|group| OpenGroup::open_disabled(group, |_| {}).is_err_and(|refusal| !is_denial(&refusal.error)))
+    matches!(answer(Scope::User), Some(libc::ENOENT | libc::EOPNOTSUPP | libc::ENODEV | libc::EINVAL))
+        && answer(Scope::UserKernel).is_some()
 }
 
 impl Refusal {

@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::group::{OpenGroup, Refusal, Words, reserve_descriptors};
+use super::group::{OpenGroup, reserve_descriptors};
+use super::thread::ThreadGroups;
 use super::{Counters, Sink, Slot, probe};
 use crate::error::{Error, ErrorKind, Result};
-use crate::event::plan::{Binding, Group, Plan};
+use crate::event::plan::{Attribute, Binding, Plan};
 use crate::event::{Events, Scope, names};
 use crate::host::{Host, process};
-use crate::measure::{Differences, Fault, Reading, Sample, Source, TIMES};
+use crate::measure::{Differences, Fault, Sample, Source};
 use crate::note::Code;
 use crate::workload::members::Members;
 use crate::workload::runtime::slurm;
@@ -21,21 +22,13 @@ pub(crate) struct ProcessCounters {
     workloads: BTreeMap<Slot, Threads>,
 }
 
-/// One group of events on one thread.
-pub(super) struct ThreadGroup {
-    thread: u32,
-    group: usize,
-    /// One for each kind of core.
-    copies: Vec<OpenGroup>,
-}
-
 /// Counters on each thread that a workload had at the start. Threads and children born later inherit them.
 struct Threads {
     members: Members,
     /// The processes that are counted, and those that are left out on purpose.
     counted: BTreeSet<u32>,
     daemons: BTreeSet<u32>,
-    groups: Vec<ThreadGroup>,
+    groups: Vec<ThreadGroups>,
     differences: Differences,
     /// Set for good once some process is known to escape the counters.
     escape: Option<Fault>,
@@ -59,19 +52,19 @@ impl ProcessCounters {
         for &pid in &pids {
             threads.extend(host.threads(pid)?.into_iter().map(|thread| (pid, thread)));
         }
-        let each = events.list.len() * plan.kinds.len();
+        let each = (events.list.len() + usize::from(plan.kinds.len() > 1)) * plan.kinds.len();
         reserve_descriptors(threads.len() * each, || format!("{} threads x {each} events", threads.len()))?;
 
         let (mut counted, mut groups) = (BTreeSet::new(), Vec::new());
         // A process in another PID namespace is listed as 0.
         let mut refused: BTreeSet<u32> = pids.get(&0).copied().into_iter().collect();
         for (pid, thread) in threads {
-            let open = |attributes: &Group| {
+            let open = |attributes: &[Attribute]| {
                 OpenGroup::open(attributes, |builder| {
                     builder.observe_pid(thread as i32);
                 })
             };
-            match open_groups(&plan, events, thread, open) {
+            match ThreadGroups::open(&plan, thread, open) {
                 Ok(opened) => {
                     groups.extend(opened);
                     counted.insert(pid);
@@ -103,57 +96,9 @@ pub(super) fn widest_scope() -> Scope {
     if probe::own(names::TASK_CLOCK, Scope::UserKernel).is_ok() { Scope::UserKernel } else { Scope::User }
 }
 
-pub(super) fn open_groups(
-    plan: &Plan,
-    events: &Events,
-    thread: u32,
-    open: impl Fn(&Group) -> Result<OpenGroup, Refusal>,
-) -> Result<Vec<ThreadGroup>, Refusal> {
-    let mut groups = Vec::new();
-    for (group, range) in events.groups.iter().enumerate() {
-        // Software events count on every kind of core, so one copy is all.
-        let is_software = events.list[range.clone()].iter().all(|event| event.is_software());
-        let wanted = if is_software { 1 } else { plan.kinds.len() };
-        let mut copies = Vec::new();
-        for attributes in plan.kinds.iter().filter_map(|kind| kind.groups[group].as_ref()).take(wanted) {
-            copies.push(open(attributes)?);
-        }
-        groups.push(ThreadGroup { thread, group, copies });
-    }
-    Ok(groups)
-}
-
-impl ThreadGroup {
-    /// Each kind of core's copy is enabled all the time, and runs only while the thread is on that kind.
-    fn read(&self) -> Option<Words> {
-        let (mut sum, mut buffer): (Words, Words) = ([0; _], [0; _]);
-        for copy in &self.copies {
-            let words = copy.read(&mut buffer)?;
-            sum[0] = sum[0].max(words[0]);
-            sum.iter_mut().zip(words).skip(1).for_each(|(sum, word)| *sum += word);
-        }
-        Some(sum)
-    }
-
-    /// Reads each group once, and emits what it has grown by.
-    pub(super) fn read_round(
-        groups: &[Self],
-        events: &Events,
-        differences: &mut Differences,
-        mut emit: impl FnMut(Sample<'_>),
-    ) {
-        for group in groups {
-            let (sum, length) = (group.read(), TIMES + events.groups[group.group].len());
-            let words = sum.as_ref().map(|sum| &sum[..length]);
-            differences.observe(Reading { cpu_or_thread: group.thread, group: group.group, words }, length, &mut emit);
-        }
-        differences.end_round(emit);
-    }
-}
-
 impl Threads {
     fn read(&mut self, events: &Events, mut emit: impl FnMut(Sample<'_>)) {
-        ThreadGroup::read_round(&self.groups, events, &mut self.differences, &mut emit);
+        ThreadGroups::read_round(&mut self.groups, events, &mut self.differences, &mut emit);
         if let Some(escape) = &self.escape {
             emit(Sample::Fault(escape.clone()));
         }

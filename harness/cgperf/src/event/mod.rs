@@ -1,17 +1,21 @@
 //! What to count, in perf's words: names, `{a,b}` groups, `:u` and `:k`.
 //!
 //! This file parses a list of events. `names` knows the kernel's generic events and `sysfs` those that a PMU describes.
-//! `plan` turns the list into perf attributes, once for each kind of core. Nothing here opens a counter.
+//! `processor` has each known processor's own events. `plan` turns the list into perf attributes, once for each kind
+//! of core. Nothing here opens a counter.
 
 pub(crate) mod names;
 pub(crate) mod plan;
+pub(crate) mod processor;
 pub(crate) mod sysfs;
 
+use std::collections::HashMap;
 use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
 
 use crate::error::{Error, Result};
+use crate::host::processor::Processor;
 use names::{CYCLES, Code, INSTRUCTIONS};
 
 /// The most events in one run. A PMU has about eight counters, so more would mostly be estimates.
@@ -52,13 +56,56 @@ pub(crate) struct Event {
     /// As it was typed, which is its key in the output.
     pub name: String,
     pub spec: Spec,
+    /// The generic or raw event that it is, also where it is written as one PMU's.
+    pub code: Option<Code>,
     /// From `:u` or `:k`.
     modifier: Option<Scope>,
 }
 
 impl Event {
     pub(crate) fn is(&self, code: Code) -> bool {
-        self.spec == Spec::Code(code)
+        self.code == Some(code)
+    }
+
+    /// The PMU that it names.
+    pub(crate) fn pmu(&self) -> Option<&str> {
+        match &self.spec {
+            Spec::Sysfs { pmu, .. } => pmu.as_deref(),
+            Spec::Code(_) => None,
+        }
+    }
+
+    /// A generic or raw event, on one PMU or on all.
+    pub(crate) fn of_code(code: Code, pmu: Option<&str>) -> Self {
+        let body = names::name_of(code);
+        let (name, spec) = match pmu {
+            Some(pmu) => (format!("{pmu}/{body}/"), Spec::Sysfs { pmu: Some(pmu.to_owned()), terms: body }),
+            None => (body, Spec::Code(code)),
+        };
+        Self { name, spec, code: Some(code), modifier: None }
+    }
+
+    /// An event that names no PMU, as that of one kind of core.
+    pub(crate) fn on_pmu(&self, pmu: &str) -> Result<Self> {
+        let (body, modifier) = self.name.split_once(':').unwrap_or((&self.name, ""));
+        if self.is_software() { Ok(self.clone()) } else { Self::parse(&format!("{pmu}/{body}/{modifier}"), "") }
+    }
+
+    /// Whether it counts cache, TLB or branch misses, as a generic event or as one of the processor's own.
+    pub(crate) fn counts_misses(&self, processor: &Processor) -> bool {
+        let mut own = processor.kinds.iter().filter_map(processor::model_of).flat_map(|model| model.misses.all());
+        self.code.is_some_and(|code| code.counts_misses() || own.any(|raw| names::raw(raw) == code))
+    }
+
+    /// Outside braces, the events that have the same key share a group.
+    fn group_key(&self) -> Option<(Code, Option<String>)> {
+        let leader = match (self.code?, &self.spec) {
+            (CYCLES | INSTRUCTIONS, _) => CYCLES,
+            _ if self.is_software() => names::TASK_CLOCK,
+            (_, Spec::Sysfs { terms, .. }) if terms == "slots" || terms.starts_with("topdown-") => names::SLOTS,
+            _ => return None,
+        };
+        Some((leader, self.pmu().map(str::to_owned)))
     }
 
     pub(crate) fn is_software(&self) -> bool {
@@ -107,7 +154,11 @@ impl Event {
             _ if is_word(body) => Spec::Sysfs { pmu: None, terms: body.clone() },
             _ => return Err(refuse(text, "it is neither a name nor of the form pmu/term=value/")),
         };
-        Ok(Self { name, spec, modifier })
+        let code = match &spec {
+            Spec::Code(code) => Some(*code),
+            Spec::Sysfs { terms, .. } => names::lookup_in_pmu(terms),
+        };
+        Ok(Self { name, spec, code, modifier })
     }
 }
 
@@ -165,13 +216,17 @@ impl Events {
 
     /// These events, and each group of `more` that none of their groups holds already.
     pub(crate) fn with_groups_of(&self, more: &Self) -> Result<Self> {
-        let mut groups: Vec<Vec<Event>> = self.groups.iter().map(|range| self.list[range.clone()].to_vec()).collect();
-        for wanted in more.groups.iter().map(|range| &more.list[range.clone()]) {
+        let mut groups: Vec<Vec<Event>> = self.each_group().map(<[Event]>::to_vec).collect();
+        for wanted in more.each_group() {
             if !groups.iter().any(|group| wanted.iter().all(|event| group.contains(event))) {
                 groups.push(wanted.to_vec());
             }
         }
         Self::from_groups(groups)
+    }
+
+    pub(crate) fn each_group(&self) -> impl Iterator<Item = &[Event]> {
+        self.groups.iter().map(|range| &self.list[range.clone()])
     }
 
     /// The events' names, each once, in the order of [`Row::counts`](crate::Row::counts).
@@ -212,11 +267,12 @@ impl Events {
 impl FromStr for Events {
     type Err = Error;
 
-    /// Outside braces, cycles and instructions share a group, software events share one, and any other has its own.
+    /// Outside braces, cycles and instructions share a group, and so do software events, and Intel's `slots` and
+    /// `topdown-` events. Any other has its own.
     fn from_str(text: &str) -> Result<Self> {
         let mut groups: Vec<Vec<Event>> = Vec::new();
         let mut outside_braces: Vec<String> = Vec::new();
-        let (mut cpi_group, mut software_group) = (None, None);
+        let mut shared_groups = HashMap::new();
         for item in split(text)? {
             if let Some((members, modifier)) = item.strip_prefix('{').and_then(|rest| rest.rsplit_once('}')) {
                 if !modifier.is_empty() && !modifier.starts_with(':') {
@@ -232,13 +288,10 @@ impl FromStr for Events {
             }
             outside_braces.push(event.name.clone());
             let next = groups.len();
-            let group = match &event {
-                event if event.is(CYCLES) || event.is(INSTRUCTIONS) => *cpi_group.get_or_insert(next),
-                event if event.is_software() => *software_group.get_or_insert(next),
-                _ => next,
-            };
+            let group = event.group_key().map_or(next, |key| *shared_groups.entry(key).or_insert(next));
             groups.resize_with(next.max(group + 1), Vec::new);
-            groups[group].push(event);
+            let place = if event.is(names::SLOTS) { 0 } else { groups[group].len() };
+            groups[group].insert(place, event);
         }
         Self::from_groups(groups)
     }
@@ -295,6 +348,16 @@ mod tests {
         assert_eq!(
             grouped("cycles, cache-misses,task-clock,instructions,cs,r1a8"),
             "{cycles,instructions},cache-misses,{task-clock,cs},r1a8"
+        );
+    }
+
+    #[test]
+    fn each_pmu_has_its_own_default_groups_and_slots_leads() {
+        assert_eq!(
+            grouped(
+                "cpu_core/cycles/,cpu_atom/cycles/,topdown-retiring,cpu_atom/instructions/,slots,cpu_core/instructions/"
+            ),
+            "{cpu_core/cycles/,cpu_core/instructions/},{cpu_atom/cycles/,cpu_atom/instructions/},{slots,topdown-retiring}"
         );
     }
 

@@ -6,7 +6,7 @@ pub(crate) const CACHE: u32 = 3;
 pub(crate) const RAW: u32 = 4;
 
 /// An event's `type` and `config`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Code {
     pub kind: u32,
     pub config: u64,
@@ -20,8 +20,14 @@ const fn software(config: u64) -> Code {
     Code { kind: SOFTWARE, config }
 }
 
+pub(crate) const fn raw(config: u64) -> Code {
+    Code { kind: RAW, config }
+}
+
 pub(crate) const CYCLES: Code = hardware(0);
 pub(crate) const INSTRUCTIONS: Code = hardware(1);
+pub(crate) const FRONTEND_STALLS: Code = hardware(7);
+pub(crate) const BACKEND_STALLS: Code = hardware(8);
 pub(crate) const CPU_CLOCK: Code = software(0);
 pub(crate) const TASK_CLOCK: Code = software(1);
 const CONTEXT_SWITCHES: Code = software(3);
@@ -42,8 +48,8 @@ const GENERIC: [(&[&str], Code); 20] = [
     (&["branches", "branch-instructions"], hardware(4)),
     (&["branch-misses"], BRANCH_MISSES),
     (&["bus-cycles"], hardware(6)),
-    (&["stalled-cycles-frontend", "idle-cycles-frontend"], hardware(7)),
-    (&["stalled-cycles-backend", "idle-cycles-backend"], hardware(8)),
+    (&["stalled-cycles-frontend", "idle-cycles-frontend"], FRONTEND_STALLS),
+    (&["stalled-cycles-backend", "idle-cycles-backend"], BACKEND_STALLS),
     (&["ref-cycles"], hardware(9)),
     (&["cpu-clock"], CPU_CLOCK),
     (&["task-clock"], TASK_CLOCK),
@@ -56,6 +62,27 @@ const GENERIC: [(&[&str], Code); 20] = [
     (&["emulation-faults"], software(8)),
     (&["cgroup-switches"], CGROUP_SWITCHES),
 ];
+
+/// What Arm's PMUs call generic events in sysfs, as the kernel's driver maps them.
+pub(crate) const ARM_NAMES: [(&str, Code); 12] = [
+    ("cpu_cycles", CYCLES),
+    ("inst_retired", INSTRUCTIONS),
+    ("l1d_cache", hardware(2)),
+    ("l1d_cache_refill", CACHE_MISSES),
+    ("br_retired", hardware(4)),
+    ("br_mis_pred", BRANCH_MISSES),
+    ("bus_cycles", hardware(6)),
+    ("stall_frontend", FRONTEND_STALLS),
+    ("stall_backend", BACKEND_STALLS),
+    ("l1d_cache", Code { kind: CACHE, config: 0 }),
+    ("l1d_cache_refill", Code { kind: CACHE, config: 1 << CACHE_RESULT_SHIFT }),
+    ("l1d_tlb_refill", Code { kind: CACHE, config: 3 | 1 << CACHE_RESULT_SHIFT }),
+];
+
+/// The fields of Intel's PERF_METRICS in the order of their codes. They count only in a group that [`SLOTS`] leads.
+const METRICS_FIELDS: [&str; 8] =
+    ["retiring", "bad-spec", "fe-bound", "be-bound", "heavy-ops", "br-mispredict", "fetch-lat", "mem-bound"];
+pub(crate) const SLOTS: Code = raw(0x400);
 
 const CACHES: [&str; 7] = ["L1-dcache", "L1-icache", "LLC", "dTLB", "iTLB", "branch", "node"];
 /// For each operation, the names of its accesses and of its misses.
@@ -72,7 +99,26 @@ impl Code {
 
 pub(crate) fn lookup(name: &str) -> Option<Code> {
     let generic = GENERIC.iter().find(|(names, _)| names.contains(&name)).map(|(_, code)| *code);
-    generic.or_else(|| cache(name)).or_else(|| raw(name))
+    generic.or_else(|| cache(name)).or_else(|| parse_raw(name))
+}
+
+/// What a core PMU's event is, if its name in sysfs tells.
+pub(crate) fn lookup_in_pmu(name: &str) -> Option<Code> {
+    let field = name.strip_prefix("topdown-").and_then(|field| METRICS_FIELDS.iter().position(|known| *known == field));
+    match name {
+        "cpu_cycles" => Some(CYCLES),
+        "inst_retired" => Some(INSTRUCTIONS),
+        "slots" => Some(SLOTS),
+        _ => {
+            field.map(|field| raw(0x8000 + 0x100 * field as u64)).or(lookup(name).filter(|code| code.kind != SOFTWARE))
+        }
+    }
+}
+
+/// The main name of a generic event, or else its raw code.
+pub(crate) fn name_of(code: Code) -> String {
+    let generic = GENERIC.iter().find(|(_, known)| *known == code);
+    generic.map_or_else(|| format!("r{:x}", code.config), |(names, _)| names[0].to_owned())
 }
 
 /// The main name of each generic event.
@@ -91,9 +137,9 @@ fn cache(name: &str) -> Option<Code> {
     })
 }
 
-fn raw(name: &str) -> Option<Code> {
+fn parse_raw(name: &str) -> Option<Code> {
     let digits = name.strip_prefix("r0x").or(name.strip_prefix('r')).filter(|digits| !digits.starts_with('+'))?;
-    Some(Code { kind: RAW, config: u64::from_str_radix(digits, 16).ok()? })
+    Some(raw(u64::from_str_radix(digits, 16).ok()?))
 }
 
 #[cfg(test)]

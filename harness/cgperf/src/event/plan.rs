@@ -17,6 +17,8 @@ const PMU_TYPE_SHIFT: u32 = 32;
 #[derive(Clone)]
 pub(crate) struct Attribute {
     pub name: String,
+    /// Whether it counts only while on one kind of core, as all that a core's PMU counts does.
+    pub is_on_core: bool,
     pub builder: Builder<'static>,
 }
 
@@ -24,15 +26,18 @@ pub(crate) struct Attribute {
 pub(crate) type Group = Vec<Attribute>;
 
 /// The CPUs that share a core PMU, and what they count.
-pub(crate) struct CoreKind {
+pub(crate) struct KindPlan {
     /// `None` for all of them.
-    cpus: Option<CpuSet>,
-    /// `None` for a group that names another kind's PMU.
+    pub cpus: Option<CpuSet>,
+    /// `None` for a group that this kind does not count.
     pub groups: Vec<Option<Group>>,
+    /// For a thread on a hybrid processor: a counter that is never multiplexed, and so tells its time on this kind.
+    pub clock: Option<Attribute>,
 }
 
 pub(crate) struct Plan {
-    pub kinds: Vec<CoreKind>,
+    /// In the order of the processor's.
+    pub kinds: Vec<KindPlan>,
 }
 
 /// What the counters are tied to.
@@ -45,13 +50,13 @@ pub(crate) enum Binding {
 impl Plan {
     pub(crate) fn new(host: &Host, events: &Events, allowed: Scope, binding: Binding) -> Result<Self> {
         let pmus = host.pmus()?;
-        let cores: Vec<&Pmu> =
-            pmus.iter().filter(|pmu| pmu.cpus.as_ref().is_some_and(|cpus| !cpus.is_empty())).collect();
+        let cores: Vec<&Pmu> = pmus.iter().filter(|pmu| pmu.has_cores()).collect();
         let hybrid_cores = if cores.len() > 1 { cores.into_iter().map(Some).collect() } else { vec![None] };
         let kind = |core: Option<&Pmu>| {
             let encoder = Encoder { host, pmus: &pmus, core, allowed, binding };
-            let groups = events.groups.iter().map(|range| encoder.group(&events.list[range.clone()]));
-            Ok(CoreKind { cpus: core.and_then(|core| core.cpus.clone()), groups: groups.collect::<Result<_>>()? })
+            let groups = events.each_group().map(|group| encoder.group(group)).collect::<Result<_>>()?;
+            let clock = if core.is_some() && binding == Binding::Thread { encoder.clock()? } else { None };
+            Ok(KindPlan { cpus: core.and_then(|core| core.cpus.clone()), groups, clock })
         };
         let kinds = hybrid_cores.into_iter().map(kind).collect::<Result<Vec<_>>>()?;
         if (0..events.groups.len()).any(|group| kinds.iter().all(|kind| kind.groups[group].is_none())) {
@@ -59,6 +64,11 @@ impl Plan {
                 .with_fix("give each PMU's events their own braces"));
         }
         Ok(Self { kinds })
+    }
+
+    /// Whether some kind of core counts none of the groups.
+    pub(crate) fn has_gaps(&self) -> bool {
+        self.kinds.iter().any(|kind| kind.groups.iter().all(Option::is_none))
     }
 
     /// Each group that `cpu` counts, with its number.
@@ -83,13 +93,15 @@ impl Encoder<'_> {
         let attribute = |event: &Event| {
             let encoded = match (event.scope(self.allowed), &event.spec) {
                 // It keeps its place in the group, and its count is never shown.
-                (None, _) => Some((names::DUMMY.kind, [names::DUMMY.config, 0, 0])),
-                (_, Spec::Code(code)) => Some(self.code(*code)),
+                (None, _) => Some(self.code(names::DUMMY)?),
+                (_, Spec::Code(code)) => Some(self.code(*code)?),
                 (_, Spec::Sysfs { pmu, terms }) => self.described(pmu.as_deref(), terms)?,
             };
             let scope = event.scope(self.allowed).unwrap_or(self.allowed);
             Ok(encoded.map(|(kind, config)| Attribute {
                 name: event.name.clone(),
+                is_on_core: [names::HARDWARE, names::CACHE, names::RAW].contains(&kind)
+                    || self.pmus.iter().any(|pmu| pmu.kind == kind && pmu.is_core()),
                 builder: builder(kind, config, scope, self.binding),
             }))
         };
@@ -101,16 +113,31 @@ impl Encoder<'_> {
         Ok(group)
     }
 
-    fn code(&self, Code { kind, config }: Code) -> (u32, sysfs::Config) {
-        // Arm picks the PMU from the CPU, and before Linux 6.6 rejects a named one. Intel must be told.
+    fn clock(&self) -> Result<Option<Attribute>> {
+        let mut clock = self.group(&[Event::parse("instructions", "")?])?.and_then(|mut group| group.pop());
+        clock.iter_mut().for_each(|clock| _ = clock.builder.pinned(true));
+        Ok(clock)
+    }
+
+    fn code(&self, code: Code) -> Result<(u32, sysfs::Config)> {
+        let Code { kind, config } = code;
+        // Arm picks the PMU from the CPU. Intel must be told, and so must Arm for a thread.
         let core = self.core.filter(|core| self.binding == Binding::Thread || core.name.starts_with("cpu_"));
-        match (core, kind) {
-            (Some(core), names::HARDWARE | names::CACHE) => {
-                (kind, [config | u64::from(core.kind) << PMU_TYPE_SHIFT, 0, 0])
-            }
+        Ok(match (core, kind) {
+            (Some(core), names::HARDWARE | names::CACHE) => match self.arm_name(core, code) {
+                Some(name) => (core.kind, sysfs::encode(self.host, core, name)?),
+                None => (kind, [config | u64::from(core.kind) << PMU_TYPE_SHIFT, 0, 0]),
+            },
             (Some(core), names::RAW) => (core.kind, [config, 0, 0]),
             _ => (kind, [config, 0, 0]),
-        }
+        })
+    }
+
+    /// Before Linux 6.6, Arm's PMUs reject a generic event that names them, so it goes by the PMU's own name for it.
+    fn arm_name(&self, core: &Pmu, code: Code) -> Option<&'static str> {
+        let apple_names = [("cycles", names::CYCLES), ("instructions", names::INSTRUCTIONS)];
+        let mut known = names::ARM_NAMES.into_iter().chain(apple_names).filter(|_| !core.name.starts_with("cpu_"));
+        known.find(|&(name, of)| of == code && sysfs::defines(self.host, core, name)).map(|(name, _)| name)
     }
 
     fn described(&self, named: Option<&str>, terms: &str) -> Result<Option<(u32, sysfs::Config)>> {
@@ -119,7 +146,7 @@ impl Encoder<'_> {
                 Error::unsupported(format!("this host has no PMU named {name}"))
                     .with_fix(format!("use one of: {}", listing(self.pmus.iter().map(|pmu| &pmu.name))))
             })?,
-            None => self.definer(terms)?,
+            None => definer(self.host, self.pmus, self.core, terms)?,
         };
         if self.host.is_uncore(pmu) {
             return Err(Error::unsupported(format!(
@@ -128,26 +155,27 @@ impl Encoder<'_> {
             ))
             .with_fix("count it with `perf stat -a`"));
         }
-        let config = sysfs::encode(self.host, pmu, terms)?;
-        Ok((!pmu.is_core() || self.core.is_none_or(|core| core == pmu)).then_some((pmu.kind, config)))
-    }
-
-    /// The PMU that defines a bare name.
-    fn definer(&self, name: &str) -> Result<&Pmu> {
-        let defines = |pmu: &&Pmu| sysfs::defines(self.host, pmu, name);
-        let first = self.pmus.iter().filter(defines).min_by_key(|pmu| (Some(*pmu) != self.core, !pmu.is_core()));
-        match first {
-            Some(pmu) if pmu.is_core() && self.core.is_some_and(|core| core != pmu) => {
-                Err(Error::unsupported(format!("only some of this host's cores count {name}"))
-                    .with_fix(format!("write {}/{name}/ to count it on those alone", pmu.name)))
-            }
-            Some(pmu) => Ok(pmu),
-            None => Err(Error::usage(format!("there is no event named {name} on this host")).with_fix(format!(
-                "use a name from `perf list hw sw cache`, such as {}; or pmu/term=value/, or rHEX",
-                names::generic().take(6).collect::<Vec<_>>().join(", ")
-            ))),
+        if pmu.is_core() && self.core.is_some_and(|core| core != pmu) {
+            return Ok(None);
+        }
+        // As in perf, `cpu_core/cycles/` is the generic event on that PMU, and `cpu_core/r19c/` the raw one.
+        let generic = names::lookup(terms).filter(|code| pmu.is_core() && code.kind != names::SOFTWARE);
+        match generic.filter(|_| !sysfs::defines(self.host, pmu, terms)) {
+            Some(code) => self.code(code).map(Some),
+            None => Ok(Some((pmu.kind, sysfs::encode(self.host, pmu, terms)?))),
         }
     }
+}
+
+/// The PMU that defines a bare name: that of `core` if it does.
+pub(crate) fn definer<'a>(host: &Host, pmus: &'a [Pmu], core: Option<&Pmu>, name: &str) -> Result<&'a Pmu> {
+    let definers = pmus.iter().filter(|pmu| sysfs::defines(host, pmu, name));
+    definers.min_by_key(|pmu| (Some(*pmu) != core, !pmu.is_core())).ok_or_else(|| {
+        Error::usage(format!("there is no event named {name} on this host")).with_fix(format!(
+            "use a name from `perf list hw sw cache`, such as {}; or pmu/term=value/, or rHEX",
+            names::generic().take(6).collect::<Vec<_>>().join(", ")
+        ))
+    })
 }
 
 /// A disabled counter that is read with its whole group and both times.
@@ -218,6 +246,32 @@ mod tests {
     }
 
     #[test]
+    fn a_pmu_takes_generic_and_raw_names_and_an_event_counts_on_the_cores_that_have_it() {
+        let events = "cpu_core/cycles/,cpu_atom/r71/,slots";
+        assert_eq!(encoded(events, 0).unwrap(), [(0, 4 << 32), (4, 0x400)]);
+        assert_eq!(encoded(events, 2).unwrap(), [(10, 0x71)]);
+    }
+
+    /// Before Linux 6.6, Arm's PMUs refuse a generic event that names one of them.
+    #[test]
+    fn a_thread_on_big_little_gets_each_pmus_own_events() {
+        let mut files = Vec::new();
+        for (pmu, kind, cpus) in [("armv8_cortex_a53", "8", "0-1"), ("armv8_cortex_a72", "9", "2-3")] {
+            let events = [("events/cpu_cycles", "event=0x11"), ("events/inst_retired", "event=0x08")];
+            for (name, text) in
+                [("type", kind), ("cpus", cpus), ("format/event", "config:0-15")].into_iter().chain(events)
+            {
+                files.push((format!("sys/bus/event_source/devices/{pmu}/{name}"), text));
+            }
+        }
+        let (_dir, host) = host(&Vec::from_iter(files.iter().map(|(path, text)| (path.as_str(), *text))));
+        let plan = Plan::new(&host, &Events::cpi(), Scope::User, Binding::Thread).unwrap();
+        let attributes = plan.kinds.iter().flat_map(|kind| kind.groups.iter().flatten().flatten());
+        let codes = attributes.map(|event| (event.builder.attrs().type_, event.builder.attrs().config));
+        assert_eq!(Vec::from_iter(codes), [(8, 0x11), (8, 0x08), (9, 0x11), (9, 0x08)]);
+    }
+
+    #[test]
     fn terms_fill_split_fields_and_decimal_stays_decimal() {
         assert_eq!(
             encoded("cpu_core/event=0x1c2,umask=10,edge/", 0).unwrap(),
@@ -229,7 +283,6 @@ mod tests {
     #[test]
     fn events_that_would_mislead_are_refused() {
         for (events, cause) in [
-            ("slots", "only some of this host's cores"),
             ("cpu_core/umask=256/", "does not fit in 8 bits"),
             ("cpu_core/nope=1/", "no event or term nope"),
             ("uncore_imc/config=1/", "whole socket"),

@@ -40,7 +40,7 @@ impl Field {
     }
 }
 
-pub(super) fn defines(host: &Host, pmu: &Pmu, name: &str) -> bool {
+pub(crate) fn defines(host: &Host, pmu: &Pmu, name: &str) -> bool {
     event_file(host, pmu, name).is_some()
 }
 
@@ -48,6 +48,15 @@ pub(super) fn defines(host: &Host, pmu: &Pmu, name: &str) -> bool {
 fn event_file(host: &Host, pmu: &Pmu, name: &str) -> Option<PathBuf> {
     let folder = pmu.dir().join("events");
     Some(folder.join(host.names(&folder).ok()?.into_iter().find(|file| file.eq_ignore_ascii_case(name))?))
+}
+
+/// What sysfs multiplies an event's counts by, and their unit then. `None` if it says neither.
+pub(crate) fn scale_and_unit(host: &Host, pmu: &Pmu, terms: &str) -> Result<Option<(f64, Option<String>)>> {
+    let Some(file) = terms.split(',').find_map(|term| event_file(host, pmu, term)) else { return Ok(None) };
+    let positive = |text: &str| text.parse().ok().filter(|scale: &f64| scale.is_normal() && *scale > 0.0);
+    let scale = host.parse(file.with_added_extension("scale"), "a number above 0", positive)?;
+    let unit = host.read(file.with_added_extension("unit"))?.filter(|unit| !unit.is_empty());
+    Ok((scale.is_some() || unit.is_some()).then(|| (scale.unwrap_or(1.0), unit)))
 }
 
 pub(super) fn encode(host: &Host, pmu: &Pmu, terms: &str) -> Result<Config> {

@@ -15,7 +15,7 @@ use crate::host::cgroup::CgroupPath;
 use crate::host::{Host, cpus, memory, mounts};
 use crate::hugepages::{cgroups, mappings};
 use crate::kubernetes::{fit, quantity};
-use crate::measure::{Row, Status};
+use crate::measure::{Row, Status, metric};
 use crate::monitor::Options;
 use crate::monitor::replay::Replay;
 use crate::text;
@@ -71,8 +71,9 @@ pub fn host_files(bytes: &[u8]) {
 
 /// A recording, replayed in every way that `stat` can, with its rows written in every format.
 pub fn recording(bytes: &[u8]) {
-    // A root with no host's files in it.
-    static HOST: LazyLock<Host> = LazyLock::new(|| Host::open(concat!(env!("CARGO_MANIFEST_DIR"), "/src")).unwrap());
+    // A root that tells nothing but its processor.
+    static HOST: LazyLock<Host> =
+        LazyLock::new(|| Host::open(concat!(env!("CARGO_MANIFEST_DIR"), "/src/fuzzing/zen4")).unwrap());
     let parse = || Recording::parse(bytes, Path::new("counters.jsonl"));
     let Ok(recording) = parse() else { return };
     let targets = recording.cgroups.iter().filter_map(|cgroup| cgroup.text().parse().ok()).collect();
@@ -85,6 +86,7 @@ pub fn recording(bytes: &[u8]) {
     ] {
         let mut options = events.into_iter().fold(Options::default(), Options::events);
         options.replay_whole = replay_whole;
+        options.request.topics = if replay_whole { metric::topics() } else { Vec::new() };
         let replay = parse().and_then(|recording| Replay::new(&HOST, recording, &selection, &options));
         let Ok(mut monitor) = replay.and_then(Replay::into_monitor) else { continue };
         let mut writer = StatWriter::new(format, monitor.layout(), None, !replay_whole);
@@ -106,6 +108,8 @@ pub fn recording(bytes: &[u8]) {
 fn check_row(row: &Row) {
     assert!(row.cpi().is_none_or(|cpi| cpi.is_normal() && cpi > 0.0));
     assert!(row.running_ratio().is_none_or(|ratio| (0.0..=1.0).contains(&ratio)));
+    let mut shares = row.metrics().filter(|(name, _)| name.ends_with("_bound")).filter_map(|(_, share)| share);
+    assert!(shares.all(|share| (0.0..=1.0).contains(&share)));
     assert!(row.ended() || row.complete() == matches!(row.status(), Status::Ok | Status::Idle));
     let has_unknown = row.counts().contains(&None) || row.metrics().any(|(_, value)| value.is_none());
     assert!(!row.notes().is_empty() || (row.complete() && !has_unknown));

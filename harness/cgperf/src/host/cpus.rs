@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -69,28 +68,6 @@ impl Host {
         let mut online = OnlineFile { file: self.open_file(Path::new(ONLINE), u64::MAX)?, first: Vec::new() };
         online.first = online.read();
         Ok(online)
-    }
-
-    /// The first processor's model. Only the start of `cpuinfo` is read, since each entry can cost an interrupt.
-    pub(crate) fn processor(&self) -> Option<String> {
-        let file = self.open_file(Path::new("/proc/cpuinfo"), u64::MAX).ok()??;
-        let lines = BufReader::with_capacity(512, file.take(16 << 10)).lines().map_while(std::io::Result::ok);
-        let entry: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
-        let field = |wanted: &str| {
-            entry
-                .iter()
-                .filter_map(|line| line.split_once(':'))
-                .find(|(key, _)| key.trim() == wanted)
-                .map(|(_, value)| value.trim())
-        };
-        // A hypervisor may give many models one name, and Arm has no names.
-        match (field("model name"), field("cpu family").zip(field("model"))) {
-            (Some(name), Some((family, model))) => Some(format!("{name} (family {family}, model {model})")),
-            _ => match field("CPU implementer").zip(field("CPU part")) {
-                Some((implementer, part)) => Some(format!("Arm (implementer {implementer}, part {part})")),
-                None => field("model name").or(field("cpu")).map(str::to_owned),
-            },
-        }
     }
 
     pub(crate) fn online_cpus(&self) -> Result<Option<CpuSet>> {

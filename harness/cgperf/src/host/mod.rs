@@ -15,6 +15,7 @@ pub(crate) mod mounts;
 pub(crate) mod notify;
 pub(crate) mod pmu;
 pub(crate) mod process;
+pub(crate) mod processor;
 pub(crate) mod statistics;
 mod warnings;
 

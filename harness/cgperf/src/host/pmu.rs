@@ -26,6 +26,11 @@ impl Pmu {
     pub(crate) fn is_core(&self) -> bool {
         self.cpus.is_some() || ["cpu", "cpum_cf"].contains(&self.name.as_str())
     }
+
+    /// Whether it is that, and some of its CPUs are online.
+    pub(crate) fn has_cores(&self) -> bool {
+        self.is_core() && self.cpus.as_ref().is_none_or(|cpus| !cpus.is_empty())
+    }
 }
 
 impl Host {

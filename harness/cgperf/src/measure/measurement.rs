@@ -1,8 +1,8 @@
 //! Judges an interval's totals: which counts are known, which groups are sound, and what the metrics come to.
 
-use super::metric::{BoundMetric, MAX_INPUTS};
-use super::tally::{GroupTimes, OVERFLOW};
-use super::{Layout, Totals};
+use super::binding::{Counts, Lack};
+use super::tally::{OVERFLOW, Sums};
+use super::{BoundMetric, Fault, Layout, Totals};
 use crate::event::{MAX_EVENTS, Scope};
 use crate::note::{Code, Note};
 
@@ -14,6 +14,9 @@ const SURELY_BUSY_NS: u128 = 10_000_000;
 const MIN_OWN_PERCENT: u128 = 1;
 /// ...and from this share on, where either is an estimate.
 const MIN_OWN_PERCENT_IF_SCALED: u128 = 20;
+
+/// On a hybrid processor, a metric speaks for a workload if it covers this share of its time.
+const LEAST_COVERED: f64 = 0.95;
 
 /// A row in one word. [`Row::ended`](crate::Row::ended) and [`Row::complete`](crate::Row::complete) tell more.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -54,6 +57,8 @@ pub(crate) struct Measurement {
     pub sound_counts: u32,
     /// One for each of the layout's metrics.
     pub metrics: Vec<Option<f64>>,
+    /// One for each of the layout's kinds of core.
+    pub by_kind: Vec<KindMeasurement>,
     pub running_ratio: Option<f64>,
     /// Time on CPUs.
     pub busy_ns: Option<u64>,
@@ -64,6 +69,13 @@ pub(crate) struct Measurement {
     own_notes: usize,
 }
 
+/// What the time on one kind of core comes to.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct KindMeasurement {
+    pub busy_ns: Option<u64>,
+    pub metrics: Vec<Option<f64>>,
+}
+
 impl Default for Measurement {
     fn default() -> Self {
         Self {
@@ -71,6 +83,7 @@ impl Default for Measurement {
             counts: Vec::new(),
             sound_counts: 0,
             metrics: Vec::new(),
+            by_kind: Vec::new(),
             running_ratio: None,
             busy_ns: None,
             notes: Vec::new(),
@@ -101,6 +114,108 @@ struct Count {
 
 const UNKNOWN: Count = Count { value: None, trust: Trust::Unknown };
 
+/// The counts of some CPUs, each with how far it can be used.
+struct Judged<'a> {
+    layout: &'a Layout,
+    sums: &'a Sums,
+    counts: [Count; MAX_EVENTS],
+    /// Bit N is set if the event at place N stayed at 0 when it cannot have.
+    dead: u32,
+}
+
+impl<'a> Judged<'a> {
+    fn new(layout: &'a Layout, sums: &'a Sums, faults: &[Fault]) -> Self {
+        let mut counts = [UNKNOWN; MAX_EVENTS];
+        for (group, times) in sums.groups.iter().enumerate() {
+            let has_fault = faults.iter().any(|fault| fault.spoils(group));
+            let min_own_percent = if times.nested_was_scaled || times.running < times.enabled {
+                MIN_OWN_PERCENT_IF_SCALED
+            } else {
+                MIN_OWN_PERCENT
+            };
+            // A group that was never enabled counted a true 0, unless readings are missing.
+            let trust = if times.running == 0 && (times.own() > 0 || has_fault) {
+                continue;
+            } else if has_fault || times.was_starved() {
+                Trust::Incomplete
+            } else if times.own() * 100 < times.nested * min_own_percent {
+                Trust::CountsOnly
+            } else {
+                Trust::Sound
+            };
+            for place in layout.events.groups[group].clone() {
+                if sums.counts[place].is_some() && layout.events.list[place].scope(layout.allowed).is_some() {
+                    counts[place] = Count { value: sums.counts[place], trust };
+                }
+            }
+        }
+        let mut judged = Self { layout, sums, counts, dead: 0 };
+        let dead = (0..layout.events.list.len()).filter(|&place| judged.is_dead(place));
+        judged.dead = dead.map(|place| 1 << place).sum();
+        for place in (0..layout.events.list.len()).filter(|place| judged.dead >> place & 1 == 1) {
+            judged.counts[place] = UNKNOWN;
+        }
+        judged
+    }
+
+    /// Whether a count of 0 is a failed measurement: one of instructions without cycles or the reverse, or one from a
+    /// counter that has never been seen to count.
+    fn is_dead(&self, place: usize) -> bool {
+        let Self { layout, counts, .. } = self;
+        if counts[place].value != Some(0) || counts[place].trust == Trust::CountsOnly {
+            return false;
+        }
+        let times = self.sums.groups[layout.events.group_of(place)];
+        let counted_ns = times.running.min(times.own());
+        if layout.is_silent[place] {
+            return counted_ns > 0;
+        }
+        let Some([cycles, instructions]) = layout.cpi_inputs() else { return false };
+        let sees_everything = layout.events.list[cycles].scope(layout.allowed) == Some(Scope::UserKernel);
+        let (was_busy, is_positive) = (counted_ns > SURELY_BUSY_NS, |place: usize| counts[place].value > Some(0));
+        // A few cycles can pass without one instruction being retired.
+        (place == cycles && (is_positive(instructions) || (sees_everything && was_busy)))
+            || (place == instructions && was_busy && (is_positive(cycles) || sees_everything))
+    }
+}
+
+impl Counts for Judged<'_> {
+    fn count(&self, place: usize) -> f64 {
+        match self.counts[place] {
+            Count { value: Some(value), trust: Trust::Sound } => value as f64,
+            _ => f64::NAN,
+        }
+    }
+
+    fn nanoseconds(&self, place: usize) -> f64 {
+        self.sums.groups[self.layout.events.group_of(place)].own() as f64
+    }
+}
+
+/// A metric over all CPUs. `None` if it has no inputs.
+fn work_out(metric: &BoundMetric, all: &Judged<'_>, kinds: &[Judged<'_>], busy_ns: f64) -> Option<Result<f64, Lack>> {
+    let is_enough = |covered_ns: f64| covered_ns >= busy_ns * LEAST_COVERED;
+    if let Some(inputs) = metric.inputs.as_ref().filter(|inputs| kinds.is_empty() || is_enough(inputs.nanoseconds(all)))
+    {
+        return Some(inputs.value(metric.definition, all));
+    }
+    let (mut sum, mut weights, mut covered_ns, mut lack) = (0.0, 0.0, 0.0, None);
+    for (inputs, counts) in metric.by_kind.iter().zip(kinds) {
+        let Some(inputs) = inputs else { continue };
+        lack = lack.or(Some(Lack::OtherCores));
+        match inputs.value(metric.definition, counts) {
+            _ if inputs.nanoseconds(counts) == 0.0 => {}
+            Ok(value) => {
+                let weight = inputs.weight(metric.definition, counts);
+                (sum, weights) = (sum + value * weight, weights + weight);
+                covered_ns += inputs.nanoseconds(counts);
+            }
+            Err(why) => lack = Some(why),
+        }
+    }
+    if weights > 0.0 && is_enough(covered_ns) { Some(Ok(sum / weights)) } else { lack.map(Err) }
+}
+
 impl Measurement {
     /// Replaces this measurement with that of `totals`, reusing its memory.
     pub(crate) fn set(&mut self, layout: &Layout, totals: &Totals, ended: bool) {
@@ -110,17 +225,18 @@ impl Measurement {
                 self.notes.push(fault.note.clone());
             }
         }
-        let mut counts = [UNKNOWN; MAX_EVENTS];
-        let counts = &mut counts[..layout.events.list.len()];
-        self.judge_groups(layout, totals, counts);
-        self.withhold_dead_counters(layout, totals, counts);
+        let all = Judged::new(layout, &totals.all, &totals.faults);
+        let kinds: Vec<Judged<'_>> =
+            totals.by_kind.iter().map(|sums| Judged::new(layout, sums, &totals.faults)).collect();
+        let counts = &all.counts[..layout.events.list.len()];
+        self.note_what_is_missing(&all);
         // Every note so far is about something that is missing.
         self.incomplete_notes = self.notes.len();
         let is_complete = self.notes.is_empty();
 
-        let busy_ns = totals.groups.iter().map(GroupTimes::own).max().unwrap_or(0);
+        let busy_ns = totals.busy_ns();
         let is_idle = is_complete && busy_ns == 0 && counts.iter().all(|count| count.value.unwrap_or(0) == 0);
-        let never_ran = totals.faults.is_empty() && totals.groups.iter().all(|times| times.running == 0);
+        let never_ran = totals.faults.is_empty() && totals.all.groups.iter().all(|times| times.running == 0);
         self.status = if ended {
             Status::Gone
         } else if is_idle {
@@ -132,11 +248,18 @@ impl Measurement {
         } else {
             Status::Partial
         };
-        self.busy_ns = u64::try_from(busy_ns).ok().filter(|_| totals.faults.is_empty());
-        let ran = totals.groups.iter().filter(|times| times.own() > 0);
+        let if_known = |busy_ns: u128| u64::try_from(busy_ns).ok().filter(|_| totals.faults.is_empty());
+        self.busy_ns = if_known(busy_ns);
+        let ran = totals.all.groups.iter().filter(|times| times.own() > 0);
         self.running_ratio = ran.map(|times| times.running as f64 / times.enabled as f64).reduce(f64::min);
         self.choose_counts(layout, counts);
-        self.work_out_metrics(layout, counts, is_idle);
+        self.work_out_metrics(&all, &kinds, busy_ns, is_idle);
+        self.by_kind.clear();
+        for (kind, counts) in kinds.iter().enumerate() {
+            let value = |metric: &BoundMetric| metric.by_kind[kind].as_ref()?.value(metric.definition, counts).ok();
+            let metrics = layout.metrics.iter().map(value).collect();
+            self.by_kind.push(KindMeasurement { busy_ns: if_known(counts.sums.busy_ns()), metrics });
+        }
         self.own_notes = if is_idle { 0 } else { self.notes.len() };
         self.notes.extend_from_slice(&layout.standing_notes);
     }
@@ -151,60 +274,19 @@ impl Measurement {
         &self.notes[..self.own_notes]
     }
 
-    fn judge_groups(&mut self, layout: &Layout, totals: &Totals, counts: &mut [Count]) {
-        for (group, times) in totals.groups.iter().enumerate() {
-            let has_fault = totals.faults.iter().any(|fault| fault.spoils(group));
-            let min_own_percent = if times.nested_was_scaled || times.running < times.enabled {
-                MIN_OWN_PERCENT_IF_SCALED
-            } else {
-                MIN_OWN_PERCENT
-            };
-            // A group that was never enabled counted a true 0, unless readings are missing.
-            let trust = if times.running == 0 && (times.own() > 0 || has_fault) {
-                Trust::Unknown
-            } else if has_fault || times.was_starved() {
-                Trust::Incomplete
-            } else if times.own() * 100 < times.nested * min_own_percent {
-                Trust::CountsOnly
-            } else {
-                Trust::Sound
-            };
-            if times.was_starved() {
-                let share = (times.unscheduled * 100 / times.own()).min(100);
-                let events = layout.events.group_text(group);
-                let message = format!("{events} never got a counter on the CPUs where it spent {share}% of its time");
-                self.notes.push(Note::new(Code::NotScheduled, message));
-            }
-            for place in layout.events.groups[group].clone() {
-                if totals.counts[place].is_none() {
-                    self.note_once(Code::CountOverflow, OVERFLOW);
-                } else if trust != Trust::Unknown && layout.events.list[place].scope(layout.allowed).is_some() {
-                    counts[place] = Count { value: totals.counts[place], trust };
-                }
-            }
+    fn note_what_is_missing(&mut self, all: &Judged<'_>) {
+        let events = &all.layout.events;
+        for (group, times) in all.sums.groups.iter().enumerate().filter(|(_, times)| times.was_starved()) {
+            let (share, events) = ((times.unscheduled * 100 / times.own()).min(100), events.group_text(group));
+            let how = if times.unscheduled + times.running > times.enabled { "hardly" } else { "never" };
+            let message = format!("{events} {how} got a counter on the CPUs where it spent {share}% of its time");
+            self.notes.push(Note::new(Code::NotScheduled, message));
         }
-    }
-
-    /// Instructions without cycles, or the reverse, is a failed measurement and not a count of 0.
-    fn withhold_dead_counters(&mut self, layout: &Layout, totals: &Totals, counts: &mut [Count]) {
-        let Some([cycles, instructions]) = layout.cpi_inputs() else { return };
-        let sees_everything = layout.events.list[cycles].scope(layout.allowed) == Some(Scope::UserKernel);
-        let was_busy = |place: usize| {
-            let times = totals.groups[layout.events.group_of(place)];
-            times.running.min(times.own()) > SURELY_BUSY_NS
-        };
-        let is_zero = |place: usize| counts[place].value == Some(0) && counts[place].trust != Trust::CountsOnly;
-        let is_positive = |place: usize| counts[place].value > Some(0);
-        let no_cycles = is_zero(cycles) && (is_positive(instructions) || (sees_everything && was_busy(cycles)));
-        // A few cycles can pass without one instruction being retired.
-        let no_instructions =
-            is_zero(instructions) && was_busy(instructions) && (is_positive(cycles) || sees_everything);
-        for (place, is_dead) in [(cycles, no_cycles), (instructions, no_instructions)] {
-            if is_dead {
-                counts[place] = UNKNOWN;
-                let message = format!("{} stayed at 0 while the workload ran", layout.events.list[place].name);
-                self.notes.push(Note::new(Code::DeadCounter, message));
-            }
+        if all.sums.counts.contains(&None) {
+            self.note_once(Code::CountOverflow, OVERFLOW);
+        }
+        for (_, event) in events.list.iter().enumerate().filter(|(place, _)| all.dead >> place & 1 == 1) {
+            self.notes.push(Note::new(Code::DeadCounter, format!("{} stayed at 0 while the workload ran", event.name)));
         }
     }
 
@@ -214,7 +296,9 @@ impl Measurement {
         for (place, count) in counts.iter().enumerate() {
             let best = &mut chosen[layout.events.column_of(place)];
             if count.trust > best.trust {
-                *best = *count;
+                let (scale, scaled) =
+                    (layout.scales[place], |value| (value as f64 * layout.scales[place]).round() as u64);
+                *best = Count { value: if scale == 1.0 { count.value } else { count.value.map(scaled) }, ..*count };
             }
         }
         self.counts.clear();
@@ -225,38 +309,34 @@ impl Measurement {
         }
     }
 
-    fn work_out_metrics(&mut self, layout: &Layout, counts: &[Count], is_idle: bool) {
+    fn work_out_metrics(&mut self, all: &Judged<'_>, kinds: &[Judged<'_>], busy_ns: u128, is_idle: bool) {
         self.metrics.clear();
-        for metric in &layout.metrics {
-            let value = self.work_out(metric, counts, is_idle);
-            self.metrics.push(value);
-        }
-    }
-
-    fn work_out(&mut self, metric: &BoundMetric, counts: &[Count], is_idle: bool) -> Option<f64> {
-        let places = metric.inputs.as_deref()?;
-        if is_idle {
-            self.note_once(Code::Idle, "nothing ran");
-            return None;
-        }
-        let mut inputs = [0.0; MAX_INPUTS];
-        for (input, &place) in inputs.iter_mut().zip(places) {
-            match counts[place] {
-                Count { value: Some(value), trust: Trust::Sound } => *input = value as f64,
-                Count { trust: Trust::CountsOnly, .. } => {
-                    let message = "nearly all the work in its cgroup was that of workloads inside it";
-                    self.note_once(Code::OwnWorkTooSmall, message);
-                    return None;
+        for metric in &all.layout.metrics {
+            let result = work_out(metric, all, kinds, busy_ns as f64);
+            self.metrics.push(result.and_then(Result::ok).filter(|_| !is_idle));
+            let is_own_work_small =
+                |place: usize| kinds.iter().chain([all]).any(|of| of.counts[place].trust == Trust::CountsOnly);
+            let (code, message) = match result {
+                Some(_) if is_idle => (Code::Idle, "nothing ran"),
+                Some(Err(Lack::Unsound(place))) if is_own_work_small(place) => {
+                    (Code::OwnWorkTooSmall, "nearly all the work in its cgroup was that of workloads inside it")
                 }
-                _ => return None,
-            }
+                // Where the count is unsound on all CPUs together too, the row says why already.
+                Some(Err(Lack::Unsound(place))) if all.counts[place].trust == Trust::Sound => {
+                    (Code::OtherCores, "too little was counted on one of the kinds of core")
+                }
+                Some(Err(Lack::Zero)) => (Code::ZeroCount, "a count that a metric needs is 0"),
+                Some(Err(Lack::Impossible)) => (
+                    Code::ImpossibleShares,
+                    "the counts give shares that cannot be, as when the work changes between turns",
+                ),
+                Some(Err(Lack::OtherCores)) => {
+                    (Code::OtherCores, "some of its work was on a kind of core for which a metric is not counted")
+                }
+                _ => continue,
+            };
+            self.note_once(code, message);
         }
-        let value = (metric.definition.formula)(&inputs[..places.len()]);
-        if !value.is_finite() {
-            self.note_once(Code::ZeroCount, "a count that a metric needs is 0");
-            return None;
-        }
-        Some(value)
     }
 
     fn note_once(&mut self, code: Code, message: &str) {

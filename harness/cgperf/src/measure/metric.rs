@@ -1,11 +1,25 @@
 //! The one table of metrics.
 //!
 //! An entry in [`METRICS`] is all that a metric needs. It gets a column in the table, in CSV and in `top`, a key in
-//! JSON and a series in the exporter whenever its events are counted, and `-M` can ask for its group by name.
+//! JSON and a series in the exporter, and `-M` can ask for its events by the name of its topic.
 
 use crate::error::{Error, Result, listing};
-use crate::event::names::{CYCLES, Code, INSTRUCTIONS};
-use crate::event::{Event, Events, Scope, Spec};
+use crate::event::names::{BACKEND_STALLS, CYCLES, Code, FRONTEND_STALLS, INSTRUCTIONS};
+use crate::event::processor::{Misses, Model, Shares};
+
+/// A name that `-M` takes.
+pub(crate) type Topic = &'static str;
+
+pub(crate) const TOP_DOWN: Topic = "topdown";
+pub(crate) const CACHE: Topic = "cache";
+pub(crate) const BRANCH: Topic = "branch";
+pub(crate) const TLB: Topic = "tlb";
+pub(crate) const FREQUENCY: Topic = "frequency";
+pub(crate) const CPI: &str = "cpi";
+/// How the names of the generic miss rates end.
+pub(crate) const PER_KILO_INSTRUCTION: &str = "/ki";
+/// No generic formula has more inputs than this.
+pub(super) const MAX_INPUTS: usize = 8;
 
 /// A number that is worked out from counts.
 #[derive(Debug)]
@@ -14,121 +28,200 @@ pub(crate) struct Metric {
     pub name: &'static str,
     /// The same for tables.
     pub heading: &'static str,
-    pub inputs: &'static [Input],
-    /// From the inputs' counts. A result that is not finite, such as one divided by 0, is shown as unknown.
-    pub formula: fn(&[f64]) -> f64,
-    pub decimals: usize,
-    /// Each name that `-M` knows it by, with the group of events that is then counted for it.
-    pub groups: &'static [(&'static str, &'static str)],
+    pub formula: Formula,
+    pub style: Style,
+}
+
+#[derive(Debug)]
+pub(crate) enum Formula {
+    /// From the kernel's generic events, on any processor.
+    Generic {
+        inputs: &'static [Input],
+        /// From the inputs' counts. A result that is not finite, such as one divided by 0, is shown as unknown.
+        value: fn(&[f64]) -> f64,
+        /// Each topic that asks for it, with the group of events that is then counted. A processor's own events for
+        /// that topic take their place.
+        groups: &'static [(Topic, &'static str)],
+        /// Whether it is shown whenever its events are counted, and not only when it is asked for.
+        is_automatic: bool,
+    },
+    /// Misses for each thousand instructions, from the processor's own events.
+    Misses(Topic, fn(&Misses) -> &'static [u64]),
+    /// A top-down share, from the processor's own events.
+    Share(fn(&Shares) -> f64),
 }
 
 #[derive(Debug)]
 pub(crate) enum Input {
     Event(Code),
-    /// Any event that counts cache, TLB or branch misses.
+    /// Any generic event that counts cache, TLB or branch misses.
     Misses,
+    /// The nanoseconds on a CPU in which the first input counted, which must have been in both processor modes.
+    Time,
 }
 
-pub(crate) const CPI: &str = "cpi";
-/// How the names of the miss rates end.
-pub(crate) const PER_KILO_INSTRUCTION: &str = "/ki";
-/// No formula has more inputs than this.
-pub(super) const MAX_INPUTS: usize = 8;
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Style {
+    Decimals(usize),
+    /// A share from 0 to 1, which tables show in percent.
+    Percent,
+}
 
 pub(crate) static METRICS: &[Metric] = &[
     Metric {
         name: CPI,
         heading: "CPI",
-        inputs: &[Input::Event(CYCLES), Input::Event(INSTRUCTIONS)],
-        formula: |counts| if counts[0] > 0.0 { counts[0] / counts[1] } else { f64::NAN },
-        decimals: 3,
-        groups: &[(CPI, "cycles,instructions")],
+        formula: Formula::Generic {
+            inputs: &[Input::Event(CYCLES), Input::Event(INSTRUCTIONS)],
+            value: |counts| if counts[0] > 0.0 { counts[0] / counts[1] } else { f64::NAN },
+            groups: &[(CPI, "cycles,instructions")],
+            is_automatic: true,
+        },
+        style: Style::Decimals(3),
     },
     Metric {
         name: "{}/ki",
         heading: "{}/ki",
-        inputs: &[Input::Misses, Input::Event(INSTRUCTIONS)],
-        formula: |counts| counts[0] * 1000.0 / counts[1],
-        decimals: 2,
-        groups: &[
-            ("cache", "cache-misses,instructions"),
-            ("branch", "branch-misses,instructions"),
-            ("tlb", "dTLB-load-misses,instructions"),
-        ],
+        formula: Formula::Generic {
+            inputs: &[Input::Misses, Input::Event(INSTRUCTIONS)],
+            value: |counts| counts[0] * 1000.0 / counts[1],
+            groups: &[
+                (CACHE, "cache-misses,instructions"),
+                (BRANCH, "branch-misses,instructions"),
+                (TLB, "dTLB-load-misses,instructions"),
+            ],
+            is_automatic: true,
+        },
+        style: Style::Decimals(2),
+    },
+    share("retiring", "RETIRING", |shares| shares.retiring),
+    share("frontend_bound", "FRONTEND", |shares| shares.frontend),
+    share("bad_speculation", "BAD SPEC", |shares| shares.bad_speculation),
+    share("backend_bound", "BACKEND", |shares| shares.backend),
+    share("memory_bound", "MEMORY", |shares| shares.memory),
+    share("core_bound", "CORE", |shares| shares.core),
+    share("smt_contention", "SMT", |shares| shares.smt),
+    stalls(
+        "frontend_stalls",
+        "FE STALLS",
+        &[Input::Event(FRONTEND_STALLS), Input::Event(CYCLES)],
+        &[(TOP_DOWN, "cycles,stalled-cycles-frontend")],
+    ),
+    stalls(
+        "backend_stalls",
+        "BE STALLS",
+        &[Input::Event(BACKEND_STALLS), Input::Event(CYCLES)],
+        &[(TOP_DOWN, "cycles,stalled-cycles-backend")],
+    ),
+    misses("l1d_mpki", "L1D/KI", CACHE, |misses| misses.l1d),
+    misses("l2_mpki", "L2/KI", CACHE, |misses| misses.l2),
+    misses("llc_mpki", "LLC/KI", CACHE, |misses| misses.llc),
+    misses("branch_mpki", "BRANCH/KI", BRANCH, |misses| misses.branch),
+    misses("dtlb_mpki", "DTLB/KI", TLB, |misses| misses.dtlb),
+    Metric {
+        name: "ghz",
+        heading: "GHZ",
+        formula: Formula::Generic {
+            inputs: &[Input::Event(CYCLES), Input::Time],
+            value: |counts| if counts[0] > 0.0 { counts[0] / counts[1] } else { f64::NAN },
+            groups: &[(FREQUENCY, "cycles")],
+            is_automatic: false,
+        },
+        style: Style::Decimals(2),
     },
 ];
 
-/// A metric, tied to the events of one run.
-#[derive(Debug, Clone)]
-pub(crate) struct BoundMetric {
-    pub name: String,
-    pub heading: String,
-    pub definition: &'static Metric,
-    /// The places of its inputs among the events. `None` if it was asked for and they are not counted.
-    pub inputs: Option<Vec<usize>>,
+const fn share(name: &'static str, heading: &'static str, pick: fn(&Shares) -> f64) -> Metric {
+    Metric { name, heading, formula: Formula::Share(pick), style: Style::Percent }
 }
 
-/// The group of events that `-M NAME` asks for.
-pub(crate) fn group_for(name: &str) -> Result<Events> {
-    let known = || METRICS.iter().flat_map(|metric| metric.groups);
-    match known().find(|(known, _)| known.eq_ignore_ascii_case(name.trim())) {
-        Some((_, events)) => format!("{{{events}}}").parse(),
-        None => Err(Error::usage(format!("there is no metric named {name:?}"))
-            .with_fix(format!("choose from {}", listing(known().map(|(name, _)| name))))),
-    }
+/// A share of the cycles, which is what a processor without top-down can tell.
+const fn stalls(
+    name: &'static str,
+    heading: &'static str,
+    inputs: &'static [Input],
+    groups: &'static [(Topic, &'static str)],
+) -> Metric {
+    let formula = Formula::Generic { inputs, value: |counts| counts[0] / counts[1], groups, is_automatic: false };
+    Metric { name, heading, formula, style: Style::Percent }
 }
 
-/// Every metric of `table` whose inputs are among `events`.
-pub(crate) fn bind(table: &'static [Metric], events: &Events) -> Vec<BoundMetric> {
-    let mut bound: Vec<BoundMetric> = Vec::new();
-    for definition in table {
-        for (first, event) in events.list.iter().enumerate() {
-            if !definition.inputs[0].accepts(event) {
-                continue;
-            }
-            let Some(inputs) = find_inputs(definition, events, first) else { continue };
-            let metric = BoundMetric {
-                name: definition.name.replace("{}", &event.name),
-                heading: definition.heading.replace("{}", &event.name),
-                definition,
-                inputs: Some(inputs),
-            };
-            match bound.iter_mut().find(|known| known.name == metric.name) {
-                None => bound.push(metric),
-                Some(known) if metric.is_in_one_group(events) && !known.is_in_one_group(events) => *known = metric,
-                Some(_) => {}
-            }
+const fn misses(
+    name: &'static str,
+    heading: &'static str,
+    topic: Topic,
+    pick: fn(&Misses) -> &'static [u64],
+) -> Metric {
+    Metric { name, heading, formula: Formula::Misses(topic, pick), style: Style::Decimals(2) }
+}
+
+impl Metric {
+    pub(crate) fn topics(&self) -> Vec<Topic> {
+        match self.formula {
+            Formula::Generic { groups, .. } => groups.iter().map(|&(topic, _)| topic).collect(),
+            Formula::Misses(topic, _) => vec![topic],
+            Formula::Share(_) => vec![TOP_DOWN],
         }
     }
-    bound
-}
 
-/// The places of a metric's inputs, all in the scope of the first. Events of the first's own group are preferred: they
-/// are on the PMU at the same times, so their ratio is exact.
-fn find_inputs(definition: &Metric, events: &Events, first: usize) -> Option<Vec<usize>> {
-    let scope = events.list[first].scope(Scope::UserKernel);
-    let mut places = vec![first];
-    for input in &definition.inputs[1..] {
-        let mut candidates = events.groups[events.group_of(first)].clone().chain(0..events.list.len());
-        let fits = |event: &Event| input.accepts(event) && event.scope(Scope::UserKernel) == scope;
-        places.push(candidates.find(|&place| fits(&events.list[place]))?);
+    /// Whether it is one of the processor's own metrics, and this model has the events for it.
+    pub(crate) fn is_offered_by(&self, model: &Model) -> bool {
+        match self.formula {
+            Formula::Generic { .. } => false,
+            Formula::Misses(_, pick) => !pick(&model.misses).is_empty(),
+            Formula::Share(pick) => model.top_down.iter().any(|method| !pick(&method.dry_run(|_| true)).is_nan()),
+        }
     }
-    Some(places)
-}
 
-impl Input {
-    fn accepts(&self, event: &Event) -> bool {
-        match self {
-            Self::Event(code) => event.is(*code),
-            Self::Misses => matches!(event.spec, Spec::Code(code) if code.counts_misses()),
+    /// A value as tables show it.
+    pub(crate) fn show(&self, value: f64) -> String {
+        match self.style {
+            Style::Decimals(decimals) => format!("{value:.decimals$}"),
+            Style::Percent => format!("{:.1}%", value * 100.0),
         }
     }
 }
 
-impl BoundMetric {
-    fn is_in_one_group(&self, events: &Events) -> bool {
-        self.inputs
-            .as_ref()
-            .is_some_and(|inputs| inputs.iter().all(|&place| events.group_of(place) == events.group_of(inputs[0])))
+pub(crate) fn topics() -> Vec<Topic> {
+    let mut topics = Vec::new();
+    for topic in METRICS.iter().flat_map(Metric::topics) {
+        topics.extend((!topics.contains(&topic)).then_some(topic));
     }
+    topics
+}
+
+/// The topic of this name, or that of the metric of this name.
+pub(crate) fn topic(name: &str) -> Result<Topic> {
+    let is_named = |candidate: &str| candidate.eq_ignore_ascii_case(name.trim());
+    let of_metric = || METRICS.iter().find(|metric| is_named(metric.name))?.topics().pop();
+    topics().into_iter().find(|topic| is_named(topic)).or_else(of_metric).ok_or_else(|| {
+        Error::usage(format!("there is no metric named {name:?}"))
+            .with_fix(format!("choose from {}", listing(topics())))
+    })
+}
+
+/// Whether a model has events of its own for a topic.
+pub(crate) fn has_own_events(model: Option<&Model>, topic: Topic) -> bool {
+    model.is_some_and(|model| METRICS.iter().any(|metric| metric.topics() == [topic] && metric.is_offered_by(model)))
+}
+
+/// A model's own events that count misses for a topic.
+pub(crate) fn miss_events(model: &Model, topic: Topic) -> impl Iterator<Item = u64> {
+    let events = move |metric: &Metric| match metric.formula {
+        Formula::Misses(of, pick) if of == topic => pick(&model.misses),
+        _ => &[],
+    };
+    METRICS.iter().flat_map(events).copied()
+}
+
+/// The groups of generic events that a topic asks for, each with its metric.
+pub(crate) fn generic_groups(table: &'static [Metric], topic: Topic) -> Vec<(&'static Metric, crate::event::Events)> {
+    let mut found = Vec::new();
+    for metric in table {
+        let Formula::Generic { groups, .. } = metric.formula else { continue };
+        for (_, events) in groups.iter().filter(|(of, _)| *of == topic) {
+            found.push((metric, format!("{{{events}}}").parse().expect("the table's groups are valid")));
+        }
+    }
+    found
 }

@@ -11,7 +11,11 @@
 //! - **Trust belongs to a group of counters.** A [`Fault`] names the group that it spoils, or all of them. A metric
 //!   has a value whenever the groups of its own events are sound, also for a workload that has ended.
 //! - **An interval is scaled once for each CPU and group**, however often the counters were read during it.
+//!
+//! `metric` is the table of metrics, `binding` ties each to a run's events, and `layout` holds the result. On a hybrid
+//! processor a metric is worked out for each kind of core, and those values are then weighed together.
 
+mod binding;
 mod layout;
 mod measurement;
 pub(crate) mod metric;
@@ -19,10 +23,10 @@ mod reading;
 mod row;
 mod tally;
 
-pub(crate) use layout::Layout;
+pub(crate) use layout::{BoundMetric, Choice, Layout, Unit};
 pub(crate) use measurement::Measurement;
 pub use measurement::Status;
-pub(crate) use reading::{Differences, Fault, Reading, Sample, TIMES};
+pub(crate) use reading::{Differences, Fault, Reading, Sample, TIMES, thread_on_kind};
 pub use row::{Row, Source, Sweep};
 pub(crate) use tally::{Tally, Totals, scale};
 

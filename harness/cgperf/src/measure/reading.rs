@@ -9,6 +9,19 @@ use crate::note::{Code, Note};
 /// The words of a reading that come before its values: time enabled and time running.
 pub(crate) const TIMES: usize = 2;
 
+/// Above every CPU's and thread's id.
+const KIND_SHIFT: u32 = 24;
+
+/// Stands for a thread's time on one kind of core of a hybrid processor. Without a kind, for all its time.
+pub(crate) fn thread_on_kind(thread: u32, kind: Option<usize>) -> u32 {
+    thread | kind.map_or(u32::MAX, |kind| kind as u32 + 1) << KIND_SHIFT
+}
+
+/// `None` for a CPU. For all of a thread's time, a kind that there is not.
+pub(super) fn kind_of_thread(cpu_or_thread: u32) -> Option<usize> {
+    (cpu_or_thread as usize >> KIND_SHIFT).checked_sub(1)
+}
+
 /// One group's state on one CPU, or in one thread where threads are followed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Reading<'a> {

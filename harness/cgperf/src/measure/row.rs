@@ -130,7 +130,11 @@ impl Row {
 
     /// How many CPUs it kept busy, on average.
     pub fn cpus(&self) -> Option<f64> {
-        let busy = Duration::from_nanos(self.measurement().busy_ns?);
+        self.cpus_of(self.measurement().busy_ns)
+    }
+
+    pub(crate) fn cpus_of(&self, busy_ns: Option<u64>) -> Option<f64> {
+        let busy = Duration::from_nanos(busy_ns?);
         (!self.elapsed.is_zero()).then(|| busy.div_duration_f64(self.elapsed))
     }
 }

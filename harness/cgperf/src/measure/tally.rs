@@ -3,10 +3,20 @@
 use std::time::Duration;
 
 use super::{Fault, Layout, Sample, TIMES};
+use crate::event::MAX_EVENTS;
 use crate::note::Code;
 
 /// Work that is known to be missing leaves a row complete up to this share of the time that was counted.
 const TOLERATED_PERCENT: u128 = 1;
+
+/// A group's turn on a CPU is a sliver, too little to scale from, if it was shorter than this...
+const SLIVER_NS: u64 = 1_000_000;
+/// ...and would be multiplied by more than this. Nor are the other CPUs' counts stretched further than this.
+const MOST_SCALING: u64 = 20;
+/// Groups take turns every few milliseconds, so a workload that ran for less than this on a CPU may just have missed one.
+const LONGEST_WAIT_NS: u64 = 10_000_000;
+/// The least time counted on all CPUs together that may speak for such a CPU.
+const LEAST_POOL_NS: u128 = 50_000;
 
 /// The raw sums of one interval. It holds only the CPUs on which the workload ran.
 #[derive(Debug, Clone, Default)]
@@ -82,7 +92,7 @@ fn add_fault(faults: &mut Vec<Fault>, fault: Fault) {
 pub(super) struct GroupTimes {
     pub enabled: u128,
     pub running: u128,
-    /// Enabled time on the CPUs where the group never ran.
+    /// Enabled time on the CPUs where the group ran too little to tell what happened.
     pub unscheduled: u128,
     /// Enabled time of nested workloads, whose counts have been taken out.
     pub nested: u128,
@@ -101,38 +111,91 @@ impl GroupTimes {
     }
 }
 
-/// A tally after scaling.
+/// The scaled counts of some CPUs.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Totals {
-    pub(super) groups: Vec<GroupTimes>,
+pub(super) struct Sums {
+    pub groups: Vec<GroupTimes>,
     /// One for each event of each group. `None` if it overflowed.
-    pub(super) counts: Vec<Option<u64>>,
-    pub(crate) faults: Vec<Fault>,
+    pub counts: Vec<Option<u64>>,
 }
 
-impl Totals {
-    /// Replaces these totals with those of `tally`. Each CPU is scaled by its own times.
-    pub(crate) fn set(&mut self, layout: &Layout, tally: &Tally) {
+fn is_sliver(enabled: u64, running: u64) -> bool {
+    running < SLIVER_NS && running * MOST_SCALING < enabled
+}
+
+impl Sums {
+    /// Each CPU is scaled by its own times. One on which a group missed its turn goes by the rates of all of them.
+    fn set(&mut self, layout: &Layout, tally: &Tally, is_wanted: impl Fn(u32) -> bool) {
         self.groups.clear();
         self.groups.resize(layout.events.groups.len(), GroupTimes::default());
         self.counts.clear();
         self.counts.resize(layout.events.list.len(), Some(0));
-        self.faults.clone_from(&tally.faults);
-        for (_, group, words) in tally.sums(layout) {
-            let (enabled, running) = (words[0], words[1].min(words[0]));
-            let times = &mut self.groups[group];
-            times.enabled += u128::from(enabled);
-            times.running += u128::from(running);
+        let readings = || tally.sums(layout).filter(|&(cpu_or_thread, ..)| is_wanted(cpu_or_thread));
+        let times = |words: &[u64]| (words[0], words[1].min(words[0]));
+        let missed_its_turn = |(enabled, running)| is_sliver(enabled, running) && enabled <= LONGEST_WAIT_NS;
+        let mut missed_ns = [0_u64; MAX_EVENTS];
+        for (_, group, words) in readings() {
+            let (enabled, running) = times(words);
+            self.groups[group].enabled += u128::from(enabled);
+            self.groups[group].running += u128::from(running);
+            missed_ns[group] += if missed_its_turn((enabled, running)) { enabled - running } else { 0 };
+        }
+        for (_, group, words) in readings() {
+            let (enabled, running) = times(words);
+            let (pool_ns, missed_ns) = (self.groups[group].running, u128::from(missed_ns[group]));
+            let can_pool = pool_ns >= LEAST_POOL_NS && missed_ns <= pool_ns * u128::from(MOST_SCALING);
+            let is_pooled = can_pool && missed_its_turn((enabled, running));
+            if is_sliver(enabled, running) && !is_pooled {
+                self.groups[group].unscheduled += u128::from(enabled);
+            }
             if running == 0 && enabled > 0 {
-                times.unscheduled += u128::from(enabled);
                 continue;
             }
             for (sum, &count) in self.counts[layout.events.groups[group].clone()].iter_mut().zip(&words[TIMES..]) {
-                *sum = sum.and_then(|sum| sum.checked_add(scale(count, enabled, running)?));
+                let own = if is_pooled { Some(count) } else { scale(count, enabled, running) };
+                let for_others = if can_pool { u128::from(count) * missed_ns / pool_ns } else { 0 };
+                *sum = sum.and_then(|sum| sum.checked_add(own?)?.checked_add(for_others.try_into().ok()?));
             }
         }
+    }
 
-        let counted = self.groups.iter().map(|times| times.enabled).max().unwrap_or(0);
+    fn subtract(&mut self, inner: &Self) {
+        for (outer, inner) in self.groups.iter_mut().zip(&inner.groups) {
+            outer.nested += inner.enabled;
+            outer.nested_was_scaled |= inner.running < inner.enabled;
+            outer.unscheduled = outer.unscheduled.saturating_sub(inner.unscheduled);
+        }
+        for (outer, inner) in self.counts.iter_mut().zip(&inner.counts) {
+            *outer = outer.zip(*inner).map(|(outer, inner)| outer.saturating_sub(inner));
+        }
+    }
+
+    /// Time on CPUs, by the group that saw the most of it.
+    pub(super) fn busy_ns(&self) -> u128 {
+        self.groups.iter().map(GroupTimes::own).max().unwrap_or(0)
+    }
+}
+
+/// A tally after scaling.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Totals {
+    pub(super) all: Sums,
+    /// On a hybrid processor, the same for each kind of core.
+    pub(super) by_kind: Vec<Sums>,
+    pub(crate) faults: Vec<Fault>,
+}
+
+impl Totals {
+    /// Replaces these totals with those of `tally`.
+    pub(crate) fn set(&mut self, layout: &Layout, tally: &Tally) {
+        self.all.set(layout, tally, |_| true);
+        self.by_kind.resize_with(layout.kinds().len(), Sums::default);
+        for (kind, sums) in self.by_kind.iter_mut().enumerate() {
+            sums.set(layout, tally, |cpu_or_thread| layout.kind_of(cpu_or_thread) == Some(kind));
+        }
+        self.faults.clone_from(&tally.faults);
+
+        let counted = self.all.groups.iter().map(|times| times.enabled).max().unwrap_or(0);
         let matters = |time: Duration| time.as_nanos() * 100 > counted * TOLERATED_PERCENT;
         let milliseconds = |time: Duration| time.as_secs_f64() * 1e3;
         if matters(tally.missed_at_start) {
@@ -147,20 +210,21 @@ impl Totals {
         }
     }
 
+    /// Time on CPUs. On a hybrid processor, no one group may have seen all of it.
+    pub(crate) fn busy_ns(&self) -> u128 {
+        self.all.busy_ns().max(self.by_kind.iter().map(Sums::busy_ns).sum())
+    }
+
     /// Takes out the counts of a workload that lies inside this one and has a row of its own.
     pub(crate) fn subtract(&mut self, inner: &Self) {
-        for (group, (outer, inner_times)) in self.groups.iter_mut().zip(&inner.groups).enumerate() {
-            outer.nested += inner_times.enabled;
-            outer.nested_was_scaled |= inner_times.running < inner_times.enabled;
-            outer.unscheduled = outer.unscheduled.saturating_sub(inner_times.unscheduled);
+        for (group, inner_times) in inner.all.groups.iter().enumerate() {
             if inner_times.was_starved() || inner.faults.iter().any(|fault| fault.spoils(group)) {
                 let message = "a workload inside it was not counted in full, so some of that work may be in this row";
                 add_fault(&mut self.faults, Fault::in_group(group, Code::NestedIncomplete, message));
             }
         }
-        for (outer, inner) in self.counts.iter_mut().zip(&inner.counts) {
-            *outer = outer.zip(*inner).map(|(outer, inner)| outer.saturating_sub(inner));
-        }
+        self.all.subtract(&inner.all);
+        self.by_kind.iter_mut().zip(&inner.by_kind).for_each(|(outer, inner)| outer.subtract(inner));
     }
 }
 

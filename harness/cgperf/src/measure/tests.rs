@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::metric::{self, Input, MAX_INPUTS, METRICS, Metric};
+use super::metric::{self, Formula, Input, METRICS, Metric, Style};
 use super::*;
-use crate::event::{Scope, names};
+use crate::event::{Events, Scope, names};
 use crate::host::cgroup::CgroupPath;
 use crate::note::Code;
 use crate::workload::target::Subject;
@@ -14,7 +14,7 @@ use crate::workload::target::Subject;
 pub(crate) type Counted = (u32, usize, Vec<u64>);
 
 pub(crate) fn layout(events: &str) -> Arc<Layout> {
-    Arc::new(Layout::new(events.parse().unwrap(), Scope::UserKernel, &[], None))
+    Arc::new(Layout::new(events.parse::<Events>().unwrap().into(), Scope::UserKernel))
 }
 
 /// With a metric that cgperf does not have, to show that one entry is all that a metric takes.
@@ -22,12 +22,15 @@ pub(crate) fn layout_with_new_metric() -> Arc<Layout> {
     static TABLE: &[Metric] = &[Metric {
         name: "ns_per_cycle",
         heading: "NS/CYCLE",
-        inputs: &[Input::Event(names::TASK_CLOCK), Input::Event(names::CYCLES)],
-        formula: |counts| counts[0] / counts[1],
-        decimals: 1,
-        groups: &[],
+        formula: Formula::Generic {
+            inputs: &[Input::Event(names::TASK_CLOCK), Input::Event(names::CYCLES)],
+            value: |counts| counts[0] / counts[1],
+            groups: &[],
+            is_automatic: true,
+        },
+        style: Style::Decimals(1),
     }];
-    Arc::new(Layout::with_table(TABLE, "{task-clock,cycles}".parse().unwrap(), Scope::UserKernel, &[], None))
+    Arc::new(Layout::with_table(TABLE, "{task-clock,cycles}".parse::<Events>().unwrap().into(), Scope::UserKernel))
 }
 
 fn totals(layout: &Layout, counted: &[Counted], others: Vec<Sample<'_>>) -> Totals {
@@ -68,13 +71,32 @@ pub(crate) fn codes(row: &Row) -> Vec<&'static str> {
 
 #[test]
 fn every_name_for_a_metric_picks_a_group_that_gives_it() {
-    for definition in METRICS {
-        assert!(definition.inputs.len() <= MAX_INPUTS);
-        for (name, _) in definition.groups {
-            let bound = metric::bind(METRICS, &metric::group_for(name).unwrap());
-            assert!(matches!(&bound[..], [only] if only.definition.name == definition.name), "{name}");
+    for topic in metric::topics() {
+        for (definition, events) in metric::generic_groups(METRICS, topic) {
+            let layout = Layout::new(Choice { optional_topics: vec![topic], ..events.into() }, Scope::UserKernel);
+            assert!(matches!(&layout.metrics[..], [only] if only.definition.name == definition.name), "{topic}");
         }
     }
+}
+
+#[test]
+fn a_sliver_does_not_decide_the_result() {
+    let layout = layout("cycles,instructions");
+    let (whole, sliver) = (vec![3_000_000, 3_000_000, 3_000_000, 6_000_000], vec![3_000_000, 5_000, 5_000, 500]);
+    let pooled = row(&layout, "/a", &[(0, 0, whole.clone()), (1, 0, sliver.clone())], false);
+    assert!((pooled.cpi().unwrap() - 0.5).abs() < 0.01 && pooled.complete(), "{pooled:?}");
+
+    let alone = row(&layout, "/a", &[(1, 0, sliver)], false);
+    assert_eq!((alone.cpi(), codes(&alone)), (None, vec!["not_scheduled"]));
+    let starved = row(&layout, "/a", &[(0, 0, whole), (1, 0, vec![900_000_000, 5_000, 5_000, 500])], false);
+    assert_eq!((starved.cpi(), codes(&starved)), (None, vec!["not_scheduled"]));
+}
+
+#[test]
+fn a_light_workload_that_missed_its_turn_on_one_cpu_is_complete() {
+    let counted = [(0, 0, vec![400_000, 300_000, 600, 300]), (1, 0, vec![200_000, 0, 0, 0])];
+    let row = row(&layout("cycles,instructions"), "/a", &counted, false);
+    assert_eq!((row.status(), row.cpi(), row.counts()), (Status::Ok, Some(2.0), &[Some(1200), Some(600)][..]));
 }
 
 #[test]

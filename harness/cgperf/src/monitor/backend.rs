@@ -3,7 +3,7 @@
 use crate::counter::bpf::{BpfCounters, Failure, LogSize};
 use crate::counter::perf::PerfCounters;
 use crate::counter::{Counters, Trouble};
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::event::plan::{Binding, Plan};
 use crate::event::{Events, Scope};
 use crate::host::hierarchy::Hierarchy;
@@ -15,6 +15,8 @@ use crate::note::Code;
 const BPF_FROM_GROUPS: usize = 256;
 /// A few cgroups on many CPUs are cheap enough, and perf_event leaves the PMU to others while they sleep.
 const BPF_FROM_CGROUPS: usize = 17;
+
+const CANNOT_SCALE: &str = "the counters are multiplexed, and this kernel does not let BPF scale them";
 
 /// How cgroups are counted.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -91,6 +93,9 @@ impl KernelOpener {
             self.log_size
         };
         let (counters, tree_events) = BpfCounters::new(&self.hierarchy, &self.events, &plan, size)?;
+        if self.backend == Backend::Auto && counters.cannot_scale() {
+            return Err(Failure::Unusable(Error::unsupported(CANNOT_SCALE)));
+        }
         Ok(Opened { counters: Box::new(counters), notifier: Some(Box::new(tree_events)) })
     }
 
@@ -147,7 +152,7 @@ impl Opener for KernelOpener {
                 self.hierarchy.host().tolerate(opened)
             }
             Reason::Trouble(Trouble::CannotScale) if self.backend == Backend::Auto && !self.is_bpf_ruled_out => {
-                self.rule_out_bpf("the counters are multiplexed, and this kernel does not let BPF scale them");
+                self.rule_out_bpf(CANNOT_SCALE);
                 let opened = self.open_perf(cgroups);
                 self.hierarchy.host().tolerate(opened)
             }

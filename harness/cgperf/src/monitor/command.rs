@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Options;
-use super::live::{choose_events, explain_denial};
+use super::live::explain_denial;
 use crate::access::Goal;
-use crate::counter::Counters;
 use crate::counter::inherited::InheritedCounters;
 use crate::counter::perf::PerfCounters;
+use crate::counter::{Counters, choice};
 use crate::error::{Error, Result};
 use crate::event::plan::{Binding, Plan};
 use crate::event::{Events, Scope};
@@ -31,19 +31,20 @@ impl CommandCounters {
     /// Counts the subject's cgroup, which is still empty, if it has one and that is allowed. Otherwise it counts the
     /// next program that this process starts.
     pub(crate) fn open(host: &Host, options: &Options, subject: &Subject) -> Result<Self> {
-        let (events, shortfall) = choose_events(host, options)?;
-        let by_cgroup = open_on_cgroup(host, &events, subject).inspect_err(|error| log::debug!("{}", error.cause()));
+        let choice = choice::choose(host, &options.request, false)?;
+        let by_cgroup =
+            open_on_cgroup(host, &choice.events, subject).inspect_err(|error| log::debug!("{}", error.cause()));
         let (counters, scope): (Box<dyn Counters>, Scope) = match by_cgroup {
             Ok(counters) => (Box::new(counters), Scope::UserKernel),
             Err(_) => {
-                let inherited = InheritedCounters::new(host, &events);
+                let inherited = InheritedCounters::new(host, &choice.events);
                 let mut counters = inherited.map_err(|error| explain_denial(host, error, Goal::OwnProcesses))?;
                 counters.watch(0, 0, subject)?;
                 let scope = counters.scope;
                 (Box::new(counters), scope)
             }
         };
-        let layout = Layout::new(events, scope, &options.metric_groups, shortfall);
+        let layout = Layout::new(choice, scope);
         Ok(Self { counters, layout, subject: subject.clone() })
     }
 
@@ -54,8 +55,9 @@ impl CommandCounters {
         if self.counters.trouble().is_some() {
             tally.add(Sample::Fault(Fault::everywhere(Code::CpuHotplug, "a CPU went offline or came online")));
         }
-        let counted: u64 =
-            tally.sums(&self.layout).filter(|(_, group, _)| *group == 0).map(|(.., words)| words[0]).sum();
+        let (mut totals, mut measurement) = (Totals::default(), Box::<Measurement>::default());
+        totals.set(&self.layout, &tally);
+        let counted = totals.busy_ns() as u64;
         let source = self.counters.source();
         if Duration::from_nanos(counted) + TICKS < user_time.mul_f64(LEAST_COVERAGE) {
             let (code, why) = match source {
@@ -66,7 +68,6 @@ impl CommandCounters {
             let message = format!("only {counted_s:.2} s of its {user_s:.2} s in user mode were counted: {why}");
             tally.add(Sample::Fault(Fault::everywhere(code, message)));
         }
-        let (mut totals, mut measurement) = (Totals::default(), Box::<Measurement>::default());
         totals.set(&self.layout, &tally);
         measurement.set(&self.layout, &totals, true);
         let (subject, layout) = (Arc::new(self.subject), Arc::new(self.layout));

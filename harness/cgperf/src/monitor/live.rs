@@ -9,15 +9,15 @@ use super::engine::{Ending, Engine, Parts};
 use super::follower::{Extent, Follower};
 use super::roster::{Roster, Rule};
 use crate::access::{self, Goal};
-use crate::counter::probe;
+use crate::counter::choice;
 use crate::counter::process::ProcessCounters;
 use crate::error::{Error, ErrorKind, Result};
-use crate::event::{Events, Scope};
+use crate::event::Scope;
 use crate::host::Host;
 use crate::host::cgroup::CgroupPath;
 use crate::host::hierarchy::MAX_DEPTH;
-use crate::measure::Layout;
-use crate::note::{Code, Note};
+use crate::measure::{Choice, Layout};
+use crate::note::Code;
 use crate::workload::members::Members;
 use crate::workload::runtime::apptainer;
 use crate::workload::selection::{self, Selection};
@@ -30,9 +30,11 @@ const WITHOUT_PRIVILEGE: &str = "pid:N means that process's whole cgroup; `cgper
     without privilege, and `cgperf run -- COMMAND` counts a command of your own";
 
 pub(super) fn start(host: &Host, selection: &Selection, options: &Options) -> Result<Engine> {
-    let (events, shortfall) = choose_events(host, options)?;
-    log::debug!("counting {events}");
-    let setup = Setup { host, options, events, shortfall };
+    let is_open_ended = !matches!(selection, Selection::Targets(_));
+    let may_use_bpf = options.backend == Backend::Bpf || (options.backend == Backend::Auto && is_open_ended);
+    let choice = choice::choose(host, &options.request, may_use_bpf)?;
+    log::debug!("counting {}", choice.events);
+    let setup = Setup { host, options, choice };
     let Plan { roster, extent, subjects } = plan(host, selection)?;
     let (mut engine, refusal) = match setup.engine(roster, extent) {
         Ok(engine) => (engine, None),
@@ -94,14 +96,12 @@ pub(super) fn plan<'a>(host: &Host, selection: &'a Selection) -> Result<Plan<'a>
 struct Setup<'a> {
     host: &'a Host,
     options: &'a Options,
-    events: Events,
-    /// Why there will be no CPI, if the events had to be software events.
-    shortfall: Option<Note>,
+    choice: Choice,
 }
 
 impl Setup<'_> {
     fn layout(&self, allowed: Scope) -> Layout {
-        Layout::new(self.events.clone(), allowed, &self.options.metric_groups, self.shortfall.clone())
+        Layout::new(self.choice.clone(), allowed)
     }
 
     /// An engine with its counters open for the cgroups in `extent`, or with `None` for no cgroups at all.
@@ -112,11 +112,11 @@ impl Setup<'_> {
             clock: Box::new(SystemClock),
             roster,
             cgroups: None,
-            ending: if self.options.await_restarts { Ending::WithTheirPods } else { Ending::WithTheTargets },
+            ending: if self.options.await_restarts { Ending::PodsEnd } else { Ending::TargetsEnd },
         };
         if let Some(extent) = extent {
             let hierarchy = self.host.perf_hierarchy()?;
-            let opener = KernelOpener::new(&hierarchy, &self.events, self.options.backend)?;
+            let opener = KernelOpener::new(&hierarchy, &self.choice.events, self.options.backend)?;
             parts.cgroups = Some((Box::new(Follower::new(hierarchy, extent)), Box::new(opener)));
         }
         let mut engine = Engine::new(parts);
@@ -135,7 +135,7 @@ impl Setup<'_> {
         if !subjects.iter().any(|(_, subject)| needs_processes(subject)) {
             return Ok(());
         }
-        let counters = ProcessCounters::new(self.host, &self.events);
+        let counters = ProcessCounters::new(self.host, &self.choice.events);
         let (scope, layout) = (counters.scope, self.layout(counters.scope));
         engine.set_process_counters(Box::new(counters), layout.clone());
         for (rank, (target, subject)) in
@@ -148,7 +148,7 @@ impl Setup<'_> {
             };
             followed.map_err(|error| with_cpu_usage(self.host, error, subject))?;
         }
-        layout.standing_notes.into_iter().for_each(|note| self.host.add_warning(note));
+        layout.warnings().for_each(|note| self.host.add_warning(note));
         Ok(())
     }
 
@@ -197,24 +197,6 @@ fn where_to_expect(target: &Target, subject: &Subject, cgroup: &CgroupPath, top:
         (ancestor, levels) = (parent, levels + 1);
     }
     (ancestor, levels)
-}
-
-/// The events to count, and why there will be no CPI if they had to be software events.
-pub(super) fn choose_events(host: &Host, options: &Options) -> Result<(Events, Option<Note>)> {
-    let (mut events, optional) = match &options.events {
-        Some(events) => (events.clone(), &[][..]),
-        None if probe::lacks_pmu() => {
-            let note = Note::new(Code::NoPmu, format_args!("no CPI: {}; counting software events", probe::NO_PMU));
-            return Ok((Events::software(), Some(note)));
-        }
-        None => (Events::cpi(), &options.optional_groups[..]),
-    };
-    for group in options.metric_groups.iter().chain(optional) {
-        if !probe::lacks_events(host, group) {
-            events = events.with_groups_of(group)?;
-        }
-    }
-    Ok((events, None))
 }
 
 /// Gives a bare refusal the cause and the fix that `doctor` would find.

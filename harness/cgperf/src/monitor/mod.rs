@@ -24,6 +24,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use crate::counter::choice::Request;
 use crate::error::{Error, Result};
 use crate::event::Events;
 use crate::host::Host;
@@ -36,12 +37,8 @@ use replay::Replay;
 /// How to count. The default is cycles and instructions, or software events on a host without a PMU.
 #[derive(Debug, Clone, Default)]
 pub struct Options {
-    events: Option<Events>,
+    pub(crate) request: Request,
     backend: Backend,
-    /// The groups of the metrics that were asked for by name. A metric whose group cannot be had is unknown.
-    pub(crate) metric_groups: Vec<Events>,
-    /// Groups to count beside the default events, where the host can.
-    pub(crate) optional_groups: Vec<Events>,
     /// Keep the readings for [`Monitor::take_recording`].
     pub(crate) record: bool,
     /// Replay a recording as one interval, from its first reading to its last.
@@ -53,7 +50,7 @@ pub struct Options {
 impl Options {
     /// Counts exactly these events, or fails.
     pub fn events(mut self, events: Events) -> Self {
-        self.events = Some(events);
+        self.request.events = Some(events);
         self
     }
 
@@ -88,9 +85,7 @@ impl Monitor {
         } else {
             Replay::load(host, selection, options)?.into_monitor()?
         };
-        for note in &monitor.layout().standing_notes {
-            host.add_warning(note.clone());
-        }
+        monitor.layout().warnings().for_each(|note| host.add_warning(note));
         if *selection == Selection::All {
             host.warn_of_workloads_without_cgroups()?;
         }

@@ -38,14 +38,12 @@ impl Replay {
     }
 
     pub(crate) fn new(host: &Host, mut recording: Recording, selection: &Selection, options: &Options) -> Result<Self> {
-        if let Some(wanted) = &options.events {
-            recording.keep_only(wanted, &options.metric_groups)?;
-        }
+        let choice = recording.choose(host, &options.request)?;
         let recorded = recording.cgroups.clone();
         let recorded: BTreeSet<&CgroupPath> = recorded.iter().collect();
         let workloads = workloads_of(host, &recorded)?;
         let (rule, cgroups) = select(host, selection, &recorded, &workloads)?;
-        let layout = Layout::new(recording.events.clone(), recording.scope, &options.metric_groups, None);
+        let layout = Layout::new(choice, recording.scope);
         let timeline = Timeline::new(recording, &cgroups, options.replay_whole);
         if timeline.interval_ends.is_empty() {
             let cause = format!("{} holds no interval: counts need two readings", host.shown(RECORDING).display());
@@ -68,7 +66,7 @@ impl Replay {
             clock: Box::new(playhead.clone()),
             roster: Roster::new(self.rule.clone(), &self.host, self.workloads.clone()),
             cgroups: Some((Box::new(tree), Box::new(playhead))),
-            ending: Ending::WithTheClock,
+            ending: Ending::ClockStops,
         });
         engine.open_counters()?;
         engine.start(false);

@@ -34,10 +34,13 @@ struct Sighting {
     program: String,
 }
 
+/// By thread.
+type CpuAndTicks = HashMap<u32, (u32, u64)>;
+
 #[derive(Default)]
 pub(super) struct Scanner {
-    /// The time of the last scan, and each thread's CPU and ticks then.
-    last: Option<(Instant, HashMap<u32, (u32, u64)>)>,
+    /// The time of the last scan, and what it found.
+    last: Option<(Instant, CpuAndTicks)>,
     not_before: Option<Instant>,
     scans: u32,
 }

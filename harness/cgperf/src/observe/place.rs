@@ -41,7 +41,7 @@ impl Machine {
         Self {
             host: host.clone(),
             hostname: host.hostname(),
-            processor: host.processor(),
+            processor: host.processor().name,
             online: host.online_cpus().ok().flatten(),
             nodes: host.node_dirs().unwrap_or_default().into_iter().filter_map(node_cpus).collect(),
             transparent_mode: host.read(THP_MODE).ok().flatten().and_then(mode),

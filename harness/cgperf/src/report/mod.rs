@@ -201,10 +201,19 @@ impl Report {
         self.complete = Some(row.complete());
         self.source = Some(row.source().as_str().to_owned());
         self.scope = Some(row.scope().to_owned());
-        self.counts = row.layout.events.names().map(str::to_owned).zip(row.counts().iter().copied()).collect();
+        let counts =
+            row.layout.events.distinct().zip(row.counts()).filter(|(event, _)| !row.layout.is_auxiliary(event));
+        self.counts = counts.map(|(event, count)| (event.name.clone(), *count)).collect();
         (self.cpi, self.running_ratio) = (row.cpi(), row.running_ratio());
         self.metrics = row.metrics().map(|(name, value)| (name.to_owned(), value)).collect();
         row.notes().iter().for_each(|note| self.add_note(note));
+    }
+
+    /// For counts that miss some of the work. The findings that rest on its metrics still hold for the rest.
+    pub(crate) fn leave_out_counts(&mut self) {
+        self.counts.values_mut().for_each(|count| *count = None);
+        self.metrics.values_mut().for_each(|value| *value = None);
+        self.cpi = None;
     }
 
     pub(crate) fn add_note(&mut self, note: &Note) {

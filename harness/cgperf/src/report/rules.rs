@@ -54,6 +54,8 @@ const BACKEND_BOUND: f64 = 0.20;
 const FRONTEND_BOUND: f64 = 0.15;
 const BAD_SPECULATION: f64 = 0.15;
 const SMT_CONTENTION: f64 = 0.20;
+/// AWS's aperf takes this many misses of the second level, for each thousand instructions, as too many.
+const L2_MISSES_PER_KILO_INSTRUCTION: f64 = 10.0;
 
 /// Each metric by name.
 type Metrics = BTreeMap<String, Option<f64>>;
@@ -74,8 +76,8 @@ pub(super) const RULES: [(&str, Rule); 17] = [
     ("remote-memory", remote_memory),
     ("small-pages", small_pages),
     ("idle-cpus", idle_cpus),
-    ("memory-bound", |facts, metrics| slots(facts, metrics, "memory_bound", MEMORY_BOUND, "wait for memory")),
-    ("core-bound", |facts, metrics| slots(facts, metrics, "core_bound", CORE_BOUND, "wait for execution units")),
+    ("memory-bound", |facts, metrics| backend(facts, metrics, true)),
+    ("core-bound", |facts, metrics| backend(facts, metrics, false)),
     ("frontend-bound", |facts, metrics| slots(facts, metrics, "frontend_bound", FRONTEND_BOUND, "wait for code")),
     ("bad-speculation", |facts, metrics| {
         slots(facts, metrics, "bad_speculation", BAD_SPECULATION, "go to wrong guesses")
@@ -332,7 +334,7 @@ fn remote_memory(facts: &Facts, _: &Metrics) -> Verdict {
 fn small_pages(facts: &Facts, metrics: &Metrics) -> Verdict {
     let Some(anon) = large_working_memory(facts)? else { return Ok(None) };
     let huge = facts.huge_share().ok_or("its transparent hugepages could not be read")?;
-    let tlb_misses = metrics.get("dTLB-load-misses/ki").copied().flatten();
+    let tlb_misses = metric(metrics, "dtlb_mpki").or(metric(metrics, "dTLB-load-misses/ki"));
     if huge >= FEW_HUGEPAGES || tlb_misses.is_some_and(|misses| misses < TLB_MISSES_PER_KILO_INSTRUCTION) {
         return Ok(None);
     }
@@ -340,7 +342,7 @@ fn small_pages(facts: &Facts, metrics: &Metrics) -> Verdict {
         format!("it computes on {} of memory, of which {} is on hugepages", size(anon), percent(huge)),
         None,
         json!({"anon_bytes": anon, "huge_share": huge, "transparent_mode": facts.memory.transparent_mode,
-            "dTLB-load-misses/ki": tlb_misses}),
+            "dtlb_mpki": tlb_misses}),
         advice::small_pages(facts.memory.transparent_mode.as_deref()),
     )
 }
@@ -366,20 +368,46 @@ fn idle_cpus(facts: &Facts, _: &Metrics) -> Verdict {
     )
 }
 
+fn metric(metrics: &Metrics, name: &str) -> Option<f64> {
+    metrics.get(name).copied().flatten()
+}
+
+/// Where the processor cannot split the backend's slots, its cache misses put them down to memory or to the core.
+fn backend(facts: &Facts, metrics: &Metrics, is_memory: bool) -> Verdict {
+    let has_many_misses = metric(metrics, "l2_mpki").map(|misses| misses >= L2_MISSES_PER_KILO_INSTRUCTION);
+    let unsplit = metric(metrics, "backend_bound").filter(|_| metric(metrics, "memory_bound").is_none());
+    let (name, threshold, fate) = match (unsplit.and(has_many_misses), is_memory) {
+        (None, true) => ("memory_bound", MEMORY_BOUND, "wait for memory"),
+        (None, false) => ("core_bound", CORE_BOUND, "wait for execution units"),
+        (Some(true), true) => ("backend_bound", BACKEND_BOUND, "wait in the backend, with many cache misses"),
+        (Some(false), false) => ("backend_bound", BACKEND_BOUND, "wait in the backend, with few cache misses"),
+        (Some(_), _) => return Ok(None),
+    };
+    let advice = advice::top_down(if is_memory { "memory_bound" } else { "core_bound" }).to_owned();
+    Ok(slots(facts, metrics, name, threshold, fate)?.map(|finding| Finding { advice, ..finding }))
+}
+
 /// The rule for a top-down metric, which is a share of the pipeline's slots.
 fn slots(facts: &Facts, metrics: &Metrics, name: &str, threshold: f64, fate: &str) -> Verdict {
-    let metric = |name: &str| metrics.get(name).copied().flatten();
-    let share = metric(name).ok_or("it takes top-down counters")?;
-    let used = facts.cpus_used().ok_or(NO_STATISTICS)?;
-    let is_backend = matches!(name, "memory_bound" | "core_bound");
-    let backend_is_fine = metric("backend_bound").is_some_and(|backend| backend <= BACKEND_BOUND);
-    if share <= threshold || used < BUSY_CPUS || (is_backend && backend_is_fine) {
+    let is_backend = matches!(name, "backend_bound" | "memory_bound" | "core_bound");
+    if is_backend && metric(metrics, "backend_bound").is_some_and(|backend| backend <= BACKEND_BOUND) {
         return Ok(None);
     }
+    let share = metric(metrics, name).ok_or(match (metric(metrics, "retiring"), metric(metrics, "cpi")) {
+        (Some(_), _) => "this processor's counters do not tell",
+        (None, Some(_)) if !metrics.contains_key("retiring") => "it takes -M topdown, on a processor that has it",
+        (None, Some(_)) => "top-down gave no shares",
+        _ => "it takes top-down counters",
+    })?;
+    let used = facts.cpus_used().ok_or(NO_STATISTICS)?;
+    if share <= threshold || used < BUSY_CPUS {
+        return Ok(None);
+    }
+    let misses = |name| metric(metrics, name).filter(|_| is_backend);
     found(
         format!("{} of the processor's slots {fate}", percent(share)),
         Some(share * used.min(1.0)),
-        json!({name: share, "cpi": metric("cpi")}),
+        json!({name: share, "cpi": metric(metrics, "cpi"), "l2_mpki": misses("l2_mpki"), "llc_mpki": misses("llc_mpki")}),
         advice::top_down(name).to_owned(),
     )
 }

@@ -33,6 +33,34 @@ fn debian_needs_level_2_as_well_as_the_capability() {
 }
 
 #[test]
+fn a_backported_capability_is_offered() {
+    let offers_perfmon = |last_capability| {
+        let root = at_level(2, "#1 SMP");
+        root.file("proc/sys/kernel/osrelease", "4.18.0-553.el8_10.x86_64\n")
+            .file("proc/sys/kernel/cap_last_cap", last_capability);
+        root.json("doctor")["fixes"].to_string().contains("cap_perfmon")
+    };
+    assert_eq!([offers_perfmon("40\n"), offers_perfmon("37\n")], [true, false]);
+}
+
+#[test]
+fn capabilities_prove_nothing_without_the_user_namespace() {
+    let root = at_level(2, "#1 SMP");
+    root.file("proc/self/status", "CapEff:\t000001ffffffffff\nSeccomp:\t0\n");
+    assert!(root.json("doctor")["can_count_cgroups"].is_null());
+    assert_eq!(root.file("proc/self/uid_map", "0 0 4294967295\n").json("doctor")["can_count_cgroups"], true);
+}
+
+#[test]
+fn it_says_what_the_processor_offers_and_what_the_watchdog_takes() {
+    let root = at_level(0, "");
+    root.file("sys/bus/event_source/devices/cpu/type", "4\n").file("proc/sys/kernel/nmi_watchdog", "1\n");
+    root.file("proc/cpuinfo", "vendor_id\t: AuthenticAMD\ncpu family\t: 25\nmodel\t\t: 17\n");
+    root.run("doctor").stdout(contains("Zen 4: top-down with memory against core").and(contains("holds a counter")));
+    root.fails("doctor --verify", "usage", &["cannot judge a saved one"]);
+}
+
+#[test]
 fn what_a_dump_lacks_is_named() {
     let root = Root::new();
     root.run("doctor")

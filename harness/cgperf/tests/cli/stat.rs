@@ -193,12 +193,12 @@ fn an_ended_row_keeps_its_cpi_beside_a_starved_group_and_shows_that_it_is_incomp
 #[test]
 fn a_metric_that_is_asked_for_and_was_not_recorded_is_null_and_says_why() {
     let row = with_a_starved_group().json("stat /a -e cycles,instructions -M branch,CPI");
-    assert_eq!(json!([row["complete"], row["metrics"]]), json!([true, {"cpi": 2.0, "branch-misses/ki": null}]));
-    assert_eq!(
-        json!([row["notes"][0]["code"], row["warnings"][0]["code"]]),
-        json!(["events_missing", "events_missing"])
-    );
-    with_a_starved_group().fails("stat /a -M speed", "usage", &["cpi, cache, branch, tlb"]);
+    let metrics = json!({"cpi": 2.0, "branch-misses/ki": null, "branch_mpki": null});
+    assert_eq!(json!([row["complete"], row["metrics"]]), json!([true, metrics]));
+    for list in ["notes", "warnings"] {
+        assert_eq!(column(row[list].as_array().unwrap(), "code"), json!(["generic_events", "events_missing"]));
+    }
+    with_a_starved_group().fails("stat /a -M speed", "usage", &["cpi, cache, branch, tlb, topdown, frequency"]);
 }
 
 /// As the release wrote it when `auto` moved to BPF: the new counters start from 0, after an error without a code.

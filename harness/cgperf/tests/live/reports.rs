@@ -62,6 +62,7 @@ fn run_says_when_a_command_leaves_its_cgroup() {
     let job = format!("join={}{}", elsewhere.dir().display(), "+compute+faults".repeat(20));
     let report = report_of(&mut run_job(&caller, &job));
     assert!(report["complete"] == false && report["notes"].to_string().contains("left_cgroup"), "{report}");
+    assert!(report["counts"].as_object().unwrap().values().all(Value::is_null), "{report}");
     let cpu_s = report["cpu"]["user_s"].as_f64().unwrap() + report["cpu"]["system_s"].as_f64().unwrap();
     assert!(cpu_s >= 0.95 * elsewhere.cpu_time_ns() as f64 / 1e9, "{report}");
 }

@@ -53,7 +53,7 @@ pub(super) fn examine_fence(info: &Info, line: usize, strict: bool) -> Option<Pr
         None => ["run", "output"].into_iter().find(|wanted| is_near(&word.to_lowercase(), wanted)),
     };
     let (word, meant) = info.words.iter().find_map(|word| Some((word, meant(word)?)))?;
-    Some(Problem::error_if(strict, line, &format!("`{word}` would do nothing. Write `{meant}`, or add `ignore`")))
+    Some(Problem::error_if(strict, line, format!("`{word}` would do nothing. Write `{meant}`, or add `ignore`")))
 }
 
 /// Examines the lines of `page` that lie in no code block or comment.

@@ -66,6 +66,7 @@ pub(super) fn save_statistics(
 /// A reader that fails has read the file that it fails on, so the capture shows the same failure.
 fn run_readers(host: &Host) -> Result<()> {
     host.tolerate(access::read_settings(host));
+    host.processor();
     host.tolerate(host.workloads());
     if let Some(hugepages) = host.tolerate(host.hugepages()) {
         host.tolerate(cgroups::read(host, &hugepages));

@@ -65,5 +65,13 @@ fn conclusion(report: &Report) -> String {
         text.extend(fix.commands.iter().map(|command| format!("  {}\n", printable(command))));
         text += &format!("  Security cost: {}.\n", fix.security_cost);
     }
+    text += match report.verified {
+        Some(true) => "The counters passed each check that could be made.\n",
+        Some(false) if report.has_cpi == Some(false) => "There are no working hardware counters to verify.\n",
+        Some(false) => {
+            "The counters are not verified. On a real processor, please report this whole output as a bug.\n"
+        }
+        None => "",
+    };
     text
 }

@@ -105,6 +105,17 @@ fn heading(report: &Report) -> String {
     format!("{}: {}{method}\n", printable(title(report)), printable(&course))
 }
 
+/// The top-down shares, which get bars.
+const SLOTS: [(&str, &str); 7] = [
+    ("retiring", "Retiring"),
+    ("frontend_bound", "Frontend"),
+    ("bad_speculation", "Bad guesses"),
+    ("backend_bound", "Backend"),
+    ("memory_bound", "  memory"),
+    ("core_bound", "  core"),
+    ("smt_contention", "SMT sibling"),
+];
+
 /// Each line's label, how full its bar is, and its figures.
 fn gauges(report: &Report) -> Vec<(&'static str, Option<f64>, String)> {
     let Report { cpu, memory, waited, .. } = report;
@@ -132,6 +143,12 @@ fn gauges(report: &Report) -> Vec<(&'static str, Option<f64>, String)> {
         share("Hugepages", memory.huge_share, " of its memory"),
     ];
     gauges.extend(memory.remote_share.map(|remote| share("Remote NUMA", Some(remote), " of its memory")));
+    for (name, label) in SLOTS {
+        let slots = report.metrics.get(name).copied().flatten();
+        gauges.extend(
+            slots.map(|slots| share(label, Some(slots), if name == "retiring" { " of the slots" } else { "" })),
+        );
+    }
     gauges
 }
 
@@ -153,7 +170,8 @@ fn counts(report: &Report) -> String {
         (None, None) if report.metrics.contains_key("cpi") => UNKNOWN.to_owned(),
         (None, None) => "none: cycles and instructions were not counted".to_owned(),
     };
-    let metrics = report.metrics.iter().filter(|(name, _)| *name != "cpi");
+    let metrics =
+        report.metrics.iter().filter(|(name, _)| *name != "cpi" && SLOTS.iter().all(|(share, _)| share != name));
     let metrics = metrics.filter_map(|(name, value)| Some(format!("{name} {:.2}", (*value)?)));
     // The line for the CPU speaks for the clocks.
     let counts = report.counts.iter().filter(|(name, _)| !name.contains("-clock"));
@@ -228,8 +246,12 @@ fn csv(reports: &[Report]) -> String {
             report.unchecked.iter().map(|unchecked| unchecked.id.as_str()).collect::<Vec<_>>().join(" ")
         }),
     ];
-    let line = |report: &Report| csv_line(COLUMNS.map(|(_, cell)| cell(report)));
-    csv_line(COLUMNS.map(|(name, _)| name)) + &reports.iter().map(line).collect::<String>()
+    let line = |report: &Report| {
+        let shares = SLOTS.map(|(name, _)| or_empty(report.metrics.get(name).copied().flatten()));
+        csv_line(COLUMNS.map(|(_, cell)| cell(report)).into_iter().chain(shares))
+    };
+    csv_line(COLUMNS.map(|(name, _)| name).into_iter().chain(SLOTS.map(|(name, _)| name)))
+        + &reports.iter().map(line).collect::<String>()
 }
 
 fn title(report: &Report) -> &str {

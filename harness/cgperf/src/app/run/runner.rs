@@ -13,6 +13,7 @@ use super::cgroup::OwnCgroup;
 use super::child::{Launcher, Refusal, Usage};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::Host;
+use crate::measure::Source;
 use crate::monitor::Options;
 use crate::monitor::command::CommandCounters;
 use crate::note::{Code, Note};
@@ -122,11 +123,8 @@ impl Runner {
             method: Some(method(cgroup.is_some(), row.is_ok()).to_owned()),
             ..Report::new(&subject, &facts, row.as_ref())
         };
-        if has_left && report.complete == Some(true) {
-            report.add_note(&Note::new(
-                Code::LeftCgroup,
-                "it moved to another cgroup, so its waits come from its threads",
-            ));
+        if has_left {
+            note_departure(&mut report, row.is_ok_and(|row| row.source() == Source::Perf));
         }
         if let Some(launcher) = launcher {
             let message = format!("{launcher} has a daemon start the work, which is not in this report");
@@ -138,6 +136,17 @@ impl Runner {
         }
         Ok(Ok(report))
     }
+}
+
+/// Inherited counters follow a command out of its cgroup. The cgroup's own miss an unknown part of its work.
+fn note_departure(report: &mut Report, was_counted_by_cgroup: bool) {
+    const MOVED: &str = "it moved to another cgroup, so its waits come from its threads";
+    report.notes.retain(|note| note.code != Code::LeftCgroup.as_str());
+    if !was_counted_by_cgroup {
+        return report.add_note(&Note::new(Code::LeftCgroup, MOVED));
+    }
+    report.leave_out_counts();
+    report.mark_incomplete(&Note::new(Code::LeftCgroup, format_args!("{MOVED}, and its counts are left out")));
 }
 
 fn method(has_cgroup: bool, has_counters: bool) -> &'static str {

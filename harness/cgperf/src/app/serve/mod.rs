@@ -115,11 +115,13 @@ pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
         }
         if is_released {
             counting.stop(&exporter);
-        } else if can_count && counting.running.is_none() && Instant::now() >= next_attempt {
-            if let Err(error) = counting.start(&exporter) {
-                failed(Code::NotOpened, &error);
-                next_attempt = Instant::now() + RETRY;
-            }
+        } else if can_count
+            && counting.running.is_none()
+            && Instant::now() >= next_attempt
+            && let Err(error) = counting.start(&exporter)
+        {
+            failed(Code::NotOpened, &error);
+            next_attempt = Instant::now() + RETRY;
         }
         exporter.announce(counting.activity(is_released))?;
         exporter.count_warnings(&context.take_warnings());

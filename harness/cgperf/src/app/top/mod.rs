@@ -45,7 +45,7 @@ pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
             .into());
     }
     let mut options = args.how.options()?;
-    options.optional_groups = vec![metric::group_for("cache")?, metric::group_for("branch")?];
+    options.request.optional_topics = vec![metric::CACHE, metric::BRANCH];
     options.await_restarts = true;
     let signals = context.catch_signals()?;
     let mut monitor = Monitor::start(&context.host, &args.what.selection().unwrap_or(Selection::All), &options)?;

@@ -153,10 +153,13 @@ impl Record<'_> {
         self.words[FLAGS].load(Relaxed) & READ_FAILED != 0
     }
 
-    /// A hidden switch whose time could be inferred does not count, if it misplaced under 1% of the record's time.
     pub(super) fn switch_missed(&self) -> bool {
-        let (flags, enabled_ns) = (self.words[FLAGS].load(Relaxed), self.words[HEADER_WORDS].load(Relaxed));
-        flags & SWITCH_MISSED != 0 || (flags & SWITCH_INFERRED != 0 && self.misplaced_ns() > enabled_ns / 100)
+        self.words[FLAGS].load(Relaxed) & SWITCH_MISSED != 0
+    }
+
+    /// Whether a switch was hidden, and up to [`Self::misplaced_ns`] of another cgroup's work is in the counts.
+    pub(super) fn switch_inferred(&self) -> bool {
+        self.words[FLAGS].load(Relaxed) & SWITCH_INFERRED != 0
     }
 
     pub(super) fn misplaced_ns(&self) -> u64 {

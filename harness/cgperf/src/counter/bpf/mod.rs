@@ -70,6 +70,8 @@ pub(crate) struct BpfCounters {
     cpus: Vec<Cpu>,
     /// The length of each group's reading. A record holds them one after another.
     group_words: Vec<usize>,
+    /// For each of those words, whether it counts events such as page faults, which do not grow with time.
+    is_sporadic: Vec<bool>,
     slots: HashMap<u64, Slot>,
     /// The id in each slot.
     ids: Vec<u64>,
@@ -114,10 +116,27 @@ impl BpfCounters {
         program.attach()?;
 
         let group_words = events.groups.iter().map(|group| TIMES + group.len()).collect();
-        let mut this =
-            Self { program, cpu_watch, cpus, group_words, slots: HashMap::new(), ids: Vec::new(), trouble: None };
+        let mut is_sporadic = Vec::new();
+        for group in events.each_group() {
+            is_sporadic.extend([false; TIMES]);
+            is_sporadic.extend(group.iter().map(|event| event.is_software() && !event.is_clock()));
+        }
+        let mut this = Self {
+            program,
+            cpu_watch,
+            cpus,
+            group_words,
+            is_sporadic,
+            slots: HashMap::new(),
+            ids: Vec::new(),
+            trouble: None,
+        };
         this.check_that_it_counts()?;
         Ok((this, tree_events))
+    }
+
+    pub(crate) fn cannot_scale(&self) -> bool {
+        self.trouble == Some(Trouble::CannotScale)
     }
 
     /// The first flush starts each CPU's first turn. The second shows whether the program can read the counters.
@@ -159,13 +178,21 @@ impl BpfCounters {
             if record.read_failed() {
                 sink(slot, Sample::Fault(Fault::everywhere(Code::ReadFailed, "BPF could not read a counter")));
             }
-            if record.switch_missed() {
+            if record.switch_missed() || (record.switch_inferred() && !self.is_within_tolerance(record)) {
                 let message = "the kernel hid a switch between it and another cgroup, so their counts may be mixed";
                 sink(slot, Sample::Fault(Fault::everywhere(Code::SwitchMissed, message)));
             } else if record.misplaced_ns() > 0 {
                 sink(slot, Sample::Misplaced(Duration::from_nanos(record.misplaced_ns())));
             }
         }
+    }
+
+    /// Whether a record's misplaced time bounds the error of each of its counts to 1%.
+    fn is_within_tolerance(&self, record: Record<'_>) -> bool {
+        let enabled_ns = record.counts().next().unwrap_or(0);
+        let has_sporadic_counts =
+            record.counts().zip(&self.is_sporadic).any(|(count, &is_sporadic)| is_sporadic && count > 0);
+        record.misplaced_ns() <= enabled_ns / 100 && !has_sporadic_counts
     }
 
     /// For a loss that could have been any cgroup's.

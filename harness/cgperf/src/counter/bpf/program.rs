@@ -27,7 +27,7 @@ const HOOKS: [(&str, &str); 4] = [
 ];
 
 const FIX: &str =
-    "use --backend perf, or run with CAP_BPF and CAP_PERFMON on Linux 5.11 or later with BTF and cgroup v2";
+    "use --backend perf, or run with CAP_BPF and CAP_PERFMON on Linux 5.14 or later with BTF and cgroup v2";
 
 /// The loaded program. Dropping it detaches it.
 pub(super) struct Program {

@@ -1,16 +1,21 @@
 //! `counters.jsonl`: a header, then cumulative readings, one on each line.
 //!
 //! `write` makes one. `read` checks a file whole, `timeline` works out from its lines when cgroups lived and intervals
-//! ended, and `replay` is the source of counts that plays it. Whatever a released cgperf wrote must go on opening.
+//! ended, `choice` what its events give, and `replay` is the source of counts that plays it. Whatever a released cgperf
+//! wrote must go on opening.
 
+mod choice;
 pub(crate) mod read;
 pub(crate) mod replay;
 pub(crate) mod timeline;
 pub(crate) mod write;
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+
+use crate::measure::Unit;
 
 /// The newest format that can be read, and the one that is written.
 pub(crate) const FORMAT: u64 = 1;
@@ -35,6 +40,14 @@ struct Header {
     /// Whether each `cgroup` is a path's text with its escapes. Without it, a backslash always stands for itself.
     #[serde(default)]
     escaped_paths: bool,
+    /// What `-M` asked for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    metrics: Vec<String>,
+    /// The counters of misses that stayed at 0 in a trial. Without it, the readings tell.
+    #[serde(default)]
+    silent: Option<Vec<String>>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    units: BTreeMap<String, Unit>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

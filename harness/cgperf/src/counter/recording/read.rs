@@ -33,6 +33,7 @@ pub(crate) struct Recording {
     pub sweeps: Vec<Range<usize>>,
     /// Whether the file ends in the middle of a line.
     pub cut_off: bool,
+    pub(super) header: Header,
     words: Vec<u64>,
 }
 
@@ -137,7 +138,8 @@ impl Recording {
                 "a second one",
             )
         })?;
-        Ok(Self { events, scope, started_s: header.started_s.unwrap_or(0.0), cgroups, records, sweeps, cut_off, words })
+        let started_s = header.started_s.unwrap_or(0.0);
+        Ok(Self { events, scope, started_s, cgroups, records, sweeps, cut_off, header, words })
     }
 
     pub(crate) fn reading(&self, record: &Record) -> Option<Reading<'_>> {
@@ -146,8 +148,8 @@ impl Recording {
         Some(Reading { cpu_or_thread: cpu, group, words })
     }
 
-    /// Drops every event but `wanted` and those of `optional`. They keep their recorded names and groups.
-    pub(crate) fn keep_only(&mut self, wanted: &Events, optional: &[Events]) -> Result<()> {
+    /// Drops every event but `wanted` and those at the places in `also`. They keep their recorded names and groups.
+    pub(super) fn keep_only(&mut self, wanted: &Events, also: &[usize]) -> Result<()> {
         let scope = self.scope;
         let same = |a: &Event, b: &Event| a.spec == b.spec && a.scope(scope) == b.scope(scope);
         if let Some(missing) =
@@ -158,8 +160,8 @@ impl Recording {
                 self.events.names().collect::<Vec<_>>().join(",")
             )));
         }
-        let asked = || wanted.list.iter().chain(optional.iter().flat_map(|events| &events.list));
-        let is_kept = |at: usize| asked().any(|event| same(&self.events.list[at], event));
+        let is_kept =
+            |at: usize| also.contains(&at) || wanted.list.iter().any(|event| same(&self.events.list[at], event));
         let kept: Vec<Vec<usize>> =
             self.events.groups.iter().map(|group| group.clone().filter(|&at| is_kept(at)).collect()).collect();
         let new_number = |group: usize| {
@@ -302,7 +304,11 @@ impl<R: BufRead> Lines<'_, R> {
                 format!("{} is in format {format}, and this cgperf reads up to format {FORMAT}", self.shown.display());
             return Err(Error::unsupported(cause).with_fix("upgrade cgperf"));
         }
-        let is_sound = |header: &Header| header.format == FORMAT && (1..=MAX_EVENTS).contains(&header.events.len());
+        let is_sound = |header: &Header| {
+            header.format == FORMAT
+                && (1..=MAX_EVENTS).contains(&header.events.len())
+                && header.units.values().all(|unit| unit.scale > 0.0)
+        };
         serde_json::from_value(value).ok().filter(is_sound).ok_or_else(|| self.malformed(HEADER))
     }
 

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use super::{FORMAT, Header, Line};
 use crate::counter::Slot;
-use crate::event::{Events, Scope};
+use crate::event::Scope;
 use crate::host::cgroup::CgroupPath;
-use crate::measure::{Fault, Layout, TIMES, Tally};
+use crate::measure::{Choice, Fault, Layout, TIMES, Tally};
 
 /// One cgroup's interval.
 pub(crate) struct Interval<'a> {
@@ -42,8 +42,8 @@ pub(crate) struct Recorder {
 }
 
 impl Recorder {
-    pub(crate) fn new(events: &Events, origin: Duration, started_s: f64) -> Self {
-        let mut lines = Vec::new();
+    pub(crate) fn new(choice: &Choice, origin: Duration, started_s: f64) -> Self {
+        let (events, mut lines) = (&choice.events, Vec::new());
         let header = Header {
             format: FORMAT,
             events: events.list.iter().map(|event| event.name.clone()).collect(),
@@ -51,6 +51,9 @@ impl Recorder {
             groups: Some(events.groups.iter().map(|group| group.len()).collect()),
             started_s: Some(started_s),
             escaped_paths: true,
+            metrics: choice.topics.iter().map(|&topic| topic.to_owned()).collect(),
+            silent: Some(choice.silent.clone()),
+            units: choice.units.clone(),
         };
         push(&mut lines, &header);
         Self { lines, origin, cpus_and_groups: Vec::new(), cgroups: HashMap::new(), ended_ns: HashMap::new() }

@@ -45,10 +45,10 @@ pub(super) struct Parts {
 /// When a run of named targets is over.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Ending {
-    WithTheTargets,
+    TargetsEnd,
     /// Not while a pod may still restart one of them.
-    WithTheirPods,
-    WithTheClock,
+    PodsEnd,
+    ClockStops,
 }
 
 pub(super) struct Engine {
@@ -123,7 +123,7 @@ impl Engine {
         let now = self.take_baseline();
         (self.started, self.interval_start) = (Some(now), now);
         self.entries.iter_mut().for_each(|entry| entry.since = now);
-        self.recorder = record.then(|| Recorder::new(&self.layout.events, now, self.clock.unix_time_s()));
+        self.recorder = record.then(|| Recorder::new(&self.layout.choice, now, self.clock.unix_time_s()));
     }
 
     /// Ends the interval and begins the next. `None` once there is nothing more to report.
@@ -167,9 +167,9 @@ impl Engine {
     /// Whether there is nothing left to count, and nothing more is waited for.
     pub(super) fn is_finished(&self) -> bool {
         let waits = match self.ending {
-            Ending::WithTheTargets => false,
-            Ending::WithTheirPods => self.roster.expects_restart(),
-            Ending::WithTheClock => true,
+            Ending::TargetsEnd => false,
+            Ending::PodsEnd => self.roster.expects_restart(),
+            Ending::ClockStops => true,
         };
         !waits && !self.roster.is_open_ended() && self.entries.living_and_shown() == 0
     }
@@ -278,7 +278,7 @@ impl Engine {
             self.entries.mark_removed(slot, at.min(self.clock.now()));
             self.removed.push(slot);
             let is_last = self.entries.living_and_shown() == 0 && self.entries[slot].listing == Listing::Shown;
-            if is_last && self.ending == Ending::WithTheirPods && self.roster.expects_restart() {
+            if is_last && self.ending == Ending::PodsEnd && self.roster.expects_restart() {
                 self.host
                     .warn(Code::AwaitingRestart, "a container has ended; waiting for its pod to restart it, or to end");
             }

@@ -125,11 +125,11 @@ impl World {
         let tree = Follower::new(self.host.perf_hierarchy().unwrap(), extent.unwrap());
         let mut engine = Engine::new(Parts {
             host: self.host.clone(),
-            layout: Layout::new(self.events.clone(), Scope::UserKernel, &[], None),
+            layout: Layout::new(self.events.clone().into(), Scope::UserKernel),
             clock: Box::new(self.clone()),
             roster,
             cgroups: Some((Box::new(tree), Box::new(self.clone()))),
-            ending: Ending::WithTheirPods,
+            ending: Ending::PodsEnd,
         });
         engine.open_counters().unwrap();
         engine.start(true);

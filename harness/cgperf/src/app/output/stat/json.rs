@@ -3,7 +3,7 @@
 //! At thousands of rows a serializer costs more than the counters do. So a line is put together from three pieces: the
 //! interval's, the workload's, which is rendered once, and the results, which are the same for most idle rows.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,6 +27,10 @@ pub(crate) struct JsonLines {
     /// The same for each metric, and for each miss rate with its place among the metrics.
     metric_keys: Vec<String>,
     miss_rate_keys: Vec<(String, usize)>,
+    /// The same for each kind of core of a hybrid processor.
+    kind_keys: Vec<String>,
+    /// The field for the units, if any event has one.
+    units: String,
     /// The fields that name each row of the last sweep, in its order.
     identities: Vec<(Arc<Subject>, Box<str>)>,
     /// The results of the last idle row, and what they depend on.
@@ -46,7 +50,11 @@ impl JsonLines {
         let key = |name: &str| text(name) + ":";
         let metrics = || layout.metrics.iter().map(|metric| metric.name.as_str());
         let miss_rate = |(place, name): (usize, &str)| Some((key(name.strip_suffix(PER_KILO_INSTRUCTION)?), place));
+        let units = layout.events.distinct().filter_map(|event| Some((&event.name, layout.unit(event)?)));
+        let units: BTreeMap<_, _> = units.collect();
         Self {
+            kind_keys: layout.kinds().into_iter().map(key).collect(),
+            units: if units.is_empty() { String::new() } else { format!(r#","units":{}"#, text(units)) },
             host: text(hostname),
             count_keys: layout.events.names().map(key).collect(),
             metric_keys: metrics().map(key).collect(),
@@ -125,8 +133,23 @@ impl JsonLines {
         push_field(line, r#","complete":"#, row.complete())?;
         push(line, [r#","parent":"#, row.parent().map(text).as_deref().unwrap_or("null")]);
         push_object(line, r#","metrics":"#, self.metric_keys.iter().zip(metrics))?;
+        if !self.kind_keys.is_empty() {
+            self.push_kinds(row, line)?;
+        }
+        push(line, [&self.units]);
         // A note's message is printable from the start.
         push_field(line, r#","notes":"#, row.notes())
+    }
+
+    fn push_kinds(&self, row: &Row, line: &mut Vec<u8>) -> io::Result<()> {
+        for (place, (key, kind)) in self.kind_keys.iter().zip(&row.measurement().by_kind).enumerate() {
+            push(line, [if place == 0 { r#","cores":{"# } else { "," }, key]);
+            push_field(line, r#"{"cpus":"#, row.cpus_of(kind.busy_ns))?;
+            push_object(line, r#","metrics":"#, self.metric_keys.iter().zip(&kind.metrics))?;
+            push(line, ["}"]);
+        }
+        push(line, ["}"]);
+        Ok(())
     }
 }
 

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use super::{codes, status_text};
 use crate::app::output::table::Table;
-use crate::measure::metric::{BoundMetric, CPI};
-use crate::measure::{Layout, Row, Sweep};
+use crate::event::Event;
+use crate::measure::metric::CPI;
+use crate::measure::{BoundMetric, Layout, Row, Sweep};
 use crate::text::{grouped, or_unknown, percent};
 
 /// A row that was counted for less than this share of its interval shows for how long.
@@ -21,6 +22,8 @@ struct OptionalColumns {
 
 pub(crate) struct Tables {
     layout: Arc<Layout>,
+    /// The places among the counts of those that are shown.
+    counts: Vec<usize>,
     has_intervals: bool,
     title: String,
     columns: OptionalColumns,
@@ -30,7 +33,9 @@ pub(crate) struct Tables {
 impl Tables {
     pub(super) fn new(layout: &Arc<Layout>, has_intervals: bool) -> Self {
         let (title, columns) = Default::default();
-        Self { layout: layout.clone(), has_intervals, title, columns, table: None }
+        let counts = layout.events.distinct().enumerate().filter(|(_, event)| !layout.is_auxiliary(event));
+        let counts = counts.map(|(column, _)| column).collect();
+        Self { layout: layout.clone(), counts, has_intervals, title, columns, table: None }
     }
 
     pub(super) fn render(&mut self, sweep: Sweep<'_>) -> String {
@@ -53,7 +58,10 @@ impl Tables {
         let kept = self.table.take().filter(|_| title == self.title && columns == self.columns);
         (self.title, self.columns) = (title, columns);
         let mut table = kept.unwrap_or_else(|| Table::new(self.headings()));
-        sweep.rows.iter().for_each(|row| table.push(self.cells(&sweep, row)));
+        for row in sweep.rows {
+            table.push(self.cells(&sweep, row));
+            self.cells_by_kind(row).for_each(|cells| table.push(cells));
+        }
         text += &table.render();
         self.table = Some(table);
         text
@@ -63,14 +71,21 @@ impl Tables {
         self.layout.metric(CPI).map(|place| (place, &self.layout.metrics[place]))
     }
 
+    fn events(&self) -> impl Iterator<Item = (usize, &Event)> {
+        self.layout.events.distinct().enumerate().filter(|(column, _)| self.counts.contains(column))
+    }
+
     fn headings(&self) -> Vec<String> {
         let right = |heading: &str| format!(">{heading}");
         let mut headings = Vec::from_iter(self.has_intervals.then(|| right("TIME")));
         headings.extend(["WORKLOAD", "STATUS"].map(str::to_owned));
         headings.extend(self.cpi().map(|(_, metric)| right(&metric.heading)));
         headings.push(right("CPUS"));
-        headings.extend(self.layout.events.names().map(right));
-        headings.extend(self.layout.metrics_after_cpi().map(|(_, metric)| right(&metric.heading)));
+        headings.extend(self.events().map(|(_, event)| match self.layout.unit(event) {
+            Some(unit) => format!(">{} ({unit})", event.name),
+            None => right(&event.name),
+        }));
+        headings.extend(self.layout.shown_metrics().map(|(_, metric)| right(&metric.heading)));
         headings.push(right("RUNNING"));
         headings.extend(self.columns.seconds.then(|| right("SECONDS")));
         if self.columns.method {
@@ -81,26 +96,47 @@ impl Tables {
     }
 
     fn cells(&self, sweep: &Sweep<'_>, row: &Row) -> Vec<String> {
-        let fixed = |value: Option<f64>, decimals: usize| or_unknown(value, |value| format!("{value:.decimals$}"));
-        let metric = |(place, metric): (usize, &BoundMetric)| {
-            fixed(row.measurement().metrics[place], metric.definition.decimals)
-        };
-        let mut cells = Vec::from_iter(self.has_intervals.then(|| fixed(Some(sweep.since_start.as_secs_f64()), 2)));
+        let metric = |metric| show(&row.measurement().metrics, metric);
+        let mut cells = Vec::from_iter(self.has_intervals.then(|| two_places(Some(sweep.since_start.as_secs_f64()))));
         cells.extend([row.subject.title(), status_text(row).to_owned()]);
         cells.extend(self.cpi().map(metric));
-        cells.push(fixed(row.cpus(), 2));
-        for (event, count) in self.layout.events.distinct().zip(row.counts()) {
+        cells.push(two_places(row.cpus()));
+        for (column, event) in self.events() {
             let show =
                 |count: u64| if event.is_clock() { format!("{:.1}ms", count as f64 / 1e6) } else { grouped(count) };
-            cells.push(or_unknown(*count, show));
+            cells.push(or_unknown(row.counts()[column], show));
         }
-        cells.extend(self.layout.metrics_after_cpi().map(metric));
+        cells.extend(self.layout.shown_metrics().map(metric));
         cells.push(or_unknown(row.running_ratio(), percent));
-        cells.extend(self.columns.seconds.then(|| fixed(Some(row.elapsed().as_secs_f64()), 2)));
+        cells.extend(self.columns.seconds.then(|| two_places(Some(row.elapsed().as_secs_f64()))));
         if self.columns.method {
             cells.extend([row.scope(), row.source().as_str()].map(str::to_owned));
         }
         cells.extend(self.columns.notes.then(|| codes(row.measurement().own_notes())));
         cells
     }
+
+    /// Where a metric is worked out for each kind of core, a line for each kind on which the workload ran.
+    fn cells_by_kind(&self, row: &Row) -> impl Iterator<Item = Vec<String>> {
+        let is_wanted = self.layout.metrics.iter().any(|metric| metric.inputs.is_none() && !metric.places().is_empty());
+        let kinds = row.layout.kinds().into_iter().zip(&row.measurement().by_kind);
+        kinds.filter(move |(_, kind)| is_wanted && kind.busy_ns > Some(0)).map(|(name, kind)| {
+            let mut cells = Vec::from_iter(self.has_intervals.then(String::new));
+            cells.extend([format!("  {name}"), String::new()]);
+            cells.extend(self.cpi().map(|metric| show(&kind.metrics, metric)));
+            cells.push(two_places(row.cpus_of(kind.busy_ns)));
+            cells.extend(self.counts.iter().map(|_| String::new()));
+            cells.extend(self.layout.shown_metrics().map(|metric| show(&kind.metrics, metric)));
+            cells.resize(self.headings().len(), String::new());
+            cells
+        })
+    }
+}
+
+fn show(values: &[Option<f64>], (place, metric): (usize, &BoundMetric)) -> String {
+    or_unknown(values[place], |value| metric.definition.show(value))
+}
+
+fn two_places(value: Option<f64>) -> String {
+    or_unknown(value, |value| format!("{value:.2}"))
 }

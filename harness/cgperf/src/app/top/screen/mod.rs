@@ -12,7 +12,8 @@ use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use super::inspector::Waits;
 use crate::app::output::stat::status_text;
 use crate::hugepages::Hugepages;
-use crate::measure::metric::{BoundMetric, CPI};
+use crate::measure::BoundMetric;
+use crate::measure::metric::{CPI, Style};
 use crate::measure::{Layout, Row, Status, Sweep};
 use crate::text::printable;
 
@@ -23,6 +24,8 @@ const HISTORY: usize = 12;
 enum Figure {
     /// By its place among the metrics.
     Metric(usize),
+    /// A metric that is a share.
+    Share(usize),
     Cpus,
     /// Events per second, by the place of the count.
     Rate(usize),
@@ -86,7 +89,7 @@ pub(crate) struct Screen {
 impl Figure {
     fn of(self, row: &Row) -> Option<f64> {
         match self {
-            Self::Metric(place) => row.measurement().metrics[place],
+            Self::Metric(place) | Self::Share(place) => row.measurement().metrics[place],
             Self::Cpus => row.cpus(),
             Self::Rate(at) => {
                 Some(row.counts()[at].filter(|_| !row.elapsed.is_zero())? as f64 / row.elapsed.as_secs_f64())
@@ -101,14 +104,17 @@ impl Screen {
     pub(crate) fn new(layout: &Layout, hostname: Option<String>) -> Self {
         let events = &layout.events;
         let column = |heading: &str, figure| Column { heading: heading.to_owned(), figure };
-        let metric = |(place, metric): (usize, &BoundMetric)| column(&metric.heading, Figure::Metric(place));
+        let metric = |(place, metric): (usize, &BoundMetric)| match metric.definition.style {
+            Style::Decimals(_) => column(&metric.heading, Figure::Metric(place)),
+            Style::Percent => column(&metric.heading, Figure::Share(place)),
+        };
         let mut columns = Vec::from_iter(layout.metric(CPI).map(|place| metric((place, &layout.metrics[place]))));
         let cpus = columns.len();
         columns.push(column("CPUS", Figure::Cpus));
-        columns.extend(layout.metrics_after_cpi().map(metric));
+        columns.extend(layout.shown_metrics().map(metric));
         // An event that no metric speaks for is shown as a rate.
-        let inputs = layout.metrics.iter().flat_map(|metric| metric.inputs.iter().flatten());
-        let spoken_for: Vec<usize> = inputs.map(|&place| events.column_of(place)).collect();
+        let inputs = layout.metrics.iter().flat_map(BoundMetric::places);
+        let spoken_for: Vec<usize> = inputs.map(|place| events.column_of(place)).collect();
         for (place, event) in events.distinct().enumerate() {
             if !event.is_clock() && !spoken_for.contains(&place) {
                 columns.push(column(&format!("{}/s", event.name), Figure::Rate(place)));

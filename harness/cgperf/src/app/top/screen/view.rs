@@ -124,7 +124,7 @@ impl Figure {
             Self::Metric(_) | Self::Cpus => format!("{value:.2}"),
             Self::Rate(_) => grouped(value.round() as u64),
             Self::Running => percent(value),
-            Self::Wait(_) => format!("{:.0}%", value * 100.0),
+            Self::Wait(_) | Self::Share(_) => format!("{:.0}%", value * 100.0),
         }
     }
 }
