@@ -119,13 +119,14 @@ impl FromStr for Target {
                 .map(|path| Self(Form::Path(path)))
                 .ok_or_else(|| refuse("a cgroup path has no `..`"));
         };
-        let name = name.strip_prefix("//").unwrap_or(name);
+        // kubectl shows ids as `containerd://ID`.
+        let name = name.rsplit_once("://").filter(|_| scheme == "container").map_or(name, |(_, id)| id);
+        let name = name.trim_start_matches("//");
         Ok(Self(match scheme {
             _ if name.is_empty() => return Err(refuse("the name is missing")),
             "instance" => Form::Instance(name.to_owned()),
             "pod" => Form::Pod(name.to_owned()),
-            // kubectl shows ids as `containerd://ID`.
-            "container" => Form::Container(name.rsplit("://").next().unwrap_or(name).to_owned()),
+            "container" => Form::Container(name.to_owned()),
             "job" if shapes::is_number(name) || is_sluid(name) => Form::Job(name.to_owned()),
             "job" => return Err(refuse("a job is named by its number or its SLUID")),
             "pid" => Form::Pid(
