@@ -31,6 +31,8 @@ const V1: Files = Files {
     reserved_limit: "rsvd.limit_in_bytes",
 };
 const V1_HITS: [&str; 2] = ["failcnt", "rsvd.failcnt"];
+/// The units of a size in a file's name, each with its power of two.
+const UNITS: [(&str, u32); 3] = [("KB", 10), ("MB", 20), ("GB", 30)];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -168,9 +170,7 @@ fn unknown_pools(hugepages: &Hugepages) -> Vec<PoolUsage> {
 /// Splits `hugetlb.2MB.max` into the size in bytes, `2MB` and `max`.
 pub(crate) fn split_name(file: &str) -> Option<(u64, &str, &str)> {
     let (size, name) = file.strip_prefix("hugetlb.")?.split_once('.')?;
-    let (number, shift) = [("KB", 10), ("MB", 20), ("GB", 30)]
-        .into_iter()
-        .find_map(|(unit, shift)| Some((size.strip_suffix(unit)?, shift)))?;
+    let (number, shift) = UNITS.into_iter().find_map(|(unit, shift)| Some((size.strip_suffix(unit)?, shift)))?;
     Some((number.parse::<u64>().ok()?.checked_mul(1 << shift)?, size, name))
 }
 
@@ -181,6 +181,14 @@ pub(crate) fn controller_pools(hierarchy: &Hierarchy, cgroup: &CgroupPath) -> Re
     let sizes: BTreeMap<u64, &str> =
         names.iter().filter_map(|file| split_name(file)).map(|(bytes, size, _)| (bytes, size)).collect();
     sizes.into_iter().map(|(bytes, size)| pool(host, &dir, hierarchy.is_v2(), bytes, size)).collect()
+}
+
+/// One pool of a cgroup, if the controller is on there. It does not list the folder, which may hold thousands of cgroups.
+pub(crate) fn controller_pool(hierarchy: &Hierarchy, cgroup: &CgroupPath, size_bytes: u64) -> Option<PoolUsage> {
+    let (unit, shift) = UNITS.into_iter().rfind(|(_, shift)| size_bytes >> shift > 0)?;
+    let size = format!("{}{unit}", size_bytes >> shift);
+    let pool = pool(hierarchy.host(), &hierarchy.dir(cgroup).ok()?, hierarchy.is_v2(), size_bytes, &size).ok()?;
+    pool.usage_bytes.is_some().then_some(pool)
 }
 
 fn pool(host: &Host, dir: &Path, is_v2: bool, size_bytes: u64, size: &str) -> Result<PoolUsage> {
@@ -220,4 +228,26 @@ pub(crate) fn parse_numa_stat(text: &str) -> Option<BTreeMap<u32, u64>> {
     let starting = |start| text.lines().find(|line| line.starts_with(start));
     let line = starting("hierarchical_total=").or_else(|| starting("total="))?;
     line.split_whitespace().skip(1).map(node_count).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::testing;
+
+    #[test]
+    fn a_pool_is_found_by_its_size_as_by_listing() {
+        let (_dir, host) = testing::host(&[
+            ("proc/self/mountinfo", "1 0 0:1 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw"),
+            ("sys/fs/cgroup/cgroup.controllers", "hugetlb"),
+            ("sys/fs/cgroup/a/hugetlb.64KB.current", "65536"),
+            ("sys/fs/cgroup/a/hugetlb.512MB.current", "0"),
+            ("sys/fs/cgroup/a/hugetlb.16GB.current", "0"),
+        ]);
+        let (tree, cgroup) = (host.hierarchy("hugetlb").unwrap().unwrap(), CgroupPath::from_text("/a").unwrap());
+        let sizes = [64 << 10, 2 << 20, 512 << 20, 16 << 30];
+        let found: Vec<_> = sizes.into_iter().filter_map(|size| controller_pool(&tree, &cgroup, size)).collect();
+        assert_eq!(found.len(), 3);
+        assert_eq!(found, controller_pools(&tree, &cgroup).unwrap());
+    }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::place::{Machine, Place, chain};
 use crate::host::memory::POOLS;
-use crate::hugepages::cgroups::{PoolUsage, controller_pools};
+use crate::hugepages::cgroups::{PoolUsage, controller_pool};
 use crate::report::facts::Hugetlb;
 
 pub(super) struct HugetlbWatch {
@@ -14,16 +14,16 @@ pub(super) struct HugetlbWatch {
     shared_baseline: Option<Vec<PoolUsage>>,
 }
 
-fn pools(Place { tree, cgroup }: &Place) -> Vec<PoolUsage> {
-    controller_pools(tree, cgroup).unwrap_or_default()
+fn pools(machine: &Machine, Place { tree, cgroup }: &Place) -> Vec<PoolUsage> {
+    machine.hugepage_sizes.iter().filter_map(|&size_bytes| controller_pool(tree, cgroup, size_bytes)).collect()
 }
 
 impl HugetlbWatch {
-    pub(super) fn new(enclosing: Option<Place>, is_own: bool) -> Self {
+    pub(super) fn new(machine: &Machine, enclosing: Option<Place>, is_own: bool) -> Self {
         let Some(Place { tree, cgroup }) = enclosing else { return Self { place: None, shared_baseline: None } };
         for (level, cgroup) in chain(&cgroup).enumerate() {
             let place = Place { tree: tree.clone(), cgroup };
-            let pools = pools(&place);
+            let pools = pools(machine, &place);
             if !pools.is_empty() {
                 return Self { place: Some(place), shared_baseline: (!is_own || level > 0).then_some(pools) };
             }
@@ -35,7 +35,7 @@ impl HugetlbWatch {
     pub(super) fn facts(&self, machine: &Machine, nodes: &BTreeSet<u32>) -> Option<Vec<Hugetlb>> {
         // Without the controller nothing limits it, and nothing is promised to it.
         let Some(place) = &self.place else { return machine.host.is_live().then(Vec::new) };
-        let now = pools(place);
+        let now = pools(machine, place);
         if now.is_empty() {
             return None;
         }
@@ -65,21 +65,17 @@ impl HugetlbWatch {
     }
 }
 
-fn of_size(place: &Place, size_bytes: u64) -> Option<PoolUsage> {
-    pools(place).into_iter().find(|pool| pool.size_bytes == size_bytes)
-}
-
 /// v2 counts its descendants' hits by itself.
 fn hits_below(Place { tree, cgroup }: &Place, size_bytes: u64) -> u64 {
     let below = if tree.is_v2() { Vec::new() } else { tree.subtree(cgroup) };
-    let hits = |cgroup| of_size(&Place { tree: tree.clone(), cgroup }, size_bytes)?.limit_hits;
+    let hits = |cgroup| controller_pool(tree, &cgroup, size_bytes)?.limit_hits;
     below.into_iter().skip(1).filter_map(hits).sum()
 }
 
 /// An ancestor's limit is shared, and promises the workload nothing. So it only `matters` below a limit or after a hit.
 fn tightest_limit(Place { tree, cgroup }: &Place, size_bytes: u64, matters: bool) -> Option<u64> {
     let limit = |cgroup| {
-        let pool = of_size(&Place { tree: tree.clone(), cgroup }, size_bytes)?;
+        let pool = controller_pool(tree, &cgroup, size_bytes)?;
         pool.limit_bytes.into_iter().chain(pool.reserved_limit_bytes).min()
     };
     matters.then(|| chain(cgroup).filter_map(limit).min()).flatten()

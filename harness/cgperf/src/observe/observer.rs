@@ -92,7 +92,7 @@ impl Observer {
             census: if who.is_command() { Census::from_now() } else { Census::default() },
             limits,
             memory,
-            hugetlb: HugetlbWatch::new(enclosing(&hugetlb, &machine.hugetlb), hugetlb.is_some()),
+            hugetlb: HugetlbWatch::new(machine, enclosing(&hugetlb, &machine.hugetlb), hugetlb.is_some()),
             shared_memory,
             shared_oom_kills: None,
             has_left: false,

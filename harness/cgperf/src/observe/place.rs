@@ -4,12 +4,13 @@
 //! share a cgroup with everything else.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 
 use crate::host::Host;
 use crate::host::cgroup::CgroupPath;
 use crate::host::cpus::CpuSet;
 use crate::host::hierarchy::Hierarchy;
-use crate::host::memory::THP_MODE;
+use crate::host::memory::{POOLS, THP_MODE};
 use crate::workload::members::Members;
 use crate::workload::target::Subject;
 use crate::workload::{self, Kind};
@@ -23,6 +24,8 @@ pub(super) struct Machine {
     /// Each NUMA node's CPUs.
     pub nodes: BTreeMap<u32, CpuSet>,
     pub transparent_mode: Option<String>,
+    /// The page size of each pool, in bytes.
+    pub hugepage_sizes: Vec<u64>,
     /// The v2 tree, which has pressure files whatever its controllers are.
     pub unified: Option<Hierarchy>,
     pub perf_event: Option<Hierarchy>,
@@ -36,7 +39,7 @@ pub(super) struct Machine {
 impl Machine {
     pub(super) fn read(host: &Host) -> Self {
         let tree = |controller| host.hierarchy(controller).ok().flatten();
-        let node_cpus = |(node, dir): (u32, std::path::PathBuf)| Some((node, host.node_cpus(&dir).ok()??));
+        let node_cpus = |(node, dir): (u32, PathBuf)| Some((node, host.node_cpus(&dir).ok()??));
         let mode = |text: String| Some(text.split_once('[')?.1.split_once(']')?.0.to_owned());
         Self {
             host: host.clone(),
@@ -45,6 +48,7 @@ impl Machine {
             online: host.online_cpus().ok().flatten(),
             nodes: host.node_dirs().unwrap_or_default().into_iter().filter_map(node_cpus).collect(),
             transparent_mode: host.read(THP_MODE).ok().flatten().and_then(mode),
+            hugepage_sizes: host.pool_dirs(Path::new(POOLS)).unwrap_or_default().into_keys().collect(),
             unified: host.unified_hierarchy(),
             perf_event: tree("perf_event"),
             cpu: tree("cpu"),
