@@ -24,11 +24,13 @@ pub(super) struct Stream {
     /// Set by the signals that tell cgperf to stop.
     stop: Arc<AtomicBool>,
     has_stalled: bool,
+    is_enlarged: bool,
 }
 
 impl Stream {
     pub(super) fn new(stream: impl AsFd, stop: &Arc<AtomicBool>) -> io::Result<Self> {
-        Ok(Self { file: stream.as_fd().try_clone_to_owned()?.into(), stop: stop.clone(), has_stalled: false })
+        let file = stream.as_fd().try_clone_to_owned()?.into();
+        Ok(Self { file, stop: stop.clone(), has_stalled: false, is_enlarged: false })
     }
 
     pub(super) fn is_terminal(&self) -> bool {
@@ -36,8 +38,11 @@ impl Stream {
     }
 
     /// Lets a pipe take an interval of some thousand rows without waiting for its reader. Anything else is left alone.
-    pub(super) fn enlarge_pipe(&self) {
-        let _ = rustix::pipe::fcntl_setpipe_size(&self.file, LARGE_PIPE);
+    pub(super) fn enlarge_pipe(&mut self) {
+        if !self.is_enlarged {
+            let _ = rustix::pipe::fcntl_setpipe_size(&self.file, LARGE_PIPE);
+            self.is_enlarged = true;
+        }
     }
 }
 
