@@ -76,7 +76,7 @@ impl Cluster {
     pub(crate) fn restart(&self) {
         let daemon = self.daemon.lock().unwrap();
         let daemon = daemon.as_ref().unwrap();
-        daemon.signal(Signal::HUP);
+        daemon.signal(Signal::USR1);
         assert_eq!(daemon.line(), "ready");
     }
 
