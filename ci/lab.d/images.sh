@@ -5,27 +5,39 @@ COMMON_PACKAGES=(bash busybox-static coreutils findutils grep jq libc-bin libcap
   util-linux)
 SYSTEMD_PACKAGES=(dbus dbus-user-session libpam-systemd sudo systemd)
 
-# guest_apt ARCH[-sid] PROGRAM ARGUMENT...: apt with a state of its own, in which nothing is installed.
-# It has the host's sources or, with -sid, Debian unstable from the host's mirror.
+# guest_apt ARCH[-SUITE] PROGRAM ARGUMENT...: apt with a state of its own, in which nothing is installed.
+# It has the host's sources or, with -SUITE, that suite of Debian from the host's mirror.
 guest_apt() {
-  local arch=${1%-sid} program=$2 state=$IMAGES/apt-$1 mirror
+  local arch=${1%%-*} suite=${1#*-} program=$2 state=$IMAGES/apt-$1 mirror
   local options=(-qq "-oAPT::Architecture=$arch" "-oAPT::Architectures=$arch" "-oDir::State::Lists=$state/lists"
     "-oDir::State::status=$state/status" "-oDir::Cache=$state/cache" -oDebug::NoLocking=1 "-oAPT::Sandbox::User=$(id -un)")
-  [[ $1 != *-sid ]] || options+=("-oDir::Etc::SourceList=$state/sources.list" -oDir::Etc::SourceParts=/dev/null)
+  [[ $1 == "$arch" ]] || options+=("-oDir::Etc::SourceList=$state/sources.list" -oDir::Etc::SourceParts=/dev/null)
   if [[ ! -e $state/updated ]]; then
     mkdir -p "$state"/{lists,cache/archives}/partial
     touch "$state/status"
-    if [[ $1 == *-sid ]]; then
+    if [[ $1 != "$arch" ]]; then
       # shellcheck disable=SC2016 # apt expands it.
       mirror=$(guest_apt "$arch" apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Codename: bookworm' | sed -n 1p)
       [[ -n $mirror ]] || die "apt's sources name no mirror of Debian 12, from which the lab takes its guests."
-      echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror sid main" >"$state/sources.list"
+      echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $suite main" >"$state/sources.list"
     fi
     apt-get "${options[@]}" update >&2
     touch "$state/updated"
   fi
   shift 2
   "$program" "${options[@]}" "$@"
+}
+
+# fetch_qemu: unpacks a newer x86 emulator in $IMAGES/qemu/. It uses the libraries of Debian 12's own, 7.2, which can
+# leave a CPU trapping for ever on a stale breakpoint when the kernel patches its own code, as it does for perf events.
+fetch_qemu() {
+  local package
+  [[ ! -d $IMAGES/qemu ]] || return 0
+  step "Fetching QEMU from Debian's backports"
+  mkdir "$WORK/qemu"
+  (cd "$WORK/qemu" && guest_apt amd64-bookworm-backports apt-get download qemu-system-{x86,common,data} seabios)
+  for package in "$WORK"/qemu/*.deb; do dpkg-deb --extract "$package" "$WORK/qemu/files"; done
+  mv "$WORK/qemu/files" "$IMAGES/qemu"
 }
 
 archive() { (cd "$1" && find . | cpio --quiet --create --format newc --owner 0:0); }
