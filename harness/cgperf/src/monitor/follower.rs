@@ -14,6 +14,9 @@ use crate::host::hierarchy::Hierarchy;
 use crate::host::notify::{Inotify, Notice, Notifier};
 use crate::note::Code;
 
+/// A name that changes faster than it can be looked at must not hold up the others.
+const MOST_LOOKS: usize = 8;
+
 /// The part of the tree to follow: some cgroups, some levels below each, and all their ancestors.
 #[derive(Debug, Default)]
 pub(super) struct Extent {
@@ -51,6 +54,16 @@ struct Node {
     levels: usize,
 }
 
+/// What is known of a name that notices have mentioned.
+#[derive(Debug, Default)]
+struct Touch {
+    /// How many cgroups were removed from it.
+    removals: usize,
+    /// Whether it has been looked at since its last notice.
+    is_seen: bool,
+    found: Option<u64>,
+}
+
 /// Where news of changes comes from.
 enum News {
     /// Nowhere, so the tree is walked each time.
@@ -75,9 +88,27 @@ impl Follower {
         Self { hierarchy, extent, nodes, paths, news: News::None, needs_walk: true, changes: Vec::new() }
     }
 
+    /// A name may go to another cgroup between a notice and the look at it. The notice of that is then waiting, so a
+    /// look is believed once no more news of its name has followed it.
     fn apply_notices(&mut self, now: Duration) {
-        // Each name that was touched, with the number of cgroups that were removed from it.
-        let mut touched: BTreeMap<CgroupPath, usize> = BTreeMap::new();
+        let mut touched = BTreeMap::new();
+        let mut looked = Ok(());
+        for _ in 0..MOST_LOOKS {
+            self.take_notices(&mut touched);
+            let mut unseen = touched.iter_mut().filter(|(_, touch)| !touch.is_seen).peekable();
+            if unseen.peek().is_none() {
+                break;
+            }
+            looked = unseen.try_for_each(|(cgroup, touch)| {
+                (touch.found, touch.is_seen) = (self.id_of(cgroup)?, true);
+                Ok(())
+            });
+        }
+        let revisited = looked.and_then(|()| self.revisit(touched, now));
+        self.walk_again_if_failed(revisited);
+    }
+
+    fn take_notices(&mut self, touched: &mut BTreeMap<CgroupPath, Touch>) {
         let notices = match &mut self.news {
             News::None => return,
             News::Inotify(inotify) => inotify.take(),
@@ -86,8 +117,11 @@ impl Follower {
         for notice in notices {
             match notice {
                 Notice::Touched { parent, name, was_removed } => {
-                    if let Some(parent) = self.paths.get(&parent) {
-                        *touched.entry(parent.child(name)).or_default() += usize::from(was_removed);
+                    let cgroup = self.paths.get(&parent).map(|parent| parent.child(name));
+                    if let Some(cgroup) = cgroup.filter(|cgroup| self.levels(cgroup).is_some()) {
+                        let touch = touched.entry(cgroup).or_default();
+                        touch.removals += usize::from(was_removed);
+                        touch.is_seen = false;
                     }
                 }
                 Notice::Created { id, parent, name, at } => {
@@ -109,16 +143,14 @@ impl Follower {
                 }
             }
         }
-        let revisited = self.revisit(touched, now);
-        self.walk_again_if_failed(revisited);
     }
 
-    /// Compares some names with what is there now.
-    fn revisit(&mut self, touched: BTreeMap<CgroupPath, usize>, now: Duration) -> Result<()> {
+    /// Compares the picture with what was found under some names.
+    fn revisit(&mut self, touched: BTreeMap<CgroupPath, Touch>, now: Duration) -> Result<()> {
         let (mut stale, mut missed, mut fresh) = (Vec::new(), Vec::new(), Vec::new());
-        for (cgroup, removals) in touched {
+        for (cgroup, Touch { removals, found, .. }) in touched {
             let Some(levels) = self.levels(&cgroup) else { continue };
-            let (known, found) = (self.nodes.get(&cgroup).map(|node| node.id), self.id_of(&cgroup)?);
+            let known = self.nodes.get(&cgroup).map(|node| node.id);
             let known_has_gone = known.is_some() && known != found;
             if known_has_gone {
                 stale.push(cgroup.clone());
@@ -285,14 +317,61 @@ impl Tree for Follower {
         self.needs_walk = true;
     }
 
-    fn cpu_time(&self, cgroup: &CgroupPath) -> Option<Duration> {
-        match self.hierarchy.cpu_usage_us(cgroup) {
+    fn cpu_time(&self, cgroup: &CgroupPath, id: u64) -> Option<Duration> {
+        let time = match self.hierarchy.cpu_usage_us(cgroup) {
             Some(microseconds) => Some(Duration::from_micros(microseconds)),
             None => self.hierarchy.is_empty(cgroup).then_some(Duration::ZERO),
-        }
+        };
+        // The files were read by a name, which may be another cgroup's by now.
+        time.filter(|_| matches!(self.hierarchy.id(cgroup), Ok(Some(found)) if found == id))
     }
 
     fn is_empty(&self, cgroup: &CgroupPath) -> bool {
         self.hierarchy.is_empty(cgroup)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::{self, File};
+    use std::os::fd::AsFd;
+    use std::os::unix::fs::MetadataExt;
+
+    use super::*;
+
+    /// Gives one batch of notices at each call.
+    struct Batches(std::vec::IntoIter<Vec<Notice>>, File);
+
+    impl Notifier for Batches {
+        fn take(&mut self) -> Vec<Notice> {
+            self.0.next().unwrap_or_default()
+        }
+
+        fn fd(&self) -> BorrowedFd<'_> {
+            self.1.as_fd()
+        }
+    }
+
+    #[test]
+    fn a_name_that_changes_hands_during_a_look_keeps_its_lives_apart() {
+        let mount = "1 0 0:1 / /sys/fs/cgroup rw - cgroup2 none rw";
+        let (root, host) =
+            crate::host::testing::host(&[("proc/self/mountinfo", mount), ("sys/fs/cgroup/cgroup.controllers", "")]);
+        let extent = Extent::default().with(&CgroupPath::root(), 1);
+        let mut follower = Follower::new(host.perf_hierarchy().unwrap(), extent);
+        follower.changes(Duration::ZERO);
+
+        let top = root.path().join("sys/fs/cgroup");
+        fs::create_dir(top.join("job")).unwrap();
+        fs::write(top.join("job/cpu.stat"), "usage_usec 0").unwrap();
+        let [parent, id] = [&top, &top.join("job")].map(|folder| folder.metadata().unwrap().ino());
+        let touched = |was_removed| Notice::Touched { parent, name: "job".into(), was_removed };
+        let batches = vec![vec![touched(false)], vec![touched(true), touched(false)]];
+        follower.news = News::Other(Box::new(Batches(batches.into_iter(), File::open(&top).unwrap())));
+
+        let changes = follower.changes(Duration::ZERO);
+        assert!(matches!(changes[..], [Change::Missed { .. }, Change::Created { .. }]), "{changes:?}");
+        let cgroup = CgroupPath::root().child("job");
+        assert_eq!([id, id + 1].map(|id| follower.cpu_time(&cgroup, id)), [Some(Duration::ZERO), None]);
     }
 }

@@ -39,7 +39,7 @@ pub(super) trait Tree: Send {
     fn listen(&mut self, _notifier: Option<Box<dyn Notifier>>) {}
 
     /// The CPU time that a cgroup has used since it was made. `None` if it may have used some, and none can tell.
-    fn cpu_time(&self, _cgroup: &CgroupPath) -> Option<Duration> {
+    fn cpu_time(&self, _cgroup: &CgroupPath, _id: u64) -> Option<Duration> {
         None
     }
 

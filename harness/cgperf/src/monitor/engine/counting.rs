@@ -117,7 +117,7 @@ impl Engine {
     /// Counters that start after a cgroup's birth have missed whatever the kernel has charged to it so far.
     fn check_for_late_start(&mut self, slot: Slot) {
         let (Some(tree), Some(cgroup)) = (&self.tree, &self.entries[slot].subject.cgroup) else { return };
-        let sample = match tree.cpu_time(cgroup) {
+        let sample = match tree.cpu_time(cgroup, self.entries[slot].id) {
             Some(Duration::ZERO) => return,
             Some(missed) => Sample::StartedLate(missed),
             None => {
