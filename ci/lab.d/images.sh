@@ -74,7 +74,7 @@ build_module() {
 # image KIND ARCH: prints the path of the archive that build_KIND fills, after making it if its recipe has changed.
 image() {
   local recipe folder=$WORK/$1-$2
-  recipe=$({ declare -f "build_$1" && declare -p COMMON_PACKAGES SYSTEMD_PACKAGES && cat "$REPO/ci/install-apptainer"; } | sha256sum)
+  recipe=$({ declare -f "build_$1" add_packages && declare -p COMMON_PACKAGES SYSTEMD_PACKAGES && cat "$REPO/ci/install-apptainer"; } | sha256sum)
   local file=$IMAGES/$1-$2-${recipe:0:12}.cpio
   if [[ ! -e $file ]]; then
     step "Building the $2 guests' $1 image"
@@ -127,6 +127,39 @@ build_apptainer() {
   (cd "$WORK/sid" && guest_apt "$arch-sid" apt-get download apptainer libc6 libseccomp2 libsqlite3-0)
   for deb in "$WORK"/sid/*.deb; do dpkg-deb --fsys-tarfile "$deb" | tar -xp -C "$root"; done
   rm -rf "${root:?}/usr/share"
+}
+
+# add_packages ARCH FOLDER PACKAGE...: unpacks these, and whatever they depend on that the root image lacks.
+add_packages() {
+  local arch=$1 root=$2 folder deb missing
+  shift 2
+  closure() { guest_apt "$arch" apt-get install --simulate --no-install-recommends "$@" | awk '$1 == "Inst" { print $2 }' | sort; }
+  rm -rf "$IMAGES/apt-$arch"
+  closure "${COMMON_PACKAGES[@]}" "${SYSTEMD_PACKAGES[@]}" >"$root.present"
+  closure "${COMMON_PACKAGES[@]}" "${SYSTEMD_PACKAGES[@]}" "$@" >"$root.wanted"
+  mapfile -t missing < <(comm -13 "$root.present" "$root.wanted")
+  mkdir -p "$root.debs"
+  (cd "$root.debs" && guest_apt "$arch" apt-get download "${missing[@]}")
+  for folder in bin lib sbin; do
+    mkdir -p "$root/usr/$folder"
+    ln -s "usr/$folder" "$root/$folder"
+  done
+  for deb in "$root.debs"/*.deb; do dpkg-deb --fsys-tarfile "$deb" | tar -xp --keep-directory-symlink -C "$root"; done
+  rm -rf "$root"/{bin,lib,sbin} "$root"/usr/share/{doc,info,locale,man}
+}
+
+# build_slurm, build_podman and build_docker ARCH FOLDER: laid over the root of a guest whose `with` names them.
+build_slurm() { add_packages "$1" "$2" munge slurm-client slurmctld slurmd; }
+
+build_podman() {
+  add_packages "$1" "$2" crun podman uidmap
+  # The guests' containers have no network.
+  rm -r "$2/usr/lib/cni"
+}
+
+build_docker() {
+  add_packages "$1" "$2" docker.io
+  rm "$2"/usr/bin/{ctr,containerd-shim,containerd-shim-runc-v1}
 }
 
 # build_programs ARCH: puts our programs and the live tests, built for the guest, in $WORK/ARCH/.

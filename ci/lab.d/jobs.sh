@@ -8,8 +8,10 @@ HOME=$(getent passwd "$EUID" | cut -d: -f6)
 FIXTURE=/lab/out/fixture
 PROOF_LABEL="lab $LAB_NAME"
 PROOF_TIMEOUT_SCALE=10
+# The console is a terminal, on which systemctl would wait in a pager.
+export PAGER=cat
 
-export LAB_GUEST LAB_NAME PATH HOME FIXTURE PROOF_LABEL PROOF_TIMEOUT_SCALE PROOF_REQUIRE
+export LAB_GUEST LAB_NAME LAB_WITH PATH HOME FIXTURE PROOF_LABEL PROOF_TIMEOUT_SCALE PROOF_REQUIRE
 
 # snippets FILTER...: checks the book's live snippets.
 snippets() {
