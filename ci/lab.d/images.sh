@@ -145,7 +145,7 @@ add_packages() {
     ln -s "usr/$folder" "$root/$folder"
   done
   for deb in "$root.debs"/*.deb; do dpkg-deb --fsys-tarfile "$deb" | tar -xp --keep-directory-symlink -C "$root"; done
-  rm -rf "$root"/{bin,lib,sbin} "$root"/usr/share/{doc,info,locale,man}
+  rm -rf "${root:?}"/{bin,lib,sbin} "$root"/usr/share/{doc,info,locale,man}
 }
 
 # build_slurm, build_podman and build_docker ARCH FOLDER: laid over the root of a guest whose `with` names them.

@@ -61,8 +61,8 @@ impl Host {
         if let Some(title) = title {
             self.keep(super::process::file(pid, "cmdline"), format!("{title}\0"));
         }
-        if let Some(line) = self.hierarchy("perf_event").ok().flatten().and_then(|tree| tree.line_for(pid)) {
-            self.keep(super::process::file(pid, "cgroup"), line);
+        if let Ok(Some(tree)) = self.hierarchy("perf_event") {
+            tree.keep_cgroup_of(pid);
         }
     }
 
@@ -188,11 +188,15 @@ impl Hierarchy {
         })
     }
 
-    /// This tree's line of `/proc/PID/cgroup`, as a capture has it.
-    fn line_for(&self, pid: u32) -> Option<String> {
-        let cgroup = self.cgroup_of(pid).ok()??;
-        let cgroup = cgroup.as_path().display();
-        Some(if self.is_v2() { format!("0::{cgroup}\n") } else { format!("1:{}:{cgroup}\n", self.controller) })
+    /// Gives a capture this tree's line of `/proc/PID/cgroup`.
+    pub(crate) fn keep_cgroup_of(&self, pid: u32) {
+        if self.host.is_journaled()
+            && let Ok(Some(cgroup)) = self.cgroup_of(pid)
+        {
+            let cgroup = cgroup.as_path().display();
+            let line = if self.is_v2() { format!("0::{cgroup}") } else { format!("1:{}:{cgroup}", self.controller) };
+            self.host.keep_line(super::process::file(pid, "cgroup"), &line);
+        }
     }
 
     /// What `/proc/PROCESS/cgroup` says for this tree, which is relative to the reader's cgroup namespace.

@@ -64,6 +64,16 @@ impl Host {
         }
     }
 
+    /// Adds a line to a capture's file, unless that has it already.
+    pub(crate) fn keep_line(&self, path: impl AsRef<Path>, line: &str) {
+        let Some(journal) = &self.journal else { return };
+        let mut entries = journal.entries.lock().unwrap_or_else(PoisonError::into_inner);
+        let bytes = entries.entry(path.as_ref().to_owned()).or_default().get_or_insert_default();
+        if !bytes.split(|&byte| byte == b'\n').any(|kept| kept == line.as_bytes()) {
+            bytes.extend(line.bytes().chain([b'\n']));
+        }
+    }
+
     pub(crate) fn keep_folder(&self, path: impl AsRef<Path>) {
         if let Some(journal) = &self.journal {
             journal.add(path.as_ref(), None);

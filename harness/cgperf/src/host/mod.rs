@@ -17,6 +17,7 @@ pub(crate) mod pmu;
 pub(crate) mod process;
 pub(crate) mod processor;
 pub(crate) mod statistics;
+pub(crate) mod users;
 mod warnings;
 
 use std::ffi::{OsStr, OsString};

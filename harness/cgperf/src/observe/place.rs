@@ -60,6 +60,7 @@ impl Machine {
     }
 }
 
+#[expect(clippy::large_enum_variant, reason = "only `run` has a command, and only one")]
 pub(super) enum Who {
     Workload(Subject),
     /// This process's descendants, but for `others` and theirs. They start in `cgroup` of the v2 tree, or else in our own.

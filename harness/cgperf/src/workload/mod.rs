@@ -12,6 +12,7 @@ pub(crate) mod target;
 
 use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -21,7 +22,8 @@ use crate::host::cgroup::CgroupPath;
 use crate::host::hierarchy::Hierarchy;
 use crate::note::Code;
 use members::Members;
-use runtime::{apptainer, kubernetes, slurm};
+pub(crate) use runtime::slurm::JobFacts;
+use runtime::{apptainer, container, kubernetes, slurm};
 use shapes::Shape;
 
 /// The program that started a workload.
@@ -62,7 +64,7 @@ pub struct Workload {
     pub kind: Kind,
     /// A container's id, a pod's UID, a job's number (or else its SLUID), or an instance's process id.
     pub id: String,
-    /// The name of the instance, pod or container.
+    /// The name of the instance, pod, container or job.
     pub name: Option<String>,
     /// The UID of the pod, for a pod and its containers.
     pub pod_uid: Option<String>,
@@ -70,8 +72,14 @@ pub struct Workload {
     pub pod_name: Option<String>,
     /// The namespace of that pod.
     pub namespace: Option<String>,
-    /// Who started the instance.
+    /// Who started the instance, job or rootless container.
     pub user: Option<String>,
+    /// Its owner, by the kernel's word: the credentials of its processes, or who could make its cgroup.
+    #[serde(skip)]
+    pub(crate) uid: Option<u32>,
+    /// What a Slurm job's environment says. `None` until the job has a task whose environment can be read.
+    #[serde(skip)]
+    pub(crate) job: Option<Arc<JobFacts>>,
     /// A Kubernetes container's runtime, as the scheme of its id, where the cgroup's name tells.
     #[serde(skip)]
     pub(crate) runtime: Option<&'static str>,
@@ -92,6 +100,8 @@ impl Workload {
             pod_name: None,
             namespace: None,
             user: None,
+            uid: None,
+            job: None,
             runtime: None,
             members: None,
         }
@@ -121,9 +131,8 @@ impl Workload {
     /// Whether a name may still turn up: runtimes make the cgroup first.
     pub(crate) fn awaits_name(&self) -> bool {
         match self.kind {
-            Kind::Apptainer | Kind::Singularity | Kind::Kubernetes => self.name.is_none(),
-            Kind::Slurm => shapes::is_sluid(&self.id),
-            Kind::Docker | Kind::Podman => false,
+            Kind::Slurm => self.job.is_none() || shapes::is_sluid(&self.id),
+            _ => self.name.is_none(),
         }
     }
 
@@ -213,6 +222,8 @@ pub(crate) fn in_cgroups<'a>(
 ) -> Vec<Workload> {
     let logs = LazyCell::new(|| kubernetes::PodLogs::read(host));
     let steps = LazyCell::new(|| slurm::steps(host, hierarchy));
+    let mut containers = container::ContainerNames::default();
+    let mut jobs = slurm::JobReader::default();
     let instances = LazyCell::new(|| apptainer::find(host, hierarchy));
     let instances_by_cgroup = LazyCell::new(|| {
         let with_cgroup = instances.iter().rev().filter_map(|instance| Some((instance.cgroup.clone()?, instance)));
@@ -231,14 +242,23 @@ pub(crate) fn in_cgroups<'a>(
         let Some(mut workload) = workload else { continue };
         match workload.kind {
             Kind::Kubernetes => workload = logs.name(workload),
-            Kind::Slurm if workload.awaits_name() => {
-                if let Some(number) = hierarchy.and_then(|tree| slurm::job_in(tree, cgroup, &steps)) {
+            Kind::Slurm => {
+                let Some(tree) = hierarchy else { continue };
+                if shapes::is_sluid(&workload.id)
+                    && let Some(number) = slurm::job_in(tree, cgroup, &steps)
+                {
                     workload.id = number;
                 }
+                jobs.describe(tree, cgroup, &mut workload);
             }
             // A container that is no instance is listed, but not the cgroup that a killed instance left behind.
             Kind::Apptainer | Kind::Singularity if hierarchy.is_some_and(|tree| tree.is_empty(cgroup)) => continue,
-            _ => {}
+            Kind::Apptainer | Kind::Singularity => workload.uid = hierarchy.and_then(|tree| tree.maker(cgroup)),
+            Kind::Docker | Kind::Podman => {
+                workload.uid = hierarchy.and_then(|tree| tree.maker(cgroup));
+                workload.user = workload.uid.filter(|&uid| uid != 0).map(|uid| host.user_name(uid));
+                containers.name(host, &mut workload);
+            }
         }
         workloads.push(workload);
     }

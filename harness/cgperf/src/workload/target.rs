@@ -167,7 +167,9 @@ impl Target {
 
     /// Whether a workload that appears during a run is the one that the target names.
     pub(crate) fn means(&self, workload: &Workload) -> bool {
-        self.fits_kind_of(workload) && self.names(workload)
+        (matches!(self.0, Form::Job(_)) || self.fits_kind_of(workload))
+            && self.is_of_kind(workload)
+            && self.names(workload)
     }
 
     /// Whether it could mean this workload, whatever the workload's name turns out to be.
@@ -175,6 +177,7 @@ impl Target {
         match &self.0 {
             Form::Instance(_) => workload.is_instance(),
             Form::Pod(name) => self.is_of_kind(workload) && names_whole_pod(name) == workload.is_pod(),
+            Form::Job(_) => self.is_of_kind(workload) && is_sluid(&workload.id),
             _ => self.is_of_kind(workload),
         }
     }
@@ -306,7 +309,7 @@ fn whole_pod(mut parts: Vec<&Workload>) -> Vec<&Workload> {
 
 /// A target that tells a workload from its namesakes, and what it is.
 fn distinct(workload: &Workload, namesakes: &[&Workload]) -> String {
-    match (&workload.user, &workload.cgroup) {
+    match (workload.user.as_ref().filter(|_| workload.is_instance()), &workload.cgroup) {
         (Some(user), _) if namesakes.iter().filter(|other| other.user == workload.user).count() == 1 => {
             workload.target().replace("://", &format!("://{user}/"))
         }

@@ -195,6 +195,11 @@ impl Entries {
         })
     }
 
+    /// As [`Self::holder_of`], but also one that no target has claimed yet.
+    pub(super) fn nearest_above(&self, cgroup: &CgroupPath) -> Option<Slot> {
+        std::iter::successors(cgroup.parent(), CgroupPath::parent).find_map(|above| self.by_path.get(&above).copied())
+    }
+
     pub(super) fn handle(&self, slot: Slot) -> Handle {
         Handle { serial: self.slab[slot].serial, slot }
     }

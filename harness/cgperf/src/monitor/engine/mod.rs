@@ -239,6 +239,9 @@ impl Engine {
 
     /// `id` is `None` for a cgroup that came and went unseen.
     fn add_cgroup(&mut self, id: Option<u64>, cgroup: &CgroupPath, counted_from: Option<Duration>) {
+        if self.started.is_some() {
+            self.expect_job_name(cgroup);
+        }
         let Some(mut admission) = self.roster.admit(id, cgroup) else { return };
         let now = self.clock.now();
         // A clock in a time namespace differs from the kernel's.

@@ -1,15 +1,17 @@
 //! Gives workloads their names, which turn up late: a runtime makes the cgroup first.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::Engine;
 use super::entries::{Handle, State};
 use crate::counter::Slot;
+use crate::host::cgroup::CgroupPath;
 use crate::monitor::roster::Listing;
-use crate::workload::Workload;
+use crate::workload::shapes::is_sluid;
 use crate::workload::target::Subject;
+use crate::workload::{Kind, Workload};
 
 /// The pause before each attempt to find a name. The last comes about a minute after the workload's birth.
 const PAUSES: [Duration; 5] = [
@@ -20,20 +22,58 @@ const PAUSES: [Duration; 5] = [
     Duration::from_secs(45),
 ];
 
-/// The entries without a name, by the time and number of their next attempt.
+/// The pause before attempt `number`, counted from 0, or `None` if there is to be no such attempt.
+///
+/// A job's name is in the environment of its tasks. The first may start hours after the job and be short, so the
+/// attempts lie closer together, begin anew with each step, and never end.
+fn pause_before(number: usize, kind: Kind) -> Option<Duration> {
+    if kind != Kind::Slurm {
+        return PAUSES.get(number).copied();
+    }
+    let doublings = (number / 2).min(9) as u32;
+    Some(PAUSES[0] * 2u32.pow(doublings))
+}
+
+/// The entries without a name. Each has one next attempt.
 #[derive(Default)]
-pub(super) struct NameQueue(BTreeSet<(Duration, usize, Handle)>);
+pub(super) struct NameQueue {
+    by_time: BTreeSet<(Duration, Handle)>,
+    /// The time and the number of that attempt.
+    by_entry: BTreeMap<Handle, (Duration, usize)>,
+}
 
 impl NameQueue {
     pub(super) fn next_due(&self) -> Option<Duration> {
-        self.0.first().map(|(due, ..)| *due)
+        self.by_time.first().map(|(due, _)| *due)
+    }
+
+    fn schedule(&mut self, handle: Handle, due: Duration, number: usize) {
+        if let Some((replaced, _)) = self.by_entry.insert(handle, (due, number)) {
+            self.by_time.remove(&(replaced, handle));
+        }
+        self.by_time.insert((due, handle));
+    }
+
+    /// Takes an attempt that is due by `time`, with its number.
+    fn pop_due(&mut self, time: Duration) -> Option<(Handle, usize)> {
+        self.next_due().filter(|&due| due <= time)?;
+        let (_, handle) = self.by_time.pop_first()?;
+        self.by_entry.remove(&handle).map(|(_, number)| (handle, number))
     }
 }
 
 impl Engine {
     pub(super) fn queue_for_name(&mut self, slot: Slot, born: Duration) {
         if self.entries[slot].subject.workload.as_ref().is_some_and(Workload::awaits_name) {
-            self.names.0.insert((born + PAUSES[0], 0, self.entries.handle(slot)));
+            self.names.schedule(self.entries.handle(slot), born + PAUSES[0], 0);
+        }
+    }
+
+    /// A cgroup that is made inside a job's is a step's or a task's, which brings the job's name.
+    pub(super) fn expect_job_name(&mut self, new_cgroup: &CgroupPath) {
+        let Some(slot) = self.entries.nearest_above(new_cgroup) else { return };
+        if self.entries[slot].subject.workload.as_ref().is_some_and(|workload| workload.kind == Kind::Slurm) {
+            self.queue_for_name(slot, self.clock.now());
         }
     }
 
@@ -41,8 +81,7 @@ impl Engine {
     pub(super) fn look_up_names(&mut self) {
         let now = self.clock.now();
         let mut attempts = Vec::new();
-        while let Some(&(_, number, handle)) = self.names.0.first().filter(|(due, ..)| *due <= now + PAUSES[0]) {
-            self.names.0.pop_first();
+        while let Some((handle, number)) = self.names.pop_due(now + PAUSES[0]) {
             attempts.extend(self.entries.resolve(handle).map(|slot| (slot, number)));
         }
         if attempts.is_empty() {
@@ -55,10 +94,10 @@ impl Engine {
             if let Some(workload) = self.entries[slot].subject.cgroup.as_ref().and_then(|cgroup| found.get(cgroup)) {
                 self.rename(slot, workload);
             }
-            let awaits_name = self.entries[slot].subject.workload.as_ref().is_some_and(Workload::awaits_name);
-            let next_pause = PAUSES.get(number + 1).filter(|_| awaits_name);
+            let nameless = self.entries[slot].subject.workload.as_ref().filter(|workload| workload.awaits_name());
+            let next_pause = nameless.and_then(|workload| pause_before(number + 1, workload.kind));
             if let Some(pause) = next_pause {
-                self.names.0.insert((now + *pause, number + 1, self.entries.handle(slot)));
+                self.names.schedule(self.entries.handle(slot), now + pause, number + 1);
             }
             if self.entries[slot].listing != Listing::OnceClaimed {
                 continue;
@@ -73,7 +112,9 @@ impl Engine {
 
     fn rename(&mut self, slot: Slot, workload: &Workload) {
         let entry = &mut self.entries[slot];
-        let names_known = |workload: &Workload| (!workload.awaits_name(), workload.pod_name.is_some());
+        let names_known = |workload: &Workload| {
+            (!workload.awaits_name(), workload.pod_name.is_some(), !is_sluid(&workload.id), workload.uid.is_some())
+        };
         // kubelet removes the logs before the cgroup, and the old names are still right.
         if entry.subject.workload.as_ref().is_none_or(|known| names_known(workload) > names_known(known)) {
             log::debug!("{} is {}", entry.subject.title(), workload.target());

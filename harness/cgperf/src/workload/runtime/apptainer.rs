@@ -30,6 +30,8 @@ pub(crate) struct Title {
 pub(crate) struct Instance {
     pub title: Title,
     pub monitor: u32,
+    /// The monitor's real user. The title's is only a claim.
+    pub uid: Option<u32>,
     /// The container's init.
     pub pid: u32,
     /// The cgroup that it has to itself.
@@ -93,6 +95,7 @@ impl Instance {
         Workload {
             name: Some(self.title.name.clone()),
             user: Some(self.title.user.clone()),
+            uid: self.uid,
             members: self.cgroup.is_none().then_some(Members::Instance { init: self.pid, monitor: self.monitor }),
             ..Workload::new(self.title.kind, self.pid.to_string(), self.cgroup.clone())
         }
@@ -111,7 +114,7 @@ pub(crate) fn find(host: &Host, hierarchy: Option<&Hierarchy>) -> Vec<Instance> 
         };
         let claimed = file.as_ref().and_then(|file| file.get("cgroup")?.as_bool());
         let cgroup = hierarchy.and_then(|tree| own_cgroup(tree, pid, monitor, claimed));
-        Some(Instance { title, monitor, pid, cgroup, file })
+        Some(Instance { title, monitor, uid: host.credentials(monitor).uid, pid, cgroup, file })
     };
     let mut instances: Vec<_> = host.pids().into_iter().filter_map(instance).collect();
     instances.sort_by(|a, b| (&a.title.name, a.pid).cmp(&(&b.title.name, b.pid)));
@@ -126,7 +129,7 @@ pub(crate) fn find(host: &Host, hierarchy: Option<&Hierarchy>) -> Vec<Instance> 
 fn keep_for_replay(host: &Host, instances: &[Instance]) {
     let hostname = host.hostname().unwrap_or_else(|| "localhost".to_owned());
     let mut taken = HashSet::new();
-    for Instance { title, monitor, pid, cgroup, file } in instances {
+    for Instance { title, monitor, uid, pid, cgroup, file } in instances {
         let path = title.file_in(&title.usual_config_dir(), &hostname);
         if !taken.insert(path.clone()) {
             let why = "has a namesake from another configuration folder, and will be missing from replays";
@@ -134,6 +137,7 @@ fn keep_for_replay(host: &Host, instances: &[Instance]) {
             continue;
         }
         host.keep_process(*monitor, Some(&title.text()));
+        host.keep_uid(*monitor, *uid);
         host.keep_process(*pid, None);
         let file = match file {
             Some(file) => Value::from(file.clone()),

@@ -1,17 +1,161 @@
-//! Slurm's job numbers, where the cgroup's name does not give them or perf_event's tree does not hold them.
+//! Slurm's jobs: their numbers, names and owners, from their cgroups and processes. No daemon of Slurm's is asked.
+//!
+//! The owner comes from the kernel. All else is read from the environment of the job's tasks, which a job can change,
+//! so it names a job and decides nothing.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use crate::error::Result;
-use crate::host::Host;
 use crate::host::cgroup::CgroupPath;
 use crate::host::hierarchy::Hierarchy;
+use crate::host::{Host, process};
 use crate::workload::members::Members;
 use crate::workload::shapes::{self, Shape};
 use crate::workload::{Kind, Workload};
 
 /// The v1 controllers in which Slurm makes job cgroups. perf_event is not among them.
 const V1_CONTROLLERS: [&str; 5] = ["freezer", "cpuacct", "cpuset", "memory", "devices"];
+
+/// All that is read from a task's environment, and all of it that a capture keeps.
+const VARIABLES: [&str; 11] = [
+    "SLURM_ARRAY_JOB_ID",
+    "SLURM_ARRAY_TASK_ID",
+    "SLURM_CLUSTER_NAME",
+    "SLURM_CPUS_ON_NODE",
+    "SLURM_JOB_ID",
+    "SLURM_JOB_NAME",
+    "SLURM_JOB_NODELIST",
+    "SLURM_JOB_NUM_NODES",
+    "SLURM_RESTART_COUNT",
+    "SLURM_SCRIPT_CONTEXT",
+    "SLURMD_NODENAME",
+];
+
+/// What is known about a job once it has a task.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct JobFacts {
+    /// Its owner, as in [`Workload::uid`].
+    pub uid: Option<u32>,
+    /// The array's job id, and this task's id.
+    pub array: Option<(u32, u32)>,
+    /// How many CPUs it was given on this node. Where only a step was seen, that step's.
+    pub cpus: Option<u32>,
+    /// Its nodes as Slurm writes them, such as `node[1-4,7]`.
+    pub nodes: Option<String>,
+    pub node_count: Option<u32>,
+    /// Slurm's name for this node, which need not be the host name.
+    pub node: Option<String>,
+    /// How often it has been requeued.
+    pub restarts: u32,
+    pub cluster: Option<String>,
+}
+
+type Variables = HashMap<&'static str, String>;
+
+impl JobFacts {
+    fn new(uid: Option<u32>, variables: &Variables) -> Self {
+        let text = |name| variables.get(name).cloned();
+        let number = |name| variables.get(name)?.parse().ok();
+        Self {
+            uid,
+            array: number("SLURM_ARRAY_JOB_ID").zip(number("SLURM_ARRAY_TASK_ID")),
+            cpus: number("SLURM_CPUS_ON_NODE"),
+            nodes: text("SLURM_JOB_NODELIST"),
+            node_count: number("SLURM_JOB_NUM_NODES"),
+            node: text("SLURMD_NODENAME"),
+            restarts: number("SLURM_RESTART_COUNT").unwrap_or(0),
+            cluster: text("SLURM_CLUSTER_NAME"),
+        }
+    }
+}
+
+/// A process of a job that is not one of its step daemons.
+struct Member {
+    pid: u32,
+    uid: Option<u32>,
+    /// Whether a step daemon started it. Its descendants may have become other users, as in a rootless container.
+    is_task: bool,
+}
+
+/// Finds the names and owners of jobs.
+#[derive(Default)]
+pub(crate) struct JobReader {
+    /// For a capture, whose cgroups do not list their processes: each process's cgroup, by controller.
+    placed: HashMap<&'static str, Vec<(u32, CgroupPath)>>,
+}
+
+impl JobReader {
+    /// Fills in what can be known by now about the job in `cgroup`.
+    pub(crate) fn describe(&mut self, tree: &Hierarchy, cgroup: &CgroupPath, job: &mut Workload) {
+        let host = tree.host();
+        // A user can make a cgroup that looks like a job's in a delegated subtree. It is that user's.
+        job.uid = tree.maker(cgroup).filter(|&uid| uid != 0).or_else(|| uid_in_path(cgroup));
+        for Member { pid, uid, .. } in self.members(tree, cgroup) {
+            let variables = host.variables(pid, &VARIABLES);
+            let number = variables.get("SLURM_JOB_ID");
+            // The extern step's `sleep` has no such variable, and a prolog has its context. Both are root's in any job.
+            let has_job_environment = number.is_some_and(|number| *number == job.id || shapes::is_sluid(&job.id))
+                && !variables.contains_key("SLURM_SCRIPT_CONTEXT");
+            let gives_owner = job.uid.is_none() && (has_job_environment || uid.is_some_and(|uid| uid != 0));
+            if gives_owner {
+                job.uid = uid;
+            }
+            if gives_owner || has_job_environment {
+                tree.keep_cgroup_of(pid);
+                host.keep_process(pid, None);
+                host.keep_uid(pid, job.uid);
+            }
+            if has_job_environment {
+                keep_variables(host, pid, &variables);
+                job.name = variables.get("SLURM_JOB_NAME").cloned();
+                job.job = Some(Arc::new(JobFacts::new(job.uid, &variables)));
+                break;
+            }
+        }
+        job.user = job.uid.map(|uid| host.user_name(uid));
+    }
+
+    /// Tasks come first, and then the oldest, which is the batch script where there is one.
+    fn members(&mut self, tree: &Hierarchy, cgroup: &CgroupPath) -> Vec<Member> {
+        let host = tree.host();
+        let mut members = Vec::new();
+        for pid in self.pids(tree, cgroup).into_iter().filter(|&pid| !is_step_daemon(host, pid)) {
+            let credentials = host.credentials(pid);
+            let is_task = credentials.parent.is_some_and(|parent| is_step_daemon(host, parent));
+            members.push(Member { pid, uid: credentials.uid, is_task });
+        }
+        members.sort_by_key(|member| (!member.is_task, member.pid));
+        members
+    }
+
+    fn pids(&mut self, tree: &Hierarchy, cgroup: &CgroupPath) -> Vec<u32> {
+        let listed = tree.processes(cgroup).ok().flatten().unwrap_or_default();
+        if tree.host().is_live() || !listed.is_empty() {
+            return listed;
+        }
+        let placed = self.placed.entry(tree.controller).or_insert_with(|| {
+            tree.host().pids().into_iter().filter_map(|pid| Some((pid, tree.cgroup_of(pid).ok()??))).collect()
+        });
+        placed.iter().filter(|(_, own)| cgroup.contains(own)).map(|(pid, _)| *pid).collect()
+    }
+}
+
+/// Anyone can take the title, but only root's is the daemon.
+fn is_step_daemon(host: &Host, pid: u32) -> bool {
+    host.title(pid).is_some_and(|title| parse_title(&title).is_some())
+        && host.credentials(pid).uid.is_none_or(|uid| uid == 0)
+}
+
+/// On cgroup v1, Slurm puts a job's cgroup in one that is named after the owner.
+fn uid_in_path(job: &CgroupPath) -> Option<u32> {
+    job.as_path().parent()?.file_name()?.to_str()?.strip_prefix("uid_")?.parse().ok()
+}
+
+fn keep_variables(host: &Host, pid: u32, variables: &Variables) {
+    let assignment = |name: &&str| Some(format!("{name}={}\0", variables.get(name)?));
+    host.keep(process::file(pid, "environ"), VARIABLES.iter().filter_map(assignment).collect::<String>());
+}
 
 /// The daemon that runs one step of a job.
 #[derive(Debug)]
@@ -49,16 +193,16 @@ pub(crate) fn job_in(hierarchy: &Hierarchy, cgroup: &CgroupPath, steps: &[Step])
 pub(crate) fn add_v1_jobs(host: &Host, workloads: &mut Vec<Workload>) -> Result<()> {
     let jobs = workloads.iter().filter(|known| known.kind == Kind::Slurm);
     let mut known: HashSet<String> = jobs.map(|job| job.id.clone()).collect();
+    let mut reader = JobReader::default();
     for controller in V1_CONTROLLERS {
         let Some(hierarchy) = host.hierarchy(controller)?.filter(|tree| !tree.is_v2()) else { continue };
         for cgroup in v1_cgroups(&hierarchy) {
             if let Some(Shape::Job { id }) = shapes::classify(&cgroup)
                 && known.insert(id.clone())
             {
-                workloads.push(Workload {
-                    members: Some(Members::Cgroup { controller, cgroup }),
-                    ..Workload::new(Kind::Slurm, id, None)
-                });
+                let mut job = Workload::new(Kind::Slurm, id, None);
+                reader.describe(&hierarchy, &cgroup, &mut job);
+                workloads.push(Workload { members: Some(Members::Cgroup { controller, cgroup }), ..job });
             }
         }
     }

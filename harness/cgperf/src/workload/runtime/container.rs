@@ -1,0 +1,121 @@
+//! The names of Podman's and Docker's containers, whose cgroups give only their ids.
+//!
+//! Podman passes the name to `conmon`, the monitor of each container, and any user can read its arguments. Docker has it
+//! only in a file beside the container's environment, which the daemon's owner alone can read.
+
+use std::cell::OnceCell;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+use crate::host::{Host, process};
+use crate::workload::{Kind, Workload};
+
+const DOCKER_DATA: &str = "/var/lib/docker";
+const SNAP_DOCKER_DATA: &str = "/var/snap/docker/common/var-lib-docker";
+
+/// A running `conmon`.
+struct Conmon {
+    pid: u32,
+    uid: Option<u32>,
+    name: String,
+}
+
+/// Finds containers' names. Each runtime is looked into once, when its first container is met.
+#[derive(Default)]
+pub(crate) struct ContainerNames {
+    /// By the container's id. Each `podman exec` adds one.
+    conmons: OnceCell<HashMap<String, Vec<Conmon>>>,
+    /// The folders that hold Docker's data, by the daemon's user.
+    docker_data: HashMap<u32, Vec<PathBuf>>,
+}
+
+impl ContainerNames {
+    /// Names a container whose owner has been filled in. Returns its monitor, if that is known.
+    pub(crate) fn name(&mut self, host: &Host, container: &mut Workload) -> Option<u32> {
+        if container.kind == Kind::Docker {
+            container.name = self.docker_name(host, &container.id, container.uid.unwrap_or(0));
+            return None;
+        }
+        let conmons = self.conmons.get_or_init(|| conmons(host)).get(&container.id)?;
+        // Anyone can run a program of that name, so only the owner's may name the container.
+        let conmon = conmons.iter().find(|conmon| conmon.uid.zip(container.uid).is_none_or(|(a, b)| a == b))?;
+        host.keep(process::file(conmon.pid, "cmdline"), format!("conmon\0-c\0{}\0-n\0{}\0", container.id, conmon.name));
+        host.keep_process(conmon.pid, None);
+        container.name = Some(conmon.name.clone());
+        Some(conmon.pid)
+    }
+
+    fn docker_name(&mut self, host: &Host, id: &str, uid: u32) -> Option<String> {
+        #[derive(Deserialize)]
+        struct Config {
+            #[serde(rename = "Name")]
+            name: String,
+        }
+        let config_in = |data: &Path| data.join("containers").join(id).join("config.v2.json");
+        let folders = self.docker_data.entry(uid).or_insert_with(|| docker_data_folders(host, uid));
+        let Config { name } = folders.iter().find_map(|data| read_json(host, &config_in(data)))?;
+        // A replay has no daemon to say where its data is, so the name goes to the usual place.
+        host.keep(config_in(DOCKER_DATA.as_ref()), format!("{}\n", json!({"Name": name})));
+        Some(name.trim_start_matches('/').to_owned())
+    }
+}
+
+fn conmons(host: &Host) -> HashMap<String, Vec<Conmon>> {
+    let mut by_id: HashMap<_, Vec<_>> = HashMap::new();
+    for pid in processes_running(host, "conmon") {
+        let arguments = host.arguments(pid);
+        if let (Some(id), Some(name)) = (option(&arguments, &["-c", "--cid"]), option(&arguments, &["-n", "--name"])) {
+            by_id.entry(id).or_default().push(Conmon { pid, uid: host.credentials(pid).uid, name });
+        }
+    }
+    by_id
+}
+
+/// Where the daemon of this user may keep its data: by its arguments, by its settings, or by default.
+fn docker_data_folders(host: &Host, uid: u32) -> Vec<PathBuf> {
+    #[derive(Deserialize)]
+    struct Settings {
+        #[serde(rename = "data-root")]
+        data_root: PathBuf,
+    }
+    let (mut folders, mut settings) = (Vec::new(), Vec::new());
+    for pid in processes_running(host, "dockerd").filter(|&pid| host.credentials(pid).uid == Some(uid)) {
+        let arguments = host.arguments(pid);
+        folders.extend(option(&arguments, &["--data-root"]).map(PathBuf::from));
+        settings.extend(option(&arguments, &["--config-file"]).map(PathBuf::from));
+    }
+    let mut defaults = vec![DOCKER_DATA.into(), SNAP_DOCKER_DATA.into()];
+    if uid == 0 {
+        settings.push("/etc/docker/daemon.json".into());
+    } else if let Some(home) = host.home_of(uid).map(PathBuf::from) {
+        settings.push(home.join(".config/docker/daemon.json"));
+        defaults.insert(0, home.join(".local/share/docker"));
+    }
+    folders.extend(settings.iter().filter_map(|file| Some(read_json::<Settings>(host, file)?.data_root)));
+    folders.extend(defaults);
+    folders
+}
+
+fn processes_running<'a>(host: &'a Host, program: &'a str) -> impl Iterator<Item = u32> + 'a {
+    host.pids()
+        .into_iter()
+        .filter(move |&pid| host.title(pid).is_some_and(|title| Path::new(&title).ends_with(program)))
+}
+
+/// The value of the first option with one of these names, given as `NAME VALUE` or `NAME=VALUE`.
+fn option(arguments: &[String], names: &[&str]) -> Option<String> {
+    arguments.iter().enumerate().find_map(|(place, argument)| match argument.split_once('=') {
+        Some((name, value)) if names.contains(&name) => Some(value.to_owned()),
+        None if names.contains(&argument.as_str()) => arguments.get(place + 1).cloned(),
+        _ => None,
+    })
+}
+
+/// A failure is not reported: most users may not read these files, and a parser's message could quote a secret.
+fn read_json<T: DeserializeOwned>(host: &Host, path: &Path) -> Option<T> {
+    serde_json::from_slice(&host.unjournaled().read_bytes(path).ok()??).ok()
+}
