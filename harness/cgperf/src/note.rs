@@ -38,6 +38,7 @@ pub(crate) enum Code {
     LeftRunning,
     WorkElsewhere,
     EndedEarly,
+    ProcessLeft,
     // Why a value is unknown in a row that may be complete.
     Idle,
     NoPmu,

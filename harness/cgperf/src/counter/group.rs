@@ -2,8 +2,10 @@
 
 use std::io;
 use std::os::fd::{FromRawFd, IntoRawFd, OwnedFd};
+use std::time::Duration;
 
 use perf_event::{Builder, Counter};
+use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::error::{Error, ErrorKind, Result};
@@ -14,6 +16,10 @@ use crate::measure::TIMES;
 
 /// Descriptors left for files, sockets and pipes.
 const SPARE_DESCRIPTORS: u64 = 64;
+
+/// The pauses between reads that meet a fork or an exit. The child may be preempted, so they double.
+const FIRST_PAUSE: Duration = Duration::from_micros(10);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 /// Room for any group: the number of members, both times and the values.
 pub(crate) type Buffer = [[u8; 8]; 1 + TIMES + MAX_EVENTS];
@@ -67,13 +73,27 @@ impl OpenGroup {
         &self.0
     }
 
+    /// Whether some child has inherited only a part of the group, which makes reads fail.
+    pub(crate) fn has_partial_copy(&self) -> bool {
+        let mut buffer: Buffer = [[0; 8]; _];
+        rustix::io::read(&self.0[0], buffer.as_flattened_mut()) == Err(Errno::CHILD)
+    }
+
     /// Reads both times and every value with one system call and no allocation.
     /// A short read fails too: the kernel takes a group apart when its CPU goes offline.
     pub(crate) fn read<'w>(&self, words: &'w mut Words) -> Option<&'w [u64]> {
         let mut buffer: Buffer = [[0; 8]; _];
         let length = TIMES + self.0.len();
         let bytes = buffer[..=length].as_flattened_mut();
-        if rustix::io::read(&self.0[0], &mut *bytes) != Ok(bytes.len()) {
+        let mut result = rustix::io::read(&self.0[0], &mut *bytes);
+        let mut pause = FIRST_PAUSE;
+        // A child's copy of an inherited group is partial while it is being made or taken apart.
+        while result == Err(Errno::CHILD) && pause < LONGEST_PAUSE {
+            std::thread::sleep(pause);
+            pause *= 2;
+            result = rustix::io::read(&self.0[0], &mut *bytes);
+        }
+        if result != Ok(bytes.len()) {
             return None;
         }
         for (word, bytes) in words.iter_mut().zip(&buffer[1..=length]) {

@@ -5,20 +5,20 @@
 
 use super::group::{OpenGroup, Refusal};
 use super::process::widest_scope;
-use super::thread::ThreadGroups;
+use super::thread::ThreadCounters;
 use super::{Counters, Sink, Slot};
 use crate::error::Result;
 use crate::event::plan::{Attribute, Binding, Plan};
 use crate::event::{Events, Scope};
 use crate::host::Host;
-use crate::measure::{Differences, Source};
+use crate::measure::Source;
 use crate::workload::target::Subject;
 
 pub(crate) struct InheritedCounters {
     events: Events,
     pub scope: Scope,
-    groups: Vec<ThreadGroups>,
-    differences: Differences,
+    /// `None` once released.
+    thread: Option<ThreadCounters>,
     slot: Slot,
 }
 
@@ -41,8 +41,8 @@ impl InheritedCounters {
     fn open(host: &Host, events: &Events, open: fn(&[Attribute]) -> Result<OpenGroup, Refusal>) -> Result<Self> {
         let scope = widest_scope();
         let plan = Plan::new(host, events, scope, Binding::Thread)?;
-        let groups = ThreadGroups::open(&plan, 0, open).map_err(|refusal| refusal.explain(None))?;
-        Ok(Self { events: events.clone(), scope, groups, differences: Differences::default(), slot: 0 })
+        let thread = ThreadCounters::open(&plan, 0, open).map_err(|refusal| refusal.explain(None))?;
+        Ok(Self { events: events.clone(), scope, thread: Some(thread), slot: 0 })
     }
 }
 
@@ -59,12 +59,12 @@ impl Counters for InheritedCounters {
 
     fn release(&mut self, _slot: Slot, sink: Sink<'_>) {
         self.read(sink);
-        self.groups.clear();
+        self.thread = None;
     }
 
     fn read(&mut self, sink: Sink<'_>) {
-        ThreadGroups::read_round(&mut self.groups, &self.events, &mut self.differences, |sample| {
-            sink(self.slot, sample)
-        });
+        if let Some(thread) = &mut self.thread {
+            thread.read(&self.events, |sample| sink(self.slot, sample));
+        }
     }
 }

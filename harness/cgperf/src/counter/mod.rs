@@ -31,6 +31,7 @@ mod thread;
 pub(crate) mod trial;
 
 use std::os::fd::BorrowedFd;
+use std::time::Duration;
 
 use crate::error::Result;
 use crate::measure::{Sample, Source};
@@ -79,6 +80,14 @@ pub(crate) trait Counters: Send {
     fn flush_requests(&self) -> Option<BorrowedFd<'_>> {
         None
     }
+
+    /// For a source that follows processes: [`Self::follow`] is due once this is readable, or after this long.
+    fn follow_wakeup(&self) -> (Option<BorrowedFd<'_>>, Option<Duration>) {
+        (None, None)
+    }
+
+    /// Gives counters to the processes that have joined a workload, and takes them from those that have left.
+    fn follow(&mut self, _sink: Sink<'_>) {}
 
     /// The workloads whose end no event of the cgroup tree will tell of, and that have ended.
     fn ended(&self) -> Vec<Slot> {

@@ -2,8 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use nix::time::ClockId;
 use procfs::FromRead;
 use procfs::process::Stat;
 
@@ -14,6 +17,9 @@ use crate::error::Result;
 /// Enough of a command line for the titles that monitors give themselves.
 const TITLE_BYTES: u64 = 512;
 
+/// The flag in `stat` of a thread that has begun to exit.
+const PF_EXITING: u32 = 0x4;
+
 pub(crate) fn file(pid: u32, name: &str) -> PathBuf {
     format!("/proc/{pid}/{name}").into()
 }
@@ -21,6 +27,31 @@ pub(crate) fn file(pid: u32, name: &str) -> PathBuf {
 /// The value on the line `key: value` of a `status` file.
 pub(crate) fn status_field<'a>(status: &'a str, key: &str) -> Option<&'a str> {
     status.lines().find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim()))
+}
+
+/// A time that `/proc` gives in clock ticks.
+pub(crate) fn ticks(count: u64) -> Duration {
+    Duration::from_secs(count) / rustix::param::clock_ticks_per_second() as u32
+}
+
+/// The CPU time of all the threads that a process of this machine has had. Anyone may read it, even under `hidepid`.
+pub(crate) fn cpu_time(pid: u32) -> Option<Duration> {
+    let clock = ClockId::pid_cpu_clock_id(nix::unistd::Pid::from_raw(pid as i32)).ok()?;
+    clock.now().ok().map(Duration::from)
+}
+
+pub(crate) fn own_user() -> u32 {
+    rustix::process::getuid().as_raw()
+}
+
+/// What the owner of a process's files in `/proc` tells of it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    Open,
+    /// They are root's, or hidden: the process is root's, or runs a setuid or execute-only program.
+    Guarded,
+    /// They are root's too once it has given up its memory.
+    Ending,
 }
 
 /// One thread at one moment.
@@ -59,6 +90,55 @@ impl Host {
         self.read(file(pid, "status")).ok()?
     }
 
+    pub(crate) fn process_stat(&self, pid: u32) -> Option<Stat> {
+        Stat::from_read(&*self.read_bytes(file(pid, "stat")).ok()??).ok()
+    }
+
+    /// Whether a process or thread has ended or is ending, as far as can be seen.
+    pub(crate) fn has_ended(&self, pid: u32) -> bool {
+        self.process_stat(pid).is_none_or(|stat| stat.flags & PF_EXITING != 0)
+    }
+
+    pub(crate) fn real_user(&self, pid: u32) -> Option<u32> {
+        status_field(&self.status(pid)?, "Uid")?.split_whitespace().next()?.parse().ok()
+    }
+
+    /// For a process of this machine.
+    pub(crate) fn access(&self, pid: u32) -> Access {
+        match std::fs::metadata(self.absolute(&file(pid, "stat"))) {
+            Ok(metadata) if metadata.uid() != 0 => Access::Open,
+            Ok(_) if !self.has_ended(pid) => Access::Guarded,
+            Err(_) if cpu_time(pid).is_some() => Access::Guarded,
+            _ => Access::Ending,
+        }
+    }
+
+    /// A process's children, zombies included. None on a kernel that does not list them.
+    pub(crate) fn children(&self, pid: u32) -> Vec<u32> {
+        let mut children = Vec::new();
+        for thread in self.threads(pid).unwrap_or_default() {
+            let list = self.read(file(pid, &format!("task/{thread}/children"))).ok().flatten().unwrap_or_default();
+            children.extend(list.split_whitespace().flat_map(str::parse::<u32>));
+        }
+        children
+    }
+
+    /// The time that the hypervisor and interrupts have taken from all CPUs.
+    pub(crate) fn stolen_time(&self) -> Duration {
+        let stat = self.read("/proc/stat").ok().flatten().unwrap_or_default();
+        let irq_softirq_and_steal = stat.split_whitespace().skip(6).take(3);
+        ticks(irq_softirq_and_steal.flat_map(str::parse::<u64>).sum())
+    }
+
+    /// How often the scheduler brings a running thread's CPU time up to date.
+    pub(crate) fn accounting_tick(&self) -> Duration {
+        let tickless = self.read("/sys/devices/system/cpu/nohz_full").ok().flatten();
+        if tickless.and_then(|list| cpus::parse_list(&list)).is_some_and(|cpus| !cpus.is_empty()) {
+            return Duration::from_secs(1);
+        }
+        rustix::time::clock_getres(rustix::time::ClockId::MonotonicCoarse).try_into().unwrap_or(ticks(1))
+    }
+
     pub(crate) fn peak_resident_bytes(&self, pid: u32) -> Option<u64> {
         super::memory::kilobytes(status_field(&self.status(pid)?, "VmHWM")?)
     }
@@ -85,11 +165,8 @@ impl Host {
         }
         let (mut found, mut pending) = (BTreeSet::new(), vec![pid]);
         while let Some(parent) = pending.pop() {
-            for thread in self.threads(parent).unwrap_or_default() {
-                let children = self.read(file(parent, &format!("task/{thread}/children"))).ok().flatten();
-                let children = children.iter().flat_map(|list| list.split_whitespace()).flat_map(str::parse::<u32>);
-                pending.extend(children.filter(|child| !others.contains(child) && found.insert(*child)));
-            }
+            let children = self.children(parent).into_iter();
+            pending.extend(children.filter(|child| !others.contains(child) && found.insert(*child)));
         }
         found
     }

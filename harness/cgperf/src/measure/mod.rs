@@ -13,8 +13,10 @@
 //! - **An interval is scaled once for each CPU and group**, however often the counters were read during it.
 //!
 //! `metric` is the table of metrics, `binding` ties each to a run's events, and `layout` holds the result. On a hybrid
-//! processor a metric is worked out for each kind of core, and those values are then weighed together.
+//! processor a metric is worked out for each kind of core, and those values are then weighed together. `audit`
+//! holds per-thread counters against the kernel's CPU accounting.
 
+mod audit;
 mod binding;
 mod layout;
 mod measurement;
@@ -23,6 +25,7 @@ mod reading;
 mod row;
 mod tally;
 
+pub(crate) use audit::{Accounted, Audit};
 pub(crate) use layout::{BoundMetric, Choice, Layout, Unit};
 pub(crate) use measurement::Measurement;
 pub use measurement::Status;

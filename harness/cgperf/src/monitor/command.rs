@@ -13,13 +13,12 @@ use crate::error::{Error, Result};
 use crate::event::plan::{Binding, Plan};
 use crate::event::{Events, Scope};
 use crate::host::Host;
-use crate::measure::{Fault, Layout, Measurement, Row, Sample, Source, Tally, Totals};
+use crate::measure::{Accounted, Audit, Fault, Layout, Measurement, Row, Sample, Source, Tally, Totals};
 use crate::note::Code;
 use crate::workload::target::Subject;
 
-/// The counters must have run for this share of the command's time in user mode, give or take a few clock ticks.
-const LEAST_COVERAGE: f64 = 0.9;
-const TICKS: Duration = Duration::from_millis(20);
+/// Room for what the child does before its `exec` starts the counters.
+const START_UP: Duration = Duration::from_millis(10);
 
 pub(crate) struct CommandCounters {
     counters: Box<dyn Counters>,
@@ -48,8 +47,8 @@ impl CommandCounters {
         Ok(Self { counters, layout, subject: subject.clone() })
     }
 
-    /// `user_time` is the command's by the kernel's accounts, against which the counted time is held.
-    pub(crate) fn finish(mut self, elapsed: Duration, user_time: Duration) -> Row {
+    /// `user` and `system` are the command's times by the kernel's accounts, against which the counted time is held.
+    pub(crate) fn finish(mut self, elapsed: Duration, user: Duration, system: Duration) -> Row {
         let mut tally = Tally::default();
         self.counters.release(0, &mut |_, sample| tally.add(sample));
         if self.counters.trouble().is_some() {
@@ -57,15 +56,17 @@ impl CommandCounters {
         }
         let (mut totals, mut measurement) = (Totals::default(), Box::<Measurement>::default());
         totals.set(&self.layout, &tally);
-        let counted = totals.busy_ns() as u64;
+        let counted = Duration::from_nanos(totals.busy_ns() as u64);
         let source = self.counters.source();
-        if Duration::from_nanos(counted) + TICKS < user_time.mul_f64(LEAST_COVERAGE) {
+        let accounted =
+            Accounted { at_least: (user + system).saturating_sub(START_UP), system, ..Accounted::default() };
+        if (Audit { counted, accounted: Some(accounted), ..Audit::default() }).missing().is_some() {
             let (code, why) = match source {
                 Source::Process => (Code::ProcessMissed, "a setuid or execute-only program drops its counters"),
                 _ => (Code::LeftCgroup, "it ran outside its cgroup"),
             };
-            let (counted_s, user_s) = (counted as f64 / 1e9, user_time.as_secs_f64());
-            let message = format!("only {counted_s:.2} s of its {user_s:.2} s in user mode were counted: {why}");
+            let (counted_s, used_s) = (counted.as_secs_f64(), (user + system).as_secs_f64());
+            let message = format!("only {counted_s:.2} s of its {used_s:.2} s of CPU time were counted: {why}");
             tally.add(Sample::Fault(Fault::everywhere(code, message)));
         }
         totals.set(&self.layout, &tally);

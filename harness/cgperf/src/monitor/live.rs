@@ -171,18 +171,23 @@ impl Setup<'_> {
         if self.options.record || self.options.backend == Backend::Bpf {
             return Err(Error::unsupported(why).with_fix("count its processes with plain `cgperf stat`"));
         }
-        engine.follow_processes(subject.clone(), rank).map_err(|error| {
+        let followed = require_process(host, subject).and_then(|()| engine.follow_processes(subject.clone(), rank));
+        followed.map_err(|error| {
             explain_denial(host, error, Goal::OwnProcesses)
                 .with_detail(format_args!("{why}, so its processes were tried"))
         })?;
         let mode = if scope == Scope::User { ", in user mode only" } else { "" };
         host.warn(Code::FollowingProcesses, format_args!("{why}; following its processes{mode}"));
-        host.warn(
-            Code::FollowingProcesses,
-            "their new children are counted, but not processes that join from outside, such as a later `exec` or job step",
-        );
         Ok(())
     }
+}
+
+fn require_process(host: &Host, subject: &Subject) -> Result<()> {
+    let pids = subject.members().map(|members| members.pids(host)).transpose()?.flatten();
+    if pids.is_none_or(|pids| pids.is_empty()) {
+        return Err(Error::not_found("it has no process to follow").with_fix("start its work first"));
+    }
+    Ok(())
 }
 
 /// The part of the tree in which a target may come back: its own path, or for a name, among its siblings. A container

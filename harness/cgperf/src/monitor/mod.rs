@@ -128,11 +128,11 @@ impl Monitor {
     /// Sleeps until `deadline` or until `interrupt` is readable, following cgroups as they come and go.
     pub(crate) fn wait(&mut self, deadline: Option<Instant>, interrupt: BorrowedFd<'_>) -> Result<Wake> {
         while !self.engine.is_finished() {
-            let ([flush_requests, changes], longest_sleep) = self.engine.wakeups();
+            let (descriptors @ [flush_requests, ..], longest_sleep) = self.engine.wakeups();
             let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
             let timeout = [left, longest_sleep].into_iter().flatten().min();
             let mut fds = vec![PollFd::from_borrowed_fd(interrupt, PollFlags::IN)];
-            fds.extend(flush_requests.into_iter().chain(changes).map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
+            fds.extend(descriptors.into_iter().flatten().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
             match poll(&mut fds, timeout.and_then(|timeout| Timespec::try_from(timeout).ok()).as_ref()) {
                 Ok(_) | Err(rustix::io::Errno::INTR) => {}
                 Err(errno) => return Err(Error::system("wait", errno)),

@@ -8,6 +8,7 @@ mod model;
 #[path = "../needs/mod.rs"]
 mod needs;
 mod privilege;
+mod processes;
 mod reports;
 mod rig;
 mod scale;
@@ -38,8 +39,12 @@ fn main() {
             }),
         );
     }
-    for (name, needs, test) in
-        scale::TESTS.into_iter().chain(lifetimes::TESTS).chain(privilege::TESTS).chain(reports::TESTS)
+    for (name, needs, test) in scale::TESTS
+        .into_iter()
+        .chain(lifetimes::TESTS)
+        .chain(privilege::TESTS)
+        .chain(processes::TESTS.iter().copied())
+        .chain(reports::TESTS)
     {
         trials.push(
             host.trial(name.to_owned(), &[&["make-cgroups"], needs].concat(), move || despite_hidden_switches(test)),

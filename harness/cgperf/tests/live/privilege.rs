@@ -95,8 +95,6 @@ fn a_user_counts_their_job_through_its_processes() {
     let row = stat.until(|row| row["status"] != "idle");
     assert_eq!([&row["status"], &row["source"], &row["scope"], &row["kind"]], ["ok", "process", "user", "slurm"]);
     assert!(count(&row, "task-clock") > 0 && row["counts"]["context-switches"].is_null(), "{row}");
-    let _latecomer = start("nobody+sleep");
-    stat.until(|row| row["status"] == "partial");
 }
 
 /// A stand-in with a monitor's title; the book's walkthrough counts a real instance.

@@ -2,16 +2,22 @@
 
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
+use std::sync::{Arc, Barrier, Mutex, mpsc};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Gid, Signal, Uid, set_parent_process_death_signal};
 use rustix::thread::CpuSet;
+use rustix::time::{ClockId, clock_gettime};
 
 use crate::rig::Cgroup;
 
 pub(crate) const FAULTS: u64 = 4000;
 /// The faults of a process's start and end, on top of those that it makes on purpose.
 pub(crate) const SLACK: u64 = 600;
+pub(crate) const FAULTS_PER_THREAD: u64 = 100;
+/// The CPU time of the step `burn`.
+pub(crate) const BURN: Duration = Duration::from_millis(300);
 pub(crate) const NOBODY: u32 = 65534;
 
 /// `job` is steps joined with `+`; see [`run_step`]. After the step `fork`, a child runs the rest.
@@ -75,6 +81,17 @@ fn run_step(name: &str, argument: &str) {
             let start = Instant::now();
             while start.elapsed() < Duration::from_millis(30) {}
         }
+        "burn" => {
+            let used = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap();
+            let start = used();
+            while used() < start + BURN {
+                (0..10_000).for_each(|number| _ = std::hint::black_box(number));
+            }
+        }
+        "breed" => *BROOD.lock().unwrap() = Some(Brood::start()),
+        // Prints the number of threads.
+        "stop-breeding" => println!("{}", BROOD.lock().unwrap().as_mut().unwrap().stop()),
+        "brood-faults" => BROOD.lock().unwrap().as_ref().unwrap().make_faults(),
         // To the last CPU that it may use.
         "pin" => {
             let allowed = rustix::thread::sched_getaffinity(None).unwrap();
@@ -93,6 +110,52 @@ fn run_step(name: &str, argument: &str) {
             }
         }
         _ => panic!("no step {name}"),
+    }
+}
+
+static BROOD: Mutex<Option<Brood>> = Mutex::new(None);
+
+/// Threads that keep being born, and wait to be told to make page faults.
+struct Brood {
+    stop: mpsc::Sender<()>,
+    breeder: Option<JoinHandle<Vec<Arc<Barrier>>>>,
+    /// One for each thread, which it passes before its faults and after.
+    gates: Vec<Arc<Barrier>>,
+}
+
+impl Brood {
+    fn start() -> Self {
+        const MOST_THREADS: usize = 300;
+        let (stop, stopped) = mpsc::channel();
+        let breeder = std::thread::spawn(move || {
+            let mut gates = Vec::new();
+            while gates.len() < MOST_THREADS && stopped.recv_timeout(Duration::from_micros(300)).is_err() {
+                let gate = Arc::new(Barrier::new(2));
+                gates.push(gate.clone());
+                std::thread::spawn(move || {
+                    loop {
+                        gate.wait();
+                        fault(FAULTS_PER_THREAD);
+                        gate.wait();
+                    }
+                });
+            }
+            gates
+        });
+        Self { stop, breeder: Some(breeder), gates: Vec::new() }
+    }
+
+    fn stop(&mut self) -> usize {
+        let _ = self.stop.send(());
+        self.gates = self.breeder.take().unwrap().join().unwrap();
+        self.gates.len()
+    }
+
+    fn make_faults(&self) {
+        for gate in &self.gates {
+            gate.wait();
+            gate.wait();
+        }
     }
 }
 

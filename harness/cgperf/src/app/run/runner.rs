@@ -95,7 +95,7 @@ impl Runner {
                 None => watch.sample(),
             }
         };
-        let row = counters.map(|counters| counters.finish(elapsed, child.usage.user));
+        let row = counters.map(|counters| counters.finish(elapsed, child.usage.user, child.usage.system));
         watch.sample();
 
         let mut facts = Facts { elapsed_s: elapsed.as_secs_f64(), ..watch.facts().remove(0) };

@@ -175,21 +175,26 @@ impl Engine {
     }
 
     /// What a sleeper should wake for in order to call [`Self::keep_up`]: descriptors, and a longest sleep.
-    pub(super) fn wakeups(&self) -> ([Option<BorrowedFd<'_>>; 2], Option<Duration>) {
+    pub(super) fn wakeups(&self) -> ([Option<BorrowedFd<'_>>; 3], Option<Duration>) {
         let now = self.clock.now();
         let flush_requests = self.counters.as_ref().and_then(|counters| counters.flush_requests());
         let is_delayed = now < self.changes_due;
         let changes = self.tree.as_ref().filter(|_| !is_delayed).and_then(|tree| tree.fd());
+        let (joins, next_look) = self.processes.as_ref().map_or((None, None), |(counters, _)| counters.follow_wakeup());
         let timers = [
+            next_look.map(|wait| now + wait),
             is_delayed.then_some(self.changes_due),
             self.names.next_due().map(|due| due.max(self.changes_due)),
             self.processes.as_ref().map(|_| now + PROCESS_CHECK),
         ];
-        ([flush_requests, changes], timers.into_iter().flatten().min().map(|due| due.saturating_sub(now)))
+        ([flush_requests, changes, joins], timers.into_iter().flatten().min().map(|due| due.saturating_sub(now)))
     }
 
     /// Does what cannot wait for the end of the interval.
     pub(super) fn keep_up(&mut self, is_flush_requested: bool) {
+        if let Some((counters, _)) = &mut self.processes {
+            counters.follow(&mut |slot, sample| self.entries.add(slot, sample));
+        }
         let has_changed = self.follow_tree();
         let gathers_by_itself = self.counters.as_ref().is_some_and(|counters| counters.flush_requests().is_some());
         if is_flush_requested || !gathers_by_itself {
