@@ -24,7 +24,7 @@ pub(super) struct Opener {
 /// Why a process has no counters.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Obstacle {
-    /// Slurm's step daemon is no part of the job's work.
+    /// Slurm's step daemon is no part of the job's work, nor is a task that is still root's copy of it.
     Daemon,
     /// It is another user's, or runs a setuid or execute-only program.
     Denied,
@@ -58,7 +58,9 @@ impl Opener {
             match self.open(tid) {
                 Ok(counters) => threads.push(counters),
                 Err(refusal) if refusal.error.raw_os_error() == Some(libc::ESRCH) => {}
-                Err(refusal) if probe::is_denial(&refusal.error) => return Err(Obstacle::Denied),
+                Err(refusal) if probe::is_denial(&refusal.error) => {
+                    return Err(if self.has_daemon_title(pid) { Obstacle::Daemon } else { Obstacle::Denied });
+                }
                 Err(refusal) => return Err(Obstacle::Failed(refusal.explain(None))),
             }
         }

@@ -166,8 +166,10 @@ impl Coverage {
     }
 
     fn forget_all_but(&mut self, host: &Host, listed: &BTreeSet<u32>) {
-        for (pid, process) in self.processes.extract_if(.., |pid, _| !listed.contains(pid)) {
+        for (pid, mut process) in self.processes.extract_if(.., |pid, _| !listed.contains(pid)) {
             match process.state {
+                // It tidies up before it leaves the job's cgroup.
+                State::Uncounted(Obstacle::Daemon) => self.times.daemons += process.advance(pid),
                 State::Uncounted(_) => {}
                 _ if host.has_ended(pid) => self.times.ended += process.cpu_time,
                 _ => _ = self.departed.insert(pid, process.cpu_time),
