@@ -12,7 +12,7 @@ use procfs::process::Stat;
 
 use super::Host;
 use super::cpus::{self, CpuSet};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 
 /// Enough of a command line for the titles that monitors give themselves.
 const TITLE_BYTES: u64 = 512;
@@ -111,6 +111,17 @@ impl Host {
             Err(_) if cpu_time(pid).is_some() => Access::Guarded,
             _ => Access::Ending,
         }
+    }
+
+    /// Adds to the failure to find a target that `hidepid` may be the cause, if it hides even init from this user.
+    pub(crate) fn mention_hidepid(&self, error: Error) -> Error {
+        let may_be_hidden = matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Denied);
+        if !(may_be_hidden && self.is_local() && self.process_stat(1).is_none()) {
+            return error;
+        }
+        error.with_detail(
+            "/proc is mounted with hidepid, so another user's is hidden: run cgperf as that user or as root",
+        )
     }
 
     /// A process's children, zombies included. None on a kernel that does not list them.

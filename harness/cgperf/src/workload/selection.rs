@@ -31,7 +31,7 @@ pub(crate) fn resolve<'t>(
     let mut subjects = Vec::new();
     let mut seen = HashSet::new();
     for target in targets {
-        for subject in target.resolve(host, &directory)? {
+        for subject in target.resolve(host, &directory).map_err(|error| host.mention_hidepid(error))? {
             if subject.cgroup.as_ref().is_some_and(CgroupPath::is_root) {
                 host.warn(Code::RootCgroup, "cgroup / holds everything here; on a host that includes idle time");
             }
@@ -86,7 +86,8 @@ pub(crate) fn subjects(host: &Host, selection: &Selection) -> Result<Vec<Subject
 
 /// The workloads that `targets` can name. Paths need only their own cgroups looked at, which spares a walk.
 pub(crate) fn workloads_for(host: &Host, targets: &[Target]) -> Result<Vec<Workload>> {
-    let Some(cgroups) = targets.iter().map(|target| target.cgroup(host)).collect::<Result<Option<Vec<_>>>>()? else {
+    let cgroup_of = |target: &Target| target.cgroup(host).map_err(|error| host.mention_hidepid(error));
+    let Some(cgroups) = targets.iter().map(cgroup_of).collect::<Result<Option<Vec<_>>>>()? else {
         return host.workloads();
     };
     Ok(super::in_cgroups(host, host.hierarchy("perf_event")?.as_ref(), &cgroups, Search::ForNames))

@@ -379,22 +379,22 @@ fn descriptors_are_closed_as_processes_end() {
 
 fn hidepid_is_named_with_its_fix() {
     let job = Job::new();
-    for (level, user, code) in [(1, NOBODY - 1, 1), (2, NOBODY - 1, 1), (2, NOBODY, 0)] {
+    let stat = |level: u32, user: u32, target: &str, code| {
         let as_user = format!("setpriv --reuid {user} --regid {user} --clear-groups");
         let script = format!("mount -t proc -o hidepid={level} proc /proc && exec {as_user} \"$0\" \"$@\"");
         let launcher = ["unshare", "--mount", "--propagation", "private", "sh", "-c", &script];
-        let args = format!("stat {} -e task-clock -d 10ms", Job::target());
-        let (lines, said) = run(&mut through(&launcher, &job.programs.path("cgperf"), &args), code);
-        if code == 0 {
-            assert_eq!(lines[0]["complete"], true);
-        } else {
-            assert_eq!(lines[0]["error"]["kind"], "denied");
-            assert!(
-                said.contains("mounted with hidepid") && said.contains("fix: run cgperf as the job's owner"),
-                "{said}"
-            );
-        }
+        run(
+            &mut through(&launcher, &job.programs.path("cgperf"), &format!("stat {target} -e task-clock -d 10ms")),
+            code,
+        )
+    };
+    let shell = format!("pid:{}", job.shell.process.0.id());
+    for (level, target) in [(1, &*Job::target()), (2, &Job::target()), (1, &shell), (2, &shell), (2, "instance://web")]
+    {
+        let (_, said) = stat(level, NOBODY - 1, target, 1);
+        assert!(said.contains("mounted with hidepid") && said.contains("or as root"), "{said}");
     }
+    assert_eq!(stat(2, NOBODY, &Job::target(), 0).0[0]["complete"], true);
 }
 
 fn run_marks_an_execute_only_program_that_works_in_the_kernel() {
