@@ -43,7 +43,7 @@ pub(super) struct Followed {
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Occasion {
     pub was_moved_into: bool,
-    /// Whether there is CPU time to spare for replacing counters.
+    /// Not for a workload that has ended.
     pub may_replace: bool,
     /// The host's steal and interrupt time so far.
     pub stolen: Duration,

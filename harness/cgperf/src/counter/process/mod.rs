@@ -37,8 +37,8 @@ use joins::Joins;
 const LOOK_PERIOD: Duration = Duration::from_millis(200);
 /// ...unless that would take over one part in this many of a CPU. With many workloads, it is ten times rarer still.
 const LOOK_SHARE: u32 = 200;
-/// Over time, following takes at most one part in this many of a CPU...
-const CPU_SHARE: u32 = 50;
+/// However fast processes come and go, following them takes at most one part in this many of a CPU...
+const CPU_SHARE: u32 = 10;
 /// ...and may save up for this long, for the start of a large step.
 const SAVING_TIME: Duration = Duration::from_secs(30);
 
@@ -143,11 +143,11 @@ impl Counters for ProcessCounters {
     }
 
     fn read(&mut self, sink: Sink<'_>) {
-        let (news, may_replace) = (self.take_news(), self.budget_s() > 0.0);
+        let news = self.take_news();
         let Some(opener) = self.opener.as_ref().filter(|_| !self.workloads.is_empty()) else { return };
         let stolen = self.host.stolen_time();
         for (&slot, followed) in &mut self.workloads {
-            let occasion = Occasion { was_moved_into: news.get(&slot) == Some(&true), may_replace, stolen };
+            let occasion = Occasion { was_moved_into: news.get(&slot) == Some(&true), may_replace: true, stolen };
             followed.end_interval(opener, occasion, &mut |sample| sink(slot, sample));
         }
         self.last_periodic_look = Instant::now();
@@ -195,6 +195,9 @@ impl Counters for ProcessCounters {
             self.look_period = period * self.workloads.len().clamp(1, 10) as u32;
         }
         self.budget = (self.budget_s() - cost.as_secs_f64(), Instant::now());
+        if !looks.is_empty() {
+            log::debug!("following took {cost:.1?} of CPU time, and {:.3} s are left", self.budget.0);
+        }
     }
 
     fn ended(&self) -> Vec<Slot> {
