@@ -124,25 +124,32 @@ struct Brood {
 }
 
 impl Brood {
+    /// The breeder is younger than many threads, so it breeds on while their counters are being opened.
     fn start() -> Self {
-        const MOST_THREADS: usize = 300;
+        const ELDERS: usize = 100;
+        const MOST_THREADS: usize = 400;
+        let mut gates: Vec<_> = (0..ELDERS).map(|_| Self::add_thread()).collect();
         let (stop, stopped) = mpsc::channel();
         let breeder = std::thread::spawn(move || {
-            let mut gates = Vec::new();
-            while gates.len() < MOST_THREADS && stopped.recv_timeout(Duration::from_micros(300)).is_err() {
-                let gate = Arc::new(Barrier::new(2));
-                gates.push(gate.clone());
-                std::thread::spawn(move || {
-                    loop {
-                        gate.wait();
-                        fault(FAULTS_PER_THREAD);
-                        gate.wait();
-                    }
-                });
+            while gates.len() < MOST_THREADS && stopped.recv_timeout(Duration::from_micros(500)).is_err() {
+                gates.push(Self::add_thread());
             }
             gates
         });
         Self { stop, breeder: Some(breeder), gates: Vec::new() }
+    }
+
+    fn add_thread() -> Arc<Barrier> {
+        let gate = Arc::new(Barrier::new(2));
+        let its_gate = gate.clone();
+        std::thread::spawn(move || {
+            loop {
+                its_gate.wait();
+                fault(FAULTS_PER_THREAD);
+                its_gate.wait();
+            }
+        });
+        gate
     }
 
     fn stop(&mut self) -> usize {
