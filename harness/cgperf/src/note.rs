@@ -60,6 +60,8 @@ pub(crate) enum Code {
     RootCgroup,
     NoCgroup,
     NoWorkloads,
+    ArrayTask,
+    OutsideJob,
     FollowingProcesses,
     BpfRefused,
     InotifyFailed,

@@ -174,8 +174,20 @@ impl Hierarchy {
     pub(crate) fn is_empty(&self, cgroup: &CgroupPath) -> bool {
         match self.dir(cgroup).and_then(|dir| self.host.read(dir.join("cgroup.events"))) {
             Ok(Some(events)) => keyed(&events, "populated") == Some(0),
-            _ => self.host.is_live() && matches!(self.processes(cgroup), Ok(Some(pids)) if pids.is_empty()),
+            _ => {
+                let is_empty =
+                    matches!(self.processes(cgroup), Ok(Some(pids)) if pids.is_empty()) && self.has_true_lists();
+                if is_empty && let Ok(dir) = self.dir(cgroup) {
+                    self.host.keep(dir.join("cgroup.procs"), "");
+                }
+                is_empty
+            }
         }
+    }
+
+    /// Some tools copy every file of a cgroup as empty, the root's list of processes too.
+    fn has_true_lists(&self) -> bool {
+        self.host.is_live() || !matches!(self.own_processes(&self.mount.point), Ok(Some(pids)) if pids.is_empty())
     }
 
     /// The cgroup of a process, or `None` if there is no such process.

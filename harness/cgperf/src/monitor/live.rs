@@ -8,6 +8,7 @@ use super::clock::SystemClock;
 use super::engine::{Ending, Engine, Parts};
 use super::follower::{Extent, Follower};
 use super::roster::{Roster, Rule};
+use super::v1_jobs::V1Jobs;
 use crate::access::{self, Goal};
 use crate::counter::choice;
 use crate::counter::process::ProcessCounters;
@@ -45,6 +46,15 @@ pub(super) fn start(host: &Host, selection: &Selection, options: &Options) -> Re
         Err(error) => return Err(error),
     };
     setup.fall_back_to_processes(&mut engine, &subjects, refusal.as_ref())?;
+    // A recording holds only cgroups.
+    if *selection == Selection::All
+        && !options.record
+        && let Some(finder) = V1Jobs::new(host)?
+    {
+        let counters = ProcessCounters::new(host, &setup.choice.events);
+        let layout = setup.layout(counters.scope);
+        engine.follow_v1_jobs(finder, Box::new(counters), layout);
+    }
     if !engine.has_rows_to_come() {
         host.warn(Code::NoWorkloads, "there is nothing to count yet; cgroups are picked up as they appear");
     }

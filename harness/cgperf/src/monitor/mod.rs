@@ -17,6 +17,7 @@ mod roster;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod v1_jobs;
 
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
@@ -87,7 +88,7 @@ impl Monitor {
         };
         monitor.layout().warnings().for_each(|note| host.add_warning(note));
         if *selection == Selection::All {
-            host.warn_of_workloads_without_cgroups()?;
+            host.warn_of_workloads_without_cgroups(host.has_live_counters() && !options.record)?;
         }
         Ok(monitor)
     }

@@ -20,20 +20,23 @@ pub(super) enum Rule {
         ranks: HashMap<CgroupPath, usize>,
         /// The targets that another cgroup may come to answer to, such as a container after a restart.
         followed: Vec<(Target, usize)>,
+        /// The job steps among them, which are workloads only by being named.
+        steps: Vec<Workload>,
     },
 }
 
 impl Rule {
     pub(super) fn named(subjects: &[(&Target, Subject)]) -> Self {
-        let (mut ranks, mut followed) = (HashMap::new(), Vec::new());
+        let (mut ranks, mut followed, mut steps) = (HashMap::new(), Vec::new(), Vec::new());
         for (rank, (target, subject)) in subjects.iter().enumerate() {
             let Some(cgroup) = &subject.cgroup else { continue };
             ranks.insert(cgroup.clone(), rank);
             if target.is_name() {
-                followed.push(((*target).clone(), rank));
+                followed.push((target.as_resolved_to(subject), rank));
             }
+            steps.extend(subject.workload.clone().filter(Workload::is_step));
         }
-        Self::Named { ranks, followed }
+        Self::Named { ranks, followed, steps }
     }
 }
 
@@ -41,7 +44,7 @@ impl Rule {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Listing {
     Shown,
-    /// Once anything runs in it. A killed Apptainer instance leaves its cgroup behind.
+    /// Once anything runs in it. A killed Apptainer instance leaves its cgroup behind, and so may a Slurm job.
     OnceActive,
     /// Once its name shows that a target means it. It is counted meanwhile, so that nothing is lost.
     OnceClaimed,
@@ -81,7 +84,9 @@ pub(super) struct Roster {
 
 impl Roster {
     pub(super) fn new(rule: Rule, host: &Host, known: impl IntoIterator<Item = Workload>) -> Self {
-        let known = known.into_iter().filter_map(|workload| Some((workload.cgroup.clone()?, workload))).collect();
+        let steps = if let Rule::Named { steps, .. } = &rule { steps.clone() } else { Vec::new() };
+        let known =
+            known.into_iter().chain(steps).filter_map(|workload| Some((workload.cgroup.clone()?, workload))).collect();
         let hierarchy = host.hierarchy("perf_event").ok().flatten();
         let (pods, pod_uids, shrunk_pods, target_pods) = Default::default();
         Self { rule, host: host.clone(), hierarchy, known, pods, pod_uids, shrunk_pods, target_pods }
@@ -89,6 +94,10 @@ impl Roster {
 
     /// Whether a row leaves out the work of the rows inside it, so that their sum counts nothing twice.
     pub(super) fn splits_nested_work(&self) -> bool {
+        matches!(self.rule, Rule::All)
+    }
+
+    pub(super) fn takes_all(&self) -> bool {
         matches!(self.rule, Rule::All)
     }
 
@@ -130,7 +139,7 @@ impl Roster {
 
     /// The rank of the target that means `subject`, if one does.
     pub(super) fn claim(&mut self, subject: &Subject) -> Option<usize> {
-        let Rule::Named { ranks, followed } = &self.rule else { return None };
+        let Rule::Named { ranks, followed, .. } = &self.rule else { return None };
         let cgroup = subject.cgroup.as_ref()?;
         let workload = subject.workload.as_ref();
         let rank = match ranks.get(cgroup) {

@@ -4,6 +4,7 @@
 //! what a user typed. A path is always recognised and never built from a template, since every runtime can be
 //! configured to put its cgroups elsewhere. A workload may have no cgroup of its own; `members` then lists its processes.
 
+mod job;
 pub(crate) mod members;
 pub(crate) mod runtime;
 pub(crate) mod selection;
@@ -62,7 +63,7 @@ pub struct Workload {
     pub cgroup: Option<CgroupPath>,
     /// What started it.
     pub kind: Kind,
-    /// A container's id, a pod's UID, a job's number (or else its SLUID), or an instance's process id.
+    /// A container's id, a pod's UID, a job's number (or else its SLUID), a step's `JOB.STEP`, or an instance's process id.
     pub id: String,
     /// The name of the instance, pod, container or job.
     pub name: Option<String>,
@@ -80,6 +81,9 @@ pub struct Workload {
     /// What a Slurm job's environment says. `None` until the job has a task whose environment can be read.
     #[serde(skip)]
     pub(crate) job: Option<Arc<JobFacts>>,
+    /// The number of the Slurm job in which an instance or container was started.
+    #[serde(skip)]
+    pub(crate) in_job: Option<String>,
     /// A Kubernetes container's runtime, as the scheme of its id, where the cgroup's name tells.
     #[serde(skip)]
     pub(crate) runtime: Option<&'static str>,
@@ -102,6 +106,7 @@ impl Workload {
             user: None,
             uid: None,
             job: None,
+            in_job: None,
             runtime: None,
             members: None,
         }
@@ -113,6 +118,20 @@ impl Workload {
 
     pub(crate) fn is_instance(&self) -> bool {
         matches!(self.kind, Kind::Apptainer | Kind::Singularity)
+    }
+
+    pub(crate) fn is_step(&self) -> bool {
+        self.kind == Kind::Slurm && self.id.contains('.')
+    }
+
+    /// The number of the array that a job is a task of, and the task's.
+    pub(crate) fn array(&self) -> Option<(u32, u32)> {
+        self.job.as_ref()?.array
+    }
+
+    /// Whether an empty cgroup of its kind is what one that has ended left behind.
+    pub(crate) fn may_leave_cgroup_behind(&self) -> bool {
+        self.is_instance() || self.kind == Kind::Slurm
     }
 
     /// Whether both are the same workload, in whichever of its cgroups.
@@ -131,8 +150,23 @@ impl Workload {
     /// Whether a name may still turn up: runtimes make the cgroup first.
     pub(crate) fn awaits_name(&self) -> bool {
         match self.kind {
+            Kind::Slurm if self.is_step() => false,
             Kind::Slurm => self.job.is_none() || shapes::is_sluid(&self.id),
             _ => self.name.is_none(),
+        }
+    }
+
+    /// Its user's name, also where that is root.
+    pub(crate) fn owner(&self) -> Option<&str> {
+        self.user.as_deref().or((self.uid == Some(0)).then_some("root"))
+    }
+
+    /// The target by which its user knows it, which unlike [`Self::target`] may fit another workload too.
+    pub(crate) fn usual_target(&self) -> String {
+        match (self.kind, &self.name, self.array()) {
+            (Kind::Docker | Kind::Podman, Some(name), _) => format!("container:{name}"),
+            (.., Some((array, task))) => format!("job:{array}_{task}"),
+            _ => self.target(),
         }
     }
 
@@ -169,15 +203,18 @@ impl Host {
         Ok(workloads)
     }
 
-    /// Names the workloads that counting by cgroup passes over.
-    pub(crate) fn warn_of_workloads_without_cgroups(&self) -> Result<()> {
+    /// Names the workloads that counting by cgroup passes over. Slurm's jobs on cgroup v1 are among them, unless
+    /// `follows_v1_jobs`.
+    pub(crate) fn warn_of_workloads_without_cgroups(&self, follows_v1_jobs: bool) -> Result<()> {
         let hierarchy = self.hierarchy("perf_event")?;
         let instances = apptainer::find(self, hierarchy.as_ref());
-        let mut workloads: Vec<Workload> = instances.iter().map(apptainer::Instance::workload).collect();
-        if let Some(tree) = &hierarchy {
-            workloads.extend(slurm::v1_cgroups(tree).iter().filter_map(identify));
+        let mut workloads: Vec<Workload> = instances.iter().map(|instance| instance.workload(self)).collect();
+        if !follows_v1_jobs {
+            if let Some(tree) = &hierarchy {
+                workloads.extend(slurm::v1_cgroups(tree).iter().filter_map(identify));
+            }
+            slurm::add_v1_jobs(self, &mut workloads)?;
         }
-        slurm::add_v1_jobs(self, &mut workloads)?;
         workloads.retain(|workload| workload.cgroup.is_none());
         if !workloads.is_empty() {
             let names = listing(workloads.iter().map(Workload::target));
@@ -236,35 +273,39 @@ pub(crate) fn in_cgroups<'a>(
             && let Some(instance) = instances_by_cgroup.get(cgroup)
         {
             listed_monitors.insert(instance.monitor);
-            workloads.push(instance.workload());
+            workloads.push(instance.workload(host));
             continue;
         }
         let Some(mut workload) = workload else { continue };
+        if workload.may_leave_cgroup_behind() && hierarchy.is_some_and(|tree| tree.is_empty(cgroup)) {
+            continue;
+        }
         match workload.kind {
             Kind::Kubernetes => workload = logs.name(workload),
             Kind::Slurm => {
-                let Some(tree) = hierarchy else { continue };
-                if shapes::is_sluid(&workload.id)
-                    && let Some(number) = slurm::job_in(tree, cgroup, &steps)
-                {
-                    workload.id = number;
+                if let Some(tree) = hierarchy {
+                    if shapes::is_sluid(&workload.id)
+                        && let Some(number) = slurm::job_in(tree, cgroup, &steps)
+                    {
+                        workload.id = number;
+                    }
+                    jobs.describe(tree, cgroup, &mut workload);
                 }
-                jobs.describe(tree, cgroup, &mut workload);
             }
-            // A container that is no instance is listed, but not the cgroup that a killed instance left behind.
-            Kind::Apptainer | Kind::Singularity if hierarchy.is_some_and(|tree| tree.is_empty(cgroup)) => continue,
+            // A container that is no instance.
             Kind::Apptainer | Kind::Singularity => workload.uid = hierarchy.and_then(|tree| tree.maker(cgroup)),
             Kind::Docker | Kind::Podman => {
                 workload.uid = hierarchy.and_then(|tree| tree.maker(cgroup));
                 workload.user = workload.uid.filter(|&uid| uid != 0).map(|uid| host.user_name(uid));
-                containers.name(host, &mut workload);
+                let monitor = containers.name(host, &mut workload);
+                workload.in_job = monitor.and_then(|monitor| slurm::job_around(host, monitor));
             }
         }
         workloads.push(workload);
     }
     if search == Search::Thorough {
         let unlisted = instances.iter().filter(|instance| !listed_monitors.contains(&instance.monitor));
-        workloads.extend(unlisted.map(apptainer::Instance::workload));
+        workloads.extend(unlisted.map(|instance| instance.workload(host)));
     }
     kubernetes::name_pods_after_containers(&mut workloads);
     workloads

@@ -5,8 +5,9 @@ use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
 
+use super::job::JobName;
 use super::members::Members;
-use super::shapes::{self, is_sluid};
+use super::shapes::is_sluid;
 use super::{Kind, Workload};
 use crate::error::{Error, ErrorKind, Result, listing};
 use crate::host::Host;
@@ -22,8 +23,11 @@ pub struct Target(Form);
 enum Form {
     Instance(String),
     Pod(String),
+    /// A name, or the start of an id.
     Container(String),
-    Job(String),
+    /// One that has turned out to be a name.
+    ContainerName(String),
+    Job(JobName),
     Pid(u32),
     Path(CgroupPath),
 }
@@ -90,8 +94,11 @@ impl<'a> Directory<'a> {
     /// Every workload that `target` may name, and a few more, in the host's order.
     fn candidates(&self, target: &Target) -> Vec<&'a Workload> {
         let key = match &target.0 {
-            Form::Instance(name) | Form::Pod(name) => name.split('/').nth(1).unwrap_or(name),
-            Form::Container(name) | Form::Job(name) => name,
+            Form::Instance(name) | Form::Pod(name) | Form::Container(name) | Form::ContainerName(name) => {
+                name.split('/').nth(1).unwrap_or(name)
+            }
+            Form::Job(job) if job.is_in_array() => return self.workloads.iter().collect(),
+            Form::Job(job) => &job.id,
             Form::Pid(_) | Form::Path(_) => return Vec::new(),
         };
         let is_prefix = matches!(target.0, Form::Container(_));
@@ -127,8 +134,7 @@ impl FromStr for Target {
             "instance" => Form::Instance(name.to_owned()),
             "pod" => Form::Pod(name.to_owned()),
             "container" => Form::Container(name.to_owned()),
-            "job" if shapes::is_number(name) || is_sluid(name) => Form::Job(name.to_owned()),
-            "job" => return Err(refuse("a job is named by its number or its SLUID")),
+            "job" => Form::Job(JobName::parse(name).map_err(refuse)?),
             "pid" => Form::Pid(
                 name.parse().ok().filter(|&pid| pid > 0).ok_or_else(|| refuse("a process id is a positive number"))?,
             ),
@@ -142,7 +148,7 @@ impl fmt::Display for Target {
         match &self.0 {
             Form::Instance(name) => write!(f, "instance://{name}"),
             Form::Pod(name) => write!(f, "pod:{name}"),
-            Form::Container(id) => write!(f, "container:{id}"),
+            Form::Container(id) | Form::ContainerName(id) => write!(f, "container:{id}"),
             Form::Job(id) => write!(f, "job:{id}"),
             Form::Pid(pid) => write!(f, "pid:{pid}"),
             Form::Path(path) => path.as_path().display().fmt(f),
@@ -167,9 +173,20 @@ impl Target {
 
     /// Whether a workload that appears during a run is the one that the target names.
     pub(crate) fn means(&self, workload: &Workload) -> bool {
-        (matches!(self.0, Form::Job(_)) || self.fits_kind_of(workload))
-            && self.is_of_kind(workload)
-            && self.names(workload)
+        match &self.0 {
+            Form::Job(job) => !job.is_step() && self.is_of_kind(workload) && job.fits(workload),
+            _ => self.fits_kind_of(workload) && self.names(workload),
+        }
+    }
+
+    /// The target as it was understood. A container's name, such as `db`, is not to take a later one whose id begins so.
+    pub(crate) fn as_resolved_to(&self, subject: &Subject) -> Self {
+        match (&self.0, &subject.workload) {
+            (Form::Container(name), Some(container)) if is_called(container, name) => {
+                Self(Form::ContainerName(name.clone()))
+            }
+            _ => self.clone(),
+        }
     }
 
     /// Whether it could mean this workload, whatever the workload's name turns out to be.
@@ -177,7 +194,9 @@ impl Target {
         match &self.0 {
             Form::Instance(_) => workload.is_instance(),
             Form::Pod(name) => self.is_of_kind(workload) && names_whole_pod(name) == workload.is_pod(),
-            Form::Job(_) => self.is_of_kind(workload) && is_sluid(&workload.id),
+            Form::Job(job) => {
+                self.is_of_kind(workload) && !job.is_step() && (job.is_in_array() || is_sluid(&workload.id))
+            }
             _ => self.is_of_kind(workload),
         }
     }
@@ -186,18 +205,22 @@ impl Target {
     pub(crate) fn survives_restart(&self, container: &Workload) -> bool {
         match &self.0 {
             Form::Pod(name) => !names_whole_pod(name),
-            Form::Container(name) => container.name.as_ref() == Some(name),
+            Form::Container(name) | Form::ContainerName(name) => container.name.as_ref() == Some(name),
             _ => false,
         }
     }
 
-    /// What the target stands for: one subject, or a pod's containers where they lie outside its cgroup.
+    /// What the target stands for: one subject, an array's tasks, or a pod's containers where they lie outside its cgroup.
     /// A cgroup that is named by its path may not exist.
     pub(crate) fn resolve(&self, host: &Host, directory: &Directory<'_>) -> Result<Vec<Subject>> {
-        Ok(match self.cgroup(host)? {
-            Some(cgroup) => vec![directory.subject_at(cgroup)],
-            None => self.find(directory)?.into_iter().cloned().map(Subject::from).collect(),
-        })
+        if let Some(cgroup) = self.cgroup(host)? {
+            return Ok(vec![directory.subject_at(cgroup)]);
+        }
+        let subject = |workload: &Workload| match &self.0 {
+            Form::Job(name) => name.part_of(host, workload, directory.workloads).map(Subject::from),
+            _ => Ok(workload.clone().into()),
+        };
+        self.find(directory)?.into_iter().map(subject).collect()
     }
 
     /// The cgroup, if the target gives it without naming a workload.
@@ -219,22 +242,22 @@ impl Target {
         {
             return Ok(whole_pod(found));
         }
+        match &self.0 {
+            Form::Job(job) if job.is_whole_array() && !found.is_empty() => {
+                found.sort_by_key(|task| task.array());
+                return Ok(found);
+            }
+            // As with Docker and Podman, a whole name goes before the start of an id.
+            Form::Container(name) if found.iter().any(|container| is_called(container, name)) => {
+                found.retain(|container| is_called(container, name));
+            }
+            _ => {}
+        }
         // Podman can nest two cgroups for one container; the outer comes first.
         found.dedup_by(|inner, outer| inner.id == outer.id && holds(outer, inner));
         match found.len() {
             1 => Ok(found),
-            0 => {
-                let mut names: Vec<String> = directory
-                    .workloads
-                    .iter()
-                    .filter(|peer| self.is_of_kind(peer))
-                    .filter(|peer| peer.is_pod() || !matches!(&self.0, Form::Pod(name) if names_whole_pod(name)))
-                    .map(|peer| peer.target())
-                    .collect();
-                names.dedup();
-                Err(Error::not_found(format!("{self} is not running here; candidates: {}", listing(names)))
-                    .with_fix("take a name from `cgperf ls`"))
-            }
+            0 => Err(self.not_running(directory)),
             _ => {
                 if found.iter().any(|workload| workload.is_pod()) {
                     found.retain(|workload| workload.is_pod());
@@ -251,11 +274,27 @@ impl Target {
         }
     }
 
+    fn not_running(&self, directory: &Directory<'_>) -> Error {
+        let mut peers: Vec<&Workload> = directory.workloads.iter().filter(|peer| self.is_of_kind(peer)).collect();
+        peers.retain(|peer| peer.is_pod() || !matches!(&self.0, Form::Pod(name) if names_whole_pod(name)));
+        let mut names: Vec<String> = peers.iter().map(|peer| peer.usual_target()).collect();
+        names.dedup();
+        let advice = match &self.0 {
+            Form::Job(job) => job.advice(&peers),
+            _ if peers.iter().any(|peer| peer.kind == Kind::Docker && peer.name.is_none()) => {
+                Some("only the Docker daemon's user can read its names; give the id that `docker ps` shows".to_owned())
+            }
+            _ => None,
+        };
+        Error::not_found(format!("{self} is not running here; candidates: {}", listing(names)))
+            .with_fix(advice.unwrap_or_else(|| "take a name from `cgperf ls`".to_owned()))
+    }
+
     fn is_of_kind(&self, workload: &Workload) -> bool {
         match self.0 {
             Form::Instance(_) => workload.is_instance() && workload.name.is_some(),
             Form::Pod(_) => workload.kind == Kind::Kubernetes,
-            Form::Container(_) => {
+            Form::Container(_) | Form::ContainerName(_) => {
                 matches!(workload.kind, Kind::Kubernetes | Kind::Docker | Kind::Podman) && !workload.is_pod()
             }
             Form::Job(_) => workload.kind == Kind::Slurm,
@@ -278,14 +317,18 @@ impl Target {
                 }
                 _ => is(&workload.pod_name, name) || is(&workload.pod_uid, name),
             },
-            Form::Container(id) => workload.id.starts_with(id) || is(&workload.name, id),
-            Form::Job(id) => {
-                workload.id == *id
-                    || workload.cgroup.as_ref().is_some_and(|cgroup| is_sluid(id) && cgroup.as_path().ends_with(id))
-            }
+            Form::Container(id) => workload.id.starts_with(id) || is_called(workload, id),
+            Form::ContainerName(name) => is_called(workload, name),
+            Form::Job(job) => job.fits(workload),
             Form::Pid(_) | Form::Path(_) => false,
         }
     }
+}
+
+/// Whether `text` is a container's `NAME` or `USER/NAME`.
+fn is_called(container: &Workload, text: &str) -> bool {
+    let (user, name) = text.split_once('/').map_or((None, text), |(user, name)| (Some(user), name));
+    container.name.as_deref() == Some(name) && user.is_none_or(|user| container.owner() == Some(user))
 }
 
 fn names_whole_pod(name: &str) -> bool {
@@ -316,11 +359,14 @@ fn distinct(workload: &Workload, namesakes: &[&Workload]) -> String {
         (Some(user), _) => format!("instance://{user}/{} ({})", workload.id, workload.kind.as_str()),
         _ if workload.is_pod() => format!("pod:{} ({})", workload.id, workload.target()),
         (_, Some(cgroup)) if workload.kind == Kind::Slurm => cgroup.to_string(),
-        _ => format!(
-            "container:{:.20} ({})",
-            workload.id,
-            workload.name.as_ref().map_or(workload.kind.as_str().to_owned(), |_| workload.target())
-        ),
+        _ => {
+            let what = match (&workload.name, workload.owner()) {
+                (Some(name), Some(owner)) => format!("container:{owner}/{name}, {}", workload.kind.as_str()),
+                (Some(_), None) => workload.target(),
+                (None, _) => workload.kind.as_str().to_owned(),
+            };
+            format!("container:{:.20} ({what})", workload.id)
+        }
     }
 }
 

@@ -5,6 +5,7 @@ mod capture;
 mod doctor;
 mod hugepages;
 mod hugetlb;
+mod jobs;
 mod processors;
 mod root;
 mod run;

@@ -1,5 +1,7 @@
 //! The output of `ls`, and the fields that name a workload in every other output.
 
+use std::collections::HashMap;
+
 use serde::Serialize;
 
 use super::table::{Table, csv_line};
@@ -43,43 +45,74 @@ impl<'a> Identity<'a> {
     }
 }
 
-pub(crate) fn render(workloads: &[Workload], format: Format, warnings: &[Note]) -> String {
-    match format {
-        Format::Json => {
-            #[derive(Serialize)]
-            struct Listed<'a> {
-                #[serde(flatten)]
-                workload: &'a Workload,
-                target: String,
-            }
-            let listed: Vec<_> =
-                workloads.iter().map(|workload| Listed { workload, target: workload.target() }).collect();
-            json(std::collections::BTreeMap::from([("workloads", listed)]), warnings)
-        }
-        Format::Csv => {
-            let row = |workload: &Workload| {
-                let Workload { cgroup, kind, id, name, pod_uid, pod_name, namespace, user, .. } = workload;
-                let names = [name, pod_uid, pod_name, namespace, user].map(|name| or_empty(name.as_ref()));
-                csv_line(
-                    [or_empty(cgroup.as_ref()), kind.as_str().to_owned(), id.clone()]
-                        .into_iter()
-                        .chain(names)
-                        .chain([workload.target()]),
-                )
-            };
-            csv_line(["cgroup", "kind", "id", "name", "pod_uid", "pod_name", "namespace", "user", "target"])
-                + &workloads.iter().map(row).collect::<String>()
-        }
-        Format::Table => {
-            let mut table = Table::new(["TARGET", "KIND", "CGROUP"]);
-            for workload in workloads {
-                table.push([
-                    workload.target(),
-                    workload.kind.as_str().to_owned(),
-                    or_unknown(workload.cgroup.as_ref(), CgroupPath::to_string),
-                ]);
-            }
-            table.render()
-        }
+/// A workload as `ls` gives it in JSON.
+#[derive(Serialize)]
+struct Listed<'a> {
+    #[serde(flatten)]
+    workload: &'a Workload,
+    target: String,
+    uid: Option<u32>,
+    array_job_id: Option<u32>,
+    array_task_id: Option<u32>,
+    in_job: Option<&'a str>,
+}
+
+impl<'a> Listed<'a> {
+    const MORE_COLUMNS: [&'static str; 5] = ["target", "uid", "array_job_id", "array_task_id", "in_job"];
+
+    fn of(workload: &'a Workload) -> Self {
+        let (array_job_id, array_task_id) = workload.array().unzip();
+        let (target, uid, in_job) = (workload.target(), workload.uid, workload.in_job.as_deref());
+        Self { workload, target, uid, array_job_id, array_task_id, in_job }
     }
+
+    fn csv_line(self) -> String {
+        let Workload { cgroup, kind, id, name, pod_uid, pod_name, namespace, user, .. } = self.workload;
+        let mut cells = vec![or_empty(cgroup.as_ref()), kind.as_str().to_owned(), id.clone()];
+        cells.extend([name, pod_uid, pod_name, namespace, user].map(|name| or_empty(name.as_ref())));
+        cells.push(self.target);
+        cells.extend([self.uid, self.array_job_id, self.array_task_id].map(or_empty));
+        cells.push(or_empty(self.in_job));
+        csv_line(cells)
+    }
+}
+
+pub(crate) fn render(workloads: &[Workload], format: Format, warnings: &[Note]) -> String {
+    let listed = workloads.iter().map(Listed::of);
+    match format {
+        Format::Json => json(std::collections::BTreeMap::from([("workloads", listed.collect::<Vec<_>>())]), warnings),
+        Format::Csv => {
+            let columns = ["cgroup", "kind", "id", "name", "pod_uid", "pod_name", "namespace", "user"];
+            csv_line(columns.into_iter().chain(Listed::MORE_COLUMNS))
+                + &listed.map(Listed::csv_line).collect::<String>()
+        }
+        Format::Table => table(workloads),
+    }
+}
+
+/// The columns after `CGROUP` are there only if they add to what the targets say.
+fn table(workloads: &[Workload]) -> String {
+    let is_known_by_id = |workload: &&Workload| matches!(workload.kind, Kind::Slurm | Kind::Docker | Kind::Podman);
+    let has_names = workloads.iter().filter(is_known_by_id).any(|it| it.name.is_some() || it.user.is_some());
+    let has_jobs = workloads.iter().any(|workload| workload.array().is_some() || workload.in_job.is_some());
+    let is_shown = [true, true, true, has_jobs, has_names, has_names];
+    let shown = |cells: [String; 6]| cells.into_iter().zip(is_shown).filter(|(_, shown)| *shown).map(|(cell, _)| cell);
+
+    let as_in_squeue = |job: &Workload| job.array().map_or(job.id.clone(), |(array, task)| format!("{array}_{task}"));
+    let jobs = workloads.iter().filter(|workload| workload.kind == Kind::Slurm);
+    let jobs: HashMap<&String, String> = jobs.map(|job| (&job.id, as_in_squeue(job))).collect();
+
+    let mut table = Table::new(shown(["TARGET", "KIND", "CGROUP", "JOB", "USER", "NAME"].map(str::to_owned)));
+    for workload in workloads {
+        let job = if workload.kind == Kind::Slurm { Some(&workload.id) } else { workload.in_job.as_ref() };
+        table.push(shown([
+            workload.target(),
+            workload.kind.as_str().to_owned(),
+            or_unknown(workload.cgroup.as_ref(), CgroupPath::to_string),
+            or_unknown(job, |number| jobs.get(number).unwrap_or(number).clone()),
+            or_unknown(workload.owner(), str::to_owned),
+            or_unknown(workload.name.as_deref(), str::to_owned),
+        ]));
+    }
+    table.render()
 }

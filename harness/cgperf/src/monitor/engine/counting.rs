@@ -37,6 +37,7 @@ impl Engine {
     pub(in crate::monitor) fn follow_processes(&mut self, subject: Subject, rank: usize) -> Result<()> {
         let admission = Admission { subject, rank, listing: Listing::Shown };
         let slot = self.entries.insert(None, admission, State::CountedByProcesses, self.clock.now());
+        self.note_job(slot);
         let (counters, _) = self.processes.as_mut().expect("the process counters are set first");
         counters.watch(slot, self.entries[slot].id, &self.entries[slot].subject)
     }

@@ -1,11 +1,12 @@
 //! The one loop. It takes each workload from its birth, through its intervals, to its last row.
 //!
 //! The loop knows the world only through three traits: a [`Clock`], a [`Tree`] and [`Counters`]. This file has the
-//! order of things; `entries` has the workloads, `counting` opens and reads their counters, `names` names them, and
-//! `rows` ends an interval.
+//! order of things; `entries` has the workloads, `counting` opens and reads their counters, `names` names them,
+//! `jobs` does what only Slurm's need, and `rows` ends an interval.
 
 mod counting;
 mod entries;
+mod jobs;
 mod names;
 mod rows;
 
@@ -24,6 +25,7 @@ use crate::host::cgroup::CgroupPath;
 use crate::measure::{Fault, Layout, Row, Sample, Source, Sweep};
 use crate::note::Code;
 use entries::{Entries, Handle, State};
+use jobs::Jobs;
 use names::NameQueue;
 
 /// Where the counters miss nothing by it, changes of the tree are gathered for this long, which spares wake-ups.
@@ -76,6 +78,7 @@ pub(super) struct Engine {
     /// Entries whose cgroup is gone, and whose last counts are still to be read.
     removed: Vec<Slot>,
     names: NameQueue,
+    jobs: Jobs,
     rows: Vec<Row>,
     pub recorder: Option<Recorder>,
 
@@ -108,6 +111,7 @@ impl Engine {
             failed: Vec::new(),
             removed: Vec::new(),
             names: NameQueue::default(),
+            jobs: Jobs::default(),
             rows: Vec::new(),
             recorder: None,
             started: None,
@@ -148,12 +152,14 @@ impl Engine {
             now = self.clock.now();
         }
         self.look_up_names();
+        let finished_jobs = self.end_finished_jobs(now);
         self.make_rows(now);
 
         let length = now.saturating_sub(std::mem::replace(&mut self.interval_start, now));
         for (id, cgroup) in self.roster.take_emptied_pods() {
             self.add_cgroup(Some(id), &cgroup, Some(now));
         }
+        self.await_jobs(finished_jobs, now);
         self.retry_counters();
         let since_start = now.saturating_sub(self.started.unwrap_or(now));
         log::debug!("{} rows for the interval that ends at {since_start:.3?}", self.rows.len());
@@ -175,7 +181,7 @@ impl Engine {
     }
 
     /// What a sleeper should wake for in order to call [`Self::keep_up`]: descriptors, and a longest sleep.
-    pub(super) fn wakeups(&self) -> ([Option<BorrowedFd<'_>>; 3], Option<Duration>) {
+    pub(super) fn wakeups(&self) -> ([Option<BorrowedFd<'_>>; 4], Option<Duration>) {
         let now = self.clock.now();
         let flush_requests = self.counters.as_ref().and_then(|counters| counters.flush_requests());
         let is_delayed = now < self.changes_due;
@@ -187,7 +193,8 @@ impl Engine {
             self.names.next_due().map(|due| due.max(self.changes_due)),
             self.processes.as_ref().map(|_| now + PROCESS_CHECK),
         ];
-        ([flush_requests, changes, joins], timers.into_iter().flatten().min().map(|due| due.saturating_sub(now)))
+        let descriptors = [flush_requests, changes, joins, self.jobs.fd()];
+        (descriptors, timers.into_iter().flatten().min().map(|due| due.saturating_sub(now)))
     }
 
     /// Does what cannot wait for the end of the interval.
@@ -213,6 +220,7 @@ impl Engine {
     fn follow_tree(&mut self) -> bool {
         let has_changed = self.take_changes();
         self.watch_newborn();
+        self.take_job_news();
         let ended = self.processes.as_ref().map(|(counters, _)| counters.ended()).unwrap_or_default();
         for slot in ended {
             self.mark_removed(slot, self.clock.now());
@@ -262,7 +270,7 @@ impl Engine {
                 self.give_way(slot, since);
             }
             let may_be_left_behind =
-                self.started.is_none() && self.roster.splits_nested_work() && workload.is_instance();
+                self.started.is_none() && self.roster.takes_all() && workload.may_leave_cgroup_behind();
             if may_be_left_behind && self.tree.as_ref().is_some_and(|tree| tree.is_empty(cgroup)) {
                 admission.listing = Listing::OnceActive;
             }
@@ -270,6 +278,7 @@ impl Engine {
         let state = State::Newborn { is_covered: counted_from.is_some() };
         let slot = self.entries.insert(id, admission, state, since);
         self.queue_for_name(slot, since);
+        self.note_job(slot);
         if id.is_some() {
             self.newborn.push(slot);
         } else {

@@ -9,6 +9,7 @@ use super::entries::{Handle, State};
 use crate::counter::Slot;
 use crate::host::cgroup::CgroupPath;
 use crate::monitor::roster::Listing;
+use crate::workload::runtime::slurm;
 use crate::workload::shapes::is_sluid;
 use crate::workload::target::Subject;
 use crate::workload::{Kind, Workload};
@@ -91,8 +92,12 @@ impl Engine {
             attempts.iter().filter_map(|&(slot, _)| self.entries[slot].subject.cgroup.clone()).collect();
         let found = self.roster.look_up_names(&cgroups);
         for (slot, number) in attempts {
-            if let Some(workload) = self.entries[slot].subject.cgroup.as_ref().and_then(|cgroup| found.get(cgroup)) {
-                self.rename(slot, workload);
+            let named = match &*self.entries[slot].subject {
+                Subject { cgroup: Some(cgroup), .. } => found.get(cgroup).cloned(),
+                Subject { cgroup: None, workload } => workload.clone().map(|job| slurm::described(&self.host, job)),
+            };
+            if let Some(workload) = named {
+                self.rename(slot, &workload);
             }
             let nameless = self.entries[slot].subject.workload.as_ref().filter(|workload| workload.awaits_name());
             let next_pause = nameless.and_then(|workload| pause_before(number + 1, workload.kind));

@@ -303,3 +303,60 @@ fn a_target_is_followed_when_its_ancestors_are_removed_and_made_again() {
         assert!(codes(&rows[0]).is_empty());
     }
 }
+
+/// Gives a job of ann its first task, in a new step.
+fn start_task(world: &World, job: u32, variables: &str) -> String {
+    let (cgroup, pid) = (format!("/slurm/job_{job}"), job * 10);
+    world.make(&format!("{cgroup}/step_0"));
+    for (file, text) in [
+        (format!("cg{cgroup}/cgroup.events"), "populated 1".to_owned()),
+        (format!("cg{cgroup}/step_0/cgroup.procs"), pid.to_string()),
+        (format!("proc/{pid}/status"), "Uid:\t1001".to_owned()),
+        (format!("proc/{pid}/environ"), format!("SLURM_JOB_ID={job} {variables}").replace(' ', "\0")),
+    ] {
+        std::fs::create_dir_all(world.path(&file).parent().unwrap()).unwrap();
+        std::fs::write(world.path(&file), text).unwrap();
+    }
+    cgroup
+}
+
+#[test]
+fn a_job_is_named_when_its_first_step_starts_however_late() {
+    let world = World::new(CPI);
+    let mut engine = world.start("--all");
+    world.make("/slurm/job_7");
+    for _ in 0..1000 {
+        assert!(world.sweep(&mut engine).iter().all(|row| row.subject.workload.as_ref().unwrap().name.is_none()));
+    }
+    start_task(&world, 7, "SLURM_JOB_NAME=late");
+    let job = world.sweep(&mut engine)[0].subject.workload.clone().unwrap();
+    assert_eq!((job.name.as_deref(), job.uid), (Some("late"), Some(1001)));
+}
+
+#[test]
+fn a_whole_array_takes_its_later_tasks_and_no_other_job() {
+    let world = World::new(CPI);
+    start_task(&world, 7, "SLURM_ARRAY_JOB_ID=6 SLURM_ARRAY_TASK_ID=1");
+    let mut engine = world.start("job:6_*");
+    let later =
+        [(8, "SLURM_ARRAY_JOB_ID=6 SLURM_ARRAY_TASK_ID=2"), (9, "")].map(|(job, it)| start_task(&world, job, it));
+    world.pass(&mut engine, 1);
+    later.iter().for_each(|job| world.work(job, 0, &[30, 20]));
+    assert_eq!(brief(&world.sweep(&mut engine)), ["job:7 idle 0", "job:8 ok 30 cpi=1.5"]);
+}
+
+#[test]
+fn a_job_that_leaves_its_cgroup_behind_ends_and_may_be_requeued() {
+    let world = world_with(&["/slurm/job_5"]);
+    let job = start_task(&world, 7, "");
+    let mut engine = world.start("--all");
+    world.work(&job, 0, &[30, 20]);
+    std::fs::write(world.path("cg/slurm/job_7/cgroup.events"), "populated 0").unwrap();
+    assert_eq!(brief(&world.sweep(&mut engine)), ["job:7 ok 30 cpi=1.5"]);
+    assert_eq!(brief(&world.sweep(&mut engine)), ["job:7 gone 0"]);
+    assert!(world.sweep(&mut engine).is_empty());
+    start_task(&world, 7, "SLURM_RESTART_COUNT=1");
+    world.work(&job, 0, &[60, 20]);
+    assert_eq!(brief(&world.sweep(&mut engine)), ["job:7 ok 60 cpi=3"]);
+    assert_eq!(world.sweep(&mut engine)[0].subject.workload.as_ref().unwrap().job.as_ref().unwrap().restarts, 1);
+}

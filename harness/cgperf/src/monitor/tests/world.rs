@@ -115,6 +115,7 @@ impl World {
             }
             let used_ns: u64 = work.iter().filter(|((_, group), _)| *group == 0).map(|(_, words)| words[0]).sum();
             fs::write(self.folder(&cgroup).join("cpu.stat"), format!("usage_usec {}", used_ns / 1000)).unwrap();
+            fs::write(self.folder(&cgroup).join("cgroup.events"), "populated 1").unwrap();
         }
     }
 

@@ -91,11 +91,13 @@ fn program_name(kind: Kind) -> &'static str {
 }
 
 impl Instance {
-    pub(crate) fn workload(&self) -> Workload {
+    pub(crate) fn workload(&self, host: &Host) -> Workload {
         Workload {
             name: Some(self.title.name.clone()),
             user: Some(self.title.user.clone()),
             uid: self.uid,
+            // The monitor stays where the instance was started, also if the instance gets a cgroup elsewhere.
+            in_job: super::slurm::job_around(host, self.monitor),
             members: self.cgroup.is_none().then_some(Members::Instance { init: self.pid, monitor: self.monitor }),
             ..Workload::new(self.title.kind, self.pid.to_string(), self.cgroup.clone())
         }

@@ -5,6 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::error::Result;
 use crate::host::cgroup::CgroupPath;
@@ -12,6 +13,7 @@ use crate::host::hierarchy::Hierarchy;
 use crate::host::{Host, process};
 use crate::workload::members::Members;
 use crate::workload::shapes::{self, Shape};
+use crate::workload::target::Subject;
 use crate::workload::{Kind, Workload};
 
 /// The v1 controllers in which Slurm makes job cgroups. perf_event is not among them.
@@ -90,7 +92,10 @@ impl JobReader {
     pub(crate) fn describe(&mut self, tree: &Hierarchy, cgroup: &CgroupPath, job: &mut Workload) {
         let host = tree.host();
         // A user can make a cgroup that looks like a job's in a delegated subtree. It is that user's.
-        job.uid = tree.maker(cgroup).filter(|&uid| uid != 0).or_else(|| uid_in_path(cgroup));
+        job.uid = match tree.maker(cgroup) {
+            Some(0) => uid_in_path(cgroup),
+            maker => maker,
+        };
         for Member { pid, uid, .. } in self.members(tree, cgroup) {
             let variables = host.variables(pid, &VARIABLES);
             let number = variables.get("SLURM_JOB_ID");
@@ -189,24 +194,82 @@ pub(crate) fn job_in(hierarchy: &Hierarchy, cgroup: &CgroupPath, steps: &[Step])
     steps.iter().find(is_inside).map(|step| step.job.clone())
 }
 
-/// Adds the jobs that have a cgroup only in another v1 hierarchy.
+/// The number of the job that a process is in.
+pub(crate) fn job_around(host: &Host, pid: u32) -> Option<String> {
+    let counted_tree = host.hierarchy("perf_event").ok()?;
+    for tree in counted_tree.iter().chain(&v1_trees(host).ok()?) {
+        for cgroup in std::iter::successors(tree.cgroup_of(pid).ok().flatten(), CgroupPath::parent) {
+            let Some(Shape::Job { id }) = shapes::classify(&cgroup) else { continue };
+            tree.keep_cgroup_of(pid);
+            if shapes::is_sluid(&id) {
+                return job_in(tree, &cgroup, &steps(host, Some(tree))).or(Some(id));
+            }
+            return Some(id);
+        }
+    }
+    None
+}
+
+/// The v1 trees in which Slurm may make jobs' cgroups.
+pub(crate) fn v1_trees(host: &Host) -> Result<Vec<Hierarchy>> {
+    let mut trees = Vec::new();
+    for controller in V1_CONTROLLERS {
+        trees.extend(host.hierarchy(controller)?.filter(|tree| !tree.is_v2()));
+    }
+    Ok(trees)
+}
+
+/// The job that has `cgroup` in a v1 tree, and none in perf_event's.
+pub(crate) fn v1_job(number: String, tree: &Hierarchy, cgroup: CgroupPath) -> Workload {
+    let members = Members::Cgroup { controller: tree.controller, cgroup };
+    Workload { members: Some(members), ..Workload::new(Kind::Slurm, number, None) }
+}
+
+/// Adds the running jobs that have a cgroup only in another v1 hierarchy.
 pub(crate) fn add_v1_jobs(host: &Host, workloads: &mut Vec<Workload>) -> Result<()> {
     let jobs = workloads.iter().filter(|known| known.kind == Kind::Slurm);
     let mut known: HashSet<String> = jobs.map(|job| job.id.clone()).collect();
     let mut reader = JobReader::default();
-    for controller in V1_CONTROLLERS {
-        let Some(hierarchy) = host.hierarchy(controller)?.filter(|tree| !tree.is_v2()) else { continue };
-        for cgroup in v1_cgroups(&hierarchy) {
-            if let Some(Shape::Job { id }) = shapes::classify(&cgroup)
-                && known.insert(id.clone())
-            {
-                let mut job = Workload::new(Kind::Slurm, id, None);
-                reader.describe(&hierarchy, &cgroup, &mut job);
-                workloads.push(Workload { members: Some(Members::Cgroup { controller, cgroup }), ..job });
+    for tree in v1_trees(host)? {
+        for cgroup in v1_cgroups(&tree) {
+            let Some(Shape::Job { id }) = shapes::classify(&cgroup) else { continue };
+            if !known.contains(&id) && !tree.is_empty(&cgroup) {
+                let mut job = v1_job(id.clone(), &tree, cgroup.clone());
+                reader.describe(&tree, &cgroup, &mut job);
+                workloads.push(job);
+                known.insert(id);
             }
         }
     }
     Ok(())
+}
+
+/// The tree and the cgroup that list these processes.
+fn home(host: &Host, members: Option<Members>) -> Option<(Hierarchy, CgroupPath)> {
+    let Members::Cgroup { controller, cgroup } = members? else { return None };
+    Some((host.hierarchy(controller).ok()??, cgroup))
+}
+
+/// A job of cgroup v1, with what can be known about it by now.
+pub(crate) fn described(host: &Host, mut job: Workload) -> Workload {
+    if let Some((tree, cgroup)) = home(host, job.members.clone()) {
+        JobReader::default().describe(&tree, &cgroup, &mut job);
+    }
+    job
+}
+
+/// Whether a job's cgroup is known to hold no process.
+pub(crate) fn is_empty(host: &Host, job: &Subject) -> bool {
+    home(host, job.members()).is_some_and(|(tree, cgroup)| tree.is_empty(&cgroup))
+}
+
+/// The CPU time that the tasks of a job of cgroup v1 have used. `None` if they may have used some, and none can tell.
+pub(crate) fn cpu_time_so_far(host: &Host, job: &Workload) -> Option<Duration> {
+    let (tree, cgroup) = home(host, job.members.clone())?;
+    match tree.cpu_usage_us(&cgroup) {
+        Some(microseconds) => Some(Duration::from_micros(microseconds)),
+        None => JobReader::default().members(&tree, &cgroup).is_empty().then_some(Duration::ZERO),
+    }
 }
 
 /// The cgroups that Slurm made in a v1 hierarchy.
