@@ -178,7 +178,11 @@ fn a_finished_jobs_cgroup_is_not_a_running_job() {
     let root = Root::v2();
     root.cgroup(&format!("{SCOPE}/job_8")).file(&format!("sys/fs/cgroup{SCOPE}/job_7/cgroup.events"), "populated 0\n");
     assert_eq!(listed(&root, &["id"]), json!([["8"]]));
-    root.steady(&[&format!("{SCOPE}/job_8")]).fails("stat job:7", "not_found", &["job:7 is not running here; candidates: job:8"]);
+    root.steady(&[&format!("{SCOPE}/job_8")]).fails(
+        "stat job:7",
+        "not_found",
+        &["job:7 is not running here; candidates: job:8"],
+    );
 }
 
 /// On cgroup v1: job 9 of ann, with an instance in it, and what job 8 has left behind.
