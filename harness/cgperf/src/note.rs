@@ -39,6 +39,11 @@ pub(crate) enum Code {
     WorkElsewhere,
     EndedEarly,
     ProcessLeft,
+    StartedBefore,
+    StillRunning,
+    SeenInParts,
+    HostMissing,
+    PartUnreadable,
     // Why a value is unknown in a row that may be complete.
     Idle,
     NoPmu,
@@ -52,6 +57,7 @@ pub(crate) enum Code {
     OwnWorkTooSmall,
     NoCounters,
     NoStatistics,
+    NodesUnknown,
     // Warnings about the run.
     Unreadable,
     Malformed,
@@ -82,6 +88,9 @@ pub(crate) enum Code {
     DifferentProcessors,
     UnlikeRuns,
     TooFewRuns,
+    SeveralRuns,
+    MoreReports,
+    NotSaved,
 }
 
 impl Code {
@@ -91,7 +100,10 @@ impl Code {
 
     /// Whether it tells of something that happened, and so is news each time. The others describe a lasting state.
     pub(crate) fn is_event(self) -> bool {
-        matches!(self, Self::CpuHotplug | Self::TreeEventsLost | Self::BpfLogFull | Self::AwaitingRestart)
+        matches!(
+            self,
+            Self::CpuHotplug | Self::TreeEventsLost | Self::BpfLogFull | Self::AwaitingRestart | Self::NotSaved
+        )
     }
 }
 

@@ -1,15 +1,13 @@
-//! `cgperf compare`, and `cgperf report`, which read the same files.
+//! `cgperf compare`.
 
-use std::fs::File;
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
 
+use super::archive::read::read_file;
 use super::options::Counted;
 use super::run::runner::{Failure, Runner};
 use super::{Context, Outcome, output};
 use crate::error::{Error, ErrorKind, Result};
-use crate::report::saved::{self, MAX_BYTES};
 use crate::report::{Report, compare};
 
 #[derive(Debug, clap::Args)]
@@ -27,16 +25,9 @@ pub(super) struct Args {
     counted: Counted,
 }
 
-#[derive(Debug, clap::Args)]
-pub(super) struct ShowArgs {
-    /// Files from `cgperf run -o FILE` or `cgperf explain --format json`
-    #[arg(value_name = "FILE", required = true)]
-    files: Vec<PathBuf>,
-}
-
 pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
     let (names, [a, b]) = match (&args.files[..], &args.run[..]) {
-        ([a, b], []) => ([a, b].map(|file| file.display().to_string()), [read(a)?, read(b)?]),
+        ([a, b], []) => ([a, b].map(|file| file.display().to_string()), [read_file(a)?, read_file(b)?]),
         ([], [a, b]) => {
             let mut runner = Runner::new(&context.host, args.counted.options()?)?;
             ([a.clone(), b.clone()], alternate(&mut runner, [a, b], args.repeat)?)
@@ -47,12 +38,6 @@ pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
     comparison.doubts.iter().for_each(|doubt| context.host.add_warning(doubt.clone()));
     let warnings = context.take_warnings();
     context.print(&output::compare::render(&comparison, &names, context.format, &warnings))?;
-    Ok(ExitCode::SUCCESS)
-}
-
-pub(super) fn show(args: ShowArgs, context: &mut Context) -> Outcome {
-    let reports = args.files.iter().map(|file| read(file)).collect::<Result<Vec<_>>>()?.concat();
-    context.print(&output::report::render(&reports, context.format, &[]))?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -81,19 +66,4 @@ fn alternate(runner: &mut Runner, commands: [&String; 2], rounds: u32) -> Result
         }
     }
     Ok(sides)
-}
-
-fn read(path: &Path) -> Result<Vec<Report>> {
-    let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
-    let fix = if path.is_dir() {
-        "to read a capture, use `cgperf --root FOLDER explain --all`"
-    } else {
-        "give a file that `cgperf run -o FILE` wrote; to compare commands, put --run before each"
-    };
-    if read.map_err(|error| Error::file("read", path, error).with_fix(fix))? as u64 > MAX_BYTES {
-        let cause = format!("{} is over the limit of {} MiB", path.display(), MAX_BYTES >> 20);
-        return Err(Error::new(ErrorKind::Limit, cause).with_fix("keep fewer reports in one file"));
-    }
-    saved::parse(&path.display().to_string(), &bytes)
 }

@@ -3,6 +3,7 @@
 //! Each command has a file or a folder, and `output` renders results for all of them. This is the only part of the crate
 //! that prints, catches signals or ends the process. Results go to standard output, and everything else to standard error.
 
+mod archive;
 mod capture;
 mod compare;
 mod doctor;
@@ -13,6 +14,8 @@ pub(crate) mod options;
 pub(crate) mod output;
 #[cfg(feature = "kube")]
 mod publish;
+mod record;
+mod report;
 mod run;
 #[cfg(feature = "serve")]
 mod serve;
@@ -69,8 +72,10 @@ enum Command {
     Explain(explain::Args),
     /// Say whether two commands, or two files of reports, differ by more than their noise
     Compare(compare::Args),
-    /// Show saved reports
-    Report(compare::ShowArgs),
+    /// Stay running, and save a report of each workload as it ends
+    Record(record::Args),
+    /// Show saved reports, or list the most wasteful
+    Report(report::Args),
     /// Count events and CPI
     Stat(stat::Args),
     /// Watch workloads live, in a sortable table
@@ -181,7 +186,9 @@ pub fn main() -> ExitCode {
         start_logging();
     }
     // Commands run here, whichever host the others read.
-    let root = root.filter(|_| !matches!(command, Command::Run(_) | Command::Compare(_) | Command::Report(_)));
+    let root = root.filter(|_| {
+        !matches!(command, Command::Run(_) | Command::Compare(_) | Command::Record(_) | Command::Report(_))
+    });
     let mut context = match Context::new(root, format) {
         Ok(context) => context,
         Err(stop) => return finish(Err(stop), format, &[], &mut io::stdout(), &mut io::stderr()),
@@ -234,7 +241,8 @@ fn run(command: Command, context: &mut Context) -> Outcome {
         Command::Run(args) => run::run(args, context),
         Command::Explain(args) => explain::run(args, context),
         Command::Compare(args) => compare::run(args, context),
-        Command::Report(args) => compare::show(args, context),
+        Command::Record(args) => record::run(args, context),
+        Command::Report(args) => report::run(args, context),
         Command::Stat(args) => stat::run(args, context),
         Command::Top(args) => top::run(args, context),
         Command::Hugepages(args) => hugepages::run(args, context),

@@ -86,6 +86,16 @@ pub(crate) fn duration(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "expected between 1ms and 10 years".to_owned())
 }
 
+/// Parses a date, a local time, or how long ago, into seconds of Unix time.
+pub(super) fn moment(text: &str) -> Result<f64, String> {
+    let local = || text.parse::<jiff::civil::DateTime>()?.to_zoned(jiff::tz::TimeZone::system());
+    let time = text.parse::<jiff::Timestamp>().or_else(|_| local().map(|local| local.timestamp()));
+    let ago = || duration(text).map(|ago| super::archive::unix_time_s() - ago.as_secs_f64());
+    time.map(|time| time.as_duration().as_secs_f64()).or_else(|_| ago()).map_err(|_| {
+        "expected a date such as 2026-03-01, a time such as 2026-03-01T14:00, or an age such as 7d".to_owned()
+    })
+}
+
 /// A path that may be empty, as a variable can be.
 pub(super) fn any_path() -> impl TypedValueParser<Value = PathBuf> {
     OsStringValueParser::new().map(|text: OsString| PathBuf::from(text))

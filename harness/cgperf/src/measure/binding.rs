@@ -206,6 +206,15 @@ impl Inputs {
         self.places().into_iter().map(|place| counts.nanoseconds(place)).fold(f64::INFINITY, f64::min)
     }
 
+    /// The place of the count that the metric is a ratio to. `None` if that is time.
+    pub(super) fn base(&self, metric: &Metric) -> Option<usize> {
+        match (self, &metric.formula) {
+            (Self::Generic(_), Formula::Generic { inputs: [.., Input::Time], .. }) => None,
+            (Self::Generic(places), _) => places.last().copied(),
+            (Self::Misses(rates) | Self::Share(_, rates), _) => Some(rates.first()?.base),
+        }
+    }
+
     /// How much one kind of core's value counts among the others': a ratio by its denominator, a share by its time.
     pub(super) fn weight(&self, metric: &Metric, counts: &impl Counts) -> f64 {
         match (self, &metric.formula) {

@@ -1,5 +1,6 @@
 //! Rows: the results that the library returns and that every output shows.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -121,6 +122,20 @@ impl Row {
     pub fn metrics(&self) -> impl Iterator<Item = (&str, Option<f64>)> {
         let names = self.layout.metrics.iter().map(|metric| metric.name.as_str());
         names.zip(self.measurement().metrics.iter().copied())
+    }
+
+    /// For each metric, the count or the nanoseconds that it is a ratio to.
+    pub(crate) fn metric_bases(&self) -> impl Iterator<Item = Option<f64>> {
+        self.layout.metrics.iter().map(|metric| {
+            let inputs =
+                metric.inputs.iter().chain(metric.by_kind.iter().flatten().filter(|_| metric.inputs.is_none()));
+            let places = inputs.filter_map(|inputs| inputs.base(metric.definition));
+            let columns: BTreeSet<usize> = places.map(|place| self.layout.events.column_of(place)).collect();
+            if columns.is_empty() {
+                return self.measurement().busy_ns.map(|busy_ns| busy_ns as f64);
+            }
+            columns.into_iter().map(|column| Some(self.counts()[column]? as f64)).sum()
+        })
     }
 
     /// Cycles per instruction, if both were counted soundly.

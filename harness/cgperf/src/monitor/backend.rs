@@ -64,13 +64,23 @@ pub(super) struct KernelOpener {
     log_size: LogSize,
     /// Whether `auto` has found BPF of no use here.
     is_bpf_ruled_out: bool,
+    /// Whether `auto` tries BPF from the start, so as not to miss the first short job.
+    pub prefers_bpf: bool,
 }
 
 impl KernelOpener {
     pub(super) fn new(hierarchy: &Hierarchy, events: &Events, backend: Backend) -> Result<Self> {
         let cpus = hierarchy.host().require_online_cpus()?.len();
         let (hierarchy, events) = (hierarchy.clone(), events.clone());
-        Ok(Self { hierarchy, events, backend, cpus, log_size: LogSize::SMALLEST, is_bpf_ruled_out: false })
+        Ok(Self {
+            hierarchy,
+            events,
+            backend,
+            cpus,
+            log_size: LogSize::SMALLEST,
+            is_bpf_ruled_out: false,
+            prefers_bpf: false,
+        })
     }
 
     /// Made anew each time, since a PMU's list of CPUs changes with hotplug.
@@ -128,7 +138,7 @@ impl Opener for KernelOpener {
         match self.backend {
             Backend::Perf => self.open_perf(cgroups),
             Backend::Bpf => self.open_bpf(cgroups).map_err(Failure::into_error),
-            Backend::Auto if self.is_large(cgroups) => match self.try_bpf(cgroups) {
+            Backend::Auto if self.prefers_bpf || self.is_large(cgroups) => match self.try_bpf(cgroups) {
                 Some(opened) => Ok(opened),
                 None => self.open_perf(cgroups),
             },

@@ -36,7 +36,8 @@ pub(super) fn start(host: &Host, selection: &Selection, options: &Options) -> Re
     let choice = choice::choose(host, &options.request, may_use_bpf)?;
     log::debug!("counting {}", choice.events);
     let setup = Setup { host, options, choice };
-    let Plan { roster, extent, subjects } = plan(host, selection)?;
+    let Plan { mut roster, extent, subjects } = plan(host, selection)?;
+    roster.follows_whole_lives = options.whole_lives;
     let (mut engine, refusal) = match setup.engine(roster, extent) {
         Ok(engine) => (engine, None),
         // A target may still be counted through its processes.
@@ -126,7 +127,8 @@ impl Setup<'_> {
         };
         if let Some(extent) = extent {
             let hierarchy = self.host.perf_hierarchy()?;
-            let opener = KernelOpener::new(&hierarchy, &self.choice.events, self.options.backend)?;
+            let mut opener = KernelOpener::new(&hierarchy, &self.choice.events, self.options.backend)?;
+            opener.prefers_bpf = self.options.whole_lives;
             parts.cgroups = Some((Box::new(Follower::new(hierarchy, extent)), Box::new(opener)));
         }
         let mut engine = Engine::new(parts);

@@ -31,6 +31,7 @@ use crate::event::Events;
 use crate::host::Host;
 use crate::measure::{Layout, Source, Sweep};
 use crate::workload::selection::Selection;
+use crate::workload::target::Subject;
 pub use backend::Backend;
 use engine::Engine;
 use replay::Replay;
@@ -46,6 +47,9 @@ pub struct Options {
     pub(crate) replay_whole: bool,
     /// Go on while a pod may still restart a container that is a target.
     pub(crate) await_restarts: bool,
+    /// Follow whole lives: a row holds the work of the workloads inside it, a pod has one beside its containers, and a
+    /// wait ends at each birth and end.
+    pub(crate) whole_lives: bool,
 }
 
 impl Options {
@@ -69,6 +73,19 @@ pub(crate) enum Wake {
     Interrupt,
     /// Every named target is gone.
     Finished,
+    /// A workload was born or has ended, and the options ask to be told.
+    Change,
+}
+
+/// A workload between two sweeps.
+pub(crate) struct Living<'a> {
+    /// That of its rows.
+    pub id: u64,
+    pub subject: &'a Arc<Subject>,
+    /// The length of its next row so far.
+    pub age: Duration,
+    /// Whether its cgroup was made after counting began, and for it.
+    pub is_newborn: bool,
 }
 
 /// Open counters for a selection, or a recording of them. Dropping it releases the PMU.
@@ -113,6 +130,21 @@ impl Monitor {
         self.engine.source()
     }
 
+    /// The workloads that will get a row and have not ended.
+    pub(crate) fn living(&self) -> impl Iterator<Item = Living<'_>> {
+        self.engine.living()
+    }
+
+    /// Looks for the name of a row's workload at once, if it has none yet.
+    pub(crate) fn look_up_name(&mut self, id: u64) {
+        self.engine.look_up_name(id);
+    }
+
+    /// Grows with each birth and end.
+    pub(crate) fn turnover(&self) -> u64 {
+        self.engine.turnover()
+    }
+
     /// How long to wait for the next sweep: `wanted`, unless a recording has its own pace. That plays in a loop.
     pub(crate) fn next_interval(&mut self, wanted: Duration) -> Result<Duration> {
         if let Some(replay) = self.replay.as_ref().filter(|_| self.engine.clock.next_interval().is_none()) {
@@ -128,6 +160,7 @@ impl Monitor {
 
     /// Sleeps until `deadline` or until `interrupt` is readable, following cgroups as they come and go.
     pub(crate) fn wait(&mut self, deadline: Option<Instant>, interrupt: BorrowedFd<'_>) -> Result<Wake> {
+        let turnover = self.turnover();
         while !self.engine.is_finished() {
             let (descriptors @ [flush_requests, ..], longest_sleep) = self.engine.wakeups();
             let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
@@ -146,6 +179,9 @@ impl Monitor {
                 return Ok(Wake::Deadline);
             }
             self.engine.keep_up(is_flush_requested);
+            if self.engine.follows_whole_lives() && self.turnover() != turnover {
+                return Ok(Wake::Change);
+            }
         }
         Ok(Wake::Finished)
     }

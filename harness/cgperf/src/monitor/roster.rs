@@ -69,6 +69,8 @@ struct Pod {
 
 pub(super) struct Roster {
     rule: Rule,
+    /// See [`Options::whole_lives`](super::Options).
+    pub follows_whole_lives: bool,
     host: Host,
     hierarchy: Option<Hierarchy>,
     /// The workloads that were found at the start, with their names.
@@ -89,12 +91,22 @@ impl Roster {
             known.into_iter().chain(steps).filter_map(|workload| Some((workload.cgroup.clone()?, workload))).collect();
         let hierarchy = host.hierarchy("perf_event").ok().flatten();
         let (pods, pod_uids, shrunk_pods, target_pods) = Default::default();
-        Self { rule, host: host.clone(), hierarchy, known, pods, pod_uids, shrunk_pods, target_pods }
+        Self {
+            rule,
+            follows_whole_lives: false,
+            host: host.clone(),
+            hierarchy,
+            known,
+            pods,
+            pod_uids,
+            shrunk_pods,
+            target_pods,
+        }
     }
 
     /// Whether a row leaves out the work of the rows inside it, so that their sum counts nothing twice.
     pub(super) fn splits_nested_work(&self) -> bool {
-        matches!(self.rule, Rule::All)
+        matches!(self.rule, Rule::All) && !self.follows_whole_lives
     }
 
     pub(super) fn takes_all(&self) -> bool {
@@ -119,7 +131,7 @@ impl Roster {
         }
         let subject = Subject { cgroup: Some(cgroup.clone()), workload };
         let (rank, listing) = match (&self.rule, &subject.workload) {
-            (Rule::All, Some(workload)) if !(workload.is_pod() && self.has_containers(workload)) => (0, Listing::Shown),
+            (Rule::All, Some(workload)) if !self.is_listed_by_containers(workload) => (0, Listing::Shown),
             (Rule::Under(parent), _) if cgroup.is_child_of(parent) => (0, Listing::Shown),
             (Rule::Named { followed, .. }, workload) => {
                 let is_candidate = workload.as_ref().is_some_and(|workload| {
@@ -210,7 +222,8 @@ impl Roster {
         }
     }
 
-    fn has_containers(&self, pod: &Workload) -> bool {
-        self.pods.get(&pod.id).is_some_and(|pod| pod.containers > 0)
+    fn is_listed_by_containers(&self, workload: &Workload) -> bool {
+        let has_containers = || self.pods.get(&workload.id).is_some_and(|pod| pod.containers > 0);
+        workload.is_pod() && self.splits_nested_work() && has_containers()
     }
 }

@@ -18,11 +18,16 @@ struct Found<Setting, Counter> {
     looked_at: HashSet<CgroupPath>,
     /// The cgroups in which the workload's processes have been.
     occupied: BTreeSet<CgroupPath>,
+    /// A workload's own cgroup. A process that is found outside it has left since it was listed.
+    home: Option<CgroupPath>,
 }
+
+/// The cgroups that were looked at, and those that were occupied.
+type Whereabouts = (HashSet<CgroupPath>, BTreeSet<CgroupPath>);
 
 impl<Setting, Counter> Default for Found<Setting, Counter> {
     fn default() -> Self {
-        Self { limits: BTreeMap::new(), looked_at: HashSet::new(), occupied: BTreeSet::new() }
+        Self { limits: BTreeMap::new(), looked_at: HashSet::new(), occupied: BTreeSet::new(), home: None }
     }
 }
 
@@ -33,7 +38,8 @@ impl<Setting, Counter: Copy> Found<Setting, Counter> {
                 break;
             }
             if let Some((setting, counter)) = read(&ancestor) {
-                self.limits.insert(ancestor, (setting, [counter; 2]));
+                let first = self.limits.get(&ancestor).map_or(counter, |(_, [first, _])| *first);
+                self.limits.insert(ancestor, (setting, [first, counter]));
             }
         }
     }
@@ -43,6 +49,21 @@ impl<Setting, Counter: Copy> Found<Setting, Counter> {
         for (cgroup, (_, [_, last])) in &mut self.limits {
             *last = read(cgroup).unwrap_or(*last);
         }
+    }
+
+    fn forget(&mut self) -> Whereabouts {
+        (std::mem::take(&mut self.looked_at), std::mem::take(&mut self.occupied))
+    }
+
+    /// For processes that ended before they could be found again.
+    fn restore_if_empty(&mut self, before: Whereabouts) {
+        if self.occupied.is_empty() {
+            (self.looked_at, self.occupied) = before;
+        }
+    }
+
+    fn is_within_home(&self, cgroup: &CgroupPath) -> bool {
+        self.home.as_ref().is_none_or(|home| home.contains(cgroup))
     }
 
     fn holds_all(&self, cgroup: &CgroupPath) -> bool {
@@ -65,6 +86,10 @@ impl Limits {
         cpu.inspect(|place| limits.add_quotas(&place.tree, &place.cgroup));
         memory.inspect(|place| limits.add_memory_limits(&place.tree, &place.cgroup));
         limits
+    }
+
+    pub(super) fn set_homes(&mut self, cpu: Option<&Place>, memory: Option<&Place>) {
+        [self.quotas.home, self.memory.home] = [cpu, memory].map(|own| own.map(|own| own.cgroup.clone()));
     }
 
     fn add_quotas(&mut self, tree: &Hierarchy, cgroup: &CgroupPath) {
@@ -94,18 +119,27 @@ impl Limits {
             return false;
         }
         if let Some(tree) = &machine.cpu
-            && let Some(cgroup) = cgroup_of(tree, pid)
+            && let Some(cgroup) = cgroup_of(tree, pid).filter(|cgroup| self.quotas.is_within_home(cgroup))
         {
             self.add_quotas(tree, &cgroup);
             self.quotas.occupied.insert(cgroup);
         }
         if let Some(tree) = &machine.memory
-            && let Some(cgroup) = cgroup_of(tree, pid)
+            && let Some(cgroup) = cgroup_of(tree, pid).filter(|cgroup| self.memory.is_within_home(cgroup))
         {
             self.add_memory_limits(tree, &cgroup);
             self.memory.occupied.insert(cgroup);
         }
         true
+    }
+
+    /// Finds them all again from where `pids` are now, since limits get set and changed, and processes moved.
+    pub(super) fn renew(&mut self, machine: &Machine, pids: &BTreeSet<u32>) {
+        let (quotas, memory) = (self.quotas.forget(), self.memory.forget());
+        self.memberships.clear();
+        pids.iter().for_each(|&pid| _ = self.follow(machine, pid));
+        self.quotas.restore_if_empty(quotas);
+        self.memory.restore_if_empty(memory);
     }
 
     pub(super) fn refresh(&mut self, machine: &Machine) {

@@ -3,8 +3,10 @@
 //! It comes from a memory cgroup of its own, or else from its processes, whose peak can only be sampled.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
 
 use super::place::{Machine, Place};
+use crate::host::cgroup::CgroupPath;
 use crate::host::memory::kilobytes;
 use crate::host::statistics::{MemoryUse, node_count};
 use crate::host::{Host, process};
@@ -32,6 +34,10 @@ pub(super) struct MemoryWatch {
     /// At the first look and at the last.
     size_bytes: Option<[u64; 2]>,
     oom_kills: Option<[u64; 2]>,
+    /// On v1, where kills are not passed up to the parent: those in each cgroup that has had any.
+    kills_by_cgroup: BTreeMap<CgroupPath, u64>,
+    /// When its cgroup was last read, and what it held then.
+    pub last_reading: Option<(Instant, u64)>,
     /// The resident size at which its processes' pages were last read.
     walked_at_bytes: u64,
 }
@@ -46,6 +52,28 @@ impl MemoryWatch {
         self.own.is_some()
     }
 
+    /// Whether a kill in a cgroup below is still on record once that has been removed.
+    pub(super) fn remembers_kills(&self) -> bool {
+        self.own.as_ref().is_some_and(|own| own.tree.is_v2())
+    }
+
+    pub(super) fn count_from_birth(&mut self) {
+        self.starts_empty = true;
+        self.oom_kills.iter_mut().for_each(|[first, _]| *first = 0);
+    }
+
+    /// In its cgroup and below it.
+    fn read_kills(&mut self, Place { tree, cgroup }: &Place) -> Option<u64> {
+        let own = tree.oom_kills(cgroup)?;
+        if tree.is_v2() {
+            return Some(own);
+        }
+        let with_kills =
+            |below: CgroupPath| tree.oom_kills(&below).filter(|&kills| kills > 0).map(|kills| (below, kills));
+        self.kills_by_cgroup.extend(tree.subtree(cgroup).into_iter().filter_map(with_kills));
+        Some(self.kills_by_cgroup.values().sum())
+    }
+
     pub(super) fn read_cgroup(&mut self, machine: &Machine) -> Option<MemoryUse> {
         let place = self.own.clone()?;
         let Place { tree, cgroup } = &place;
@@ -53,7 +81,11 @@ impl MemoryWatch {
         self.peak_bytes = self.peak_bytes.max(now.peak_bytes).max(Some(now.current_bytes));
         self.peak_is_exact = now.peak_bytes.is_some();
         note(&mut self.size_bytes, Some(now.anon_bytes));
-        note(&mut self.oom_kills, oom_kills(&place));
+        let kills = self.read_kills(&place);
+        note(&mut self.oom_kills, kills);
+        if kills.is_some() || self.oom_kills.is_none() {
+            self.last_reading = Some((Instant::now(), now.current_bytes));
+        }
         if self.largest.as_ref().is_none_or(|largest| now.anon_bytes >= largest.anon_bytes) {
             let by_node = (machine.nodes.len() > 1).then(|| tree.anon_by_node(cgroup)).flatten();
             self.largest = Some(Pages { anon_bytes: now.anon_bytes, huge_bytes: now.huge_bytes, by_node });
@@ -109,15 +141,6 @@ pub(super) fn note(ends: &mut Option<[u64; 2]>, value: Option<u64>) {
     if let Some(value) = value {
         ends.get_or_insert([value; 2])[1] = value;
     }
-}
-
-/// In a cgroup and below it.
-pub(super) fn oom_kills(Place { tree, cgroup }: &Place) -> Option<u64> {
-    let own = tree.oom_kills(cgroup)?;
-    if tree.is_v2() {
-        return Some(own);
-    }
-    Some(tree.subtree(cgroup).iter().filter_map(|below| tree.oom_kills(below)).sum())
 }
 
 fn field(text: &str, key: &str) -> Option<u64> {

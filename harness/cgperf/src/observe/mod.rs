@@ -3,15 +3,18 @@
 //! A cgroup's own statistics are used wherever it has them: `place` finds which cgroups are the workload's own, and
 //! `limits` which ones limit it. `threads` looks at its threads several times a second, which tells what no cgroup
 //! file does and stands in for those that are missing. `neighbours` looks at everyone else's, only while it waits.
+//! `life` follows one workload from its birth, and `sentinels` tell it of the end while the cgroup is still there.
 //!
 //! A figure of a cgroup that also holds other work is never passed off as the workload's.
 
 mod hugetlb;
+pub(crate) mod life;
 mod limits;
 mod memory;
 mod neighbours;
 mod observer;
 mod place;
+mod sentinels;
 pub(crate) mod stored;
 mod threads;
 
@@ -109,9 +112,13 @@ impl Watch {
     }
 }
 
+/// The CPU time that this thread has used.
+pub(crate) fn own_cpu_time() -> Duration {
+    Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default()
+}
+
 fn cpu_time_of(work: impl FnOnce()) -> Duration {
-    let now = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
-    let before = now();
+    let before = own_cpu_time();
     work();
-    now().saturating_sub(before)
+    own_cpu_time().saturating_sub(before)
 }

@@ -31,6 +31,8 @@ pub(super) struct Observer {
     pub pids: BTreeSet<u32>,
     pub neighbours: Ledger,
     runtime: Option<Kind>,
+    /// The cgroup by which a workload is known, with its id.
+    home: Option<(Place, u64)>,
     /// Its own cgroups, where it has them.
     unified: Option<Place>,
     accounting: Option<Place>,
@@ -40,7 +42,7 @@ pub(super) struct Observer {
     affinity: Option<(CpuSet, BTreeSet<u32>)>,
     census: Census,
     limits: Limits,
-    memory: MemoryWatch,
+    pub memory: MemoryWatch,
     hugetlb: HugetlbWatch,
     /// For a command without a memory cgroup of its own: the one that it shares, and that one's OOM kills.
     shared_memory: Option<Place>,
@@ -63,6 +65,9 @@ impl Observer {
         let (around_memory, around_cpuset) = (enclosing(&memory, &machine.memory), enclosing(&cpuset, &machine.cpuset));
 
         let mut limits = Limits::new(enclosing(&cpu, &machine.cpu).as_ref(), around_memory.as_ref());
+        if !who.is_command() {
+            limits.set_homes(cpu.as_ref(), memory.as_ref());
+        }
         if pids.first().is_none_or(|&pid| machine.host.status(pid).is_none()) && !who.is_command() {
             limits.add_descendants(cpu.as_ref(), memory.as_ref());
         }
@@ -85,6 +90,7 @@ impl Observer {
         });
         let mut observer = Self {
             runtime,
+            home: who.home(machine).filter(|_| !who.is_command()).and_then(|home| Some((home.clone(), home.id()?))),
             accounting: unified.clone().or_else(|| own(&machine.cpuacct)),
             unified,
             own_cpus,
@@ -107,10 +113,59 @@ impl Observer {
     }
 
     pub(super) fn sample(&mut self, machine: &Machine) {
+        self.has_ended = self.has_ended || self.has_lost_its_cgroup();
         if !self.has_ended {
             self.take_look(machine, self.who.pids(&machine.host));
             self.limits.refresh(machine);
         }
+    }
+
+    /// Reads only what goes with its cgroup, which may be removed at any moment.
+    pub(super) fn read_in_haste(&mut self, machine: &Machine) {
+        if !self.has_ended && !self.has_lost_its_cgroup() {
+            let now = self.read_totals(machine, None);
+            self.totals.iter_mut().zip(now).for_each(|([_, last], now)| *last = now);
+            self.limits.refresh(machine);
+        }
+    }
+
+    /// Lists its processes without a look at their threads, for a moment that is not like its others.
+    pub(super) fn list_processes(&mut self, machine: &Machine) {
+        self.has_ended = self.has_ended || self.has_lost_its_cgroup();
+        self.pids = self.who.pids(&machine.host).filter(|_| !self.has_ended).unwrap_or_default();
+    }
+
+    pub(super) fn renew_limits(&mut self, machine: &Machine) {
+        self.limits.renew(machine, &self.pids);
+    }
+
+    fn has_lost_its_cgroup(&self) -> bool {
+        self.home.as_ref().is_some_and(|(home, id)| home.id() != Some(*id))
+    }
+
+    pub(super) fn cgroup_id(&self) -> Option<u64> {
+        self.home.as_ref().map(|(_, id)| *id)
+    }
+
+    /// The time and the total of the last reading of its CPU time, if it has a cgroup that accounts for that.
+    pub(super) fn last_cpu_time(&self) -> Option<(Instant, f64)> {
+        let [_, last] = self.totals.filter(|_| self.accounting.is_some())?;
+        Some((last.at, last.work.cpu_s?))
+    }
+
+    /// Takes in all that its cgroups have gathered since they were made.
+    pub(super) fn count_from_birth(&mut self, born: Instant) {
+        self.memory.count_from_birth();
+        let Some([first, _]) = self.totals.as_mut().filter(|_| self.accounting.is_some()) else { return };
+        let (zero, old) = (Some(0.0), first.work);
+        let stall = Stall { some_s: zero, full_s: zero };
+        let [faults, major_faults, refaults] =
+            if self.memory.has_cgroup() { [zero; 3] } else { [old.faults, old.major_faults, old.refaults] };
+        *first = Totals {
+            at: born,
+            work: Work { cpu_s: zero, user_s: zero, system_s: zero, faults, major_faults, refaults },
+            pressure: Pressure { cpu: stall, memory: stall, io: stall },
+        };
     }
 
     fn take_look(&mut self, machine: &Machine, pids: Option<BTreeSet<u32>>) {
@@ -146,6 +201,7 @@ impl Observer {
     fn read_totals(&mut self, machine: &Machine, look: Option<&Look>) -> Option<Totals> {
         let of_processes = look.filter(|_| !self.pids.is_empty()).map(|look| look.totals);
         let mut work = of_processes.unwrap_or_default();
+        let memory = self.memory.read_cgroup(machine);
         let was_there = self.totals.is_some_and(|[first, _]| first.work.cpu_s.is_some()) && !self.who.is_command();
         match self.accounting.as_ref().map(|Place { tree, cgroup }| tree.cpu_times(cgroup)) {
             Some(Some(times)) => {
@@ -156,9 +212,14 @@ impl Observer {
             None if was_there && of_processes.is_none() => return None,
             _ => {}
         }
-        if let Some(memory) = self.memory.read_cgroup(machine) {
+        if let Some(memory) = memory {
             let counts = [memory.faults, memory.major_faults, memory.refaults];
             [work.faults, work.major_faults, work.refaults] = counts.map(|count| count.map(|count| count as f64));
+        } else if let Some([_, Totals { work: last, .. }]) =
+            self.totals.filter(|_| self.memory.has_cgroup() || look.is_none())
+        {
+            // A runtime may take the memory controller away before it removes the cgroup.
+            [work.faults, work.major_faults, work.refaults] = [last.faults, last.major_faults, last.refaults];
         }
         let stall =
             |resource| match self.unified.as_ref().and_then(|place| place.tree.pressure(&place.cgroup, resource)) {
@@ -166,7 +227,8 @@ impl Observer {
                 None => Stall::default(),
             };
         let pressure = Pressure { cpu: stall("cpu"), memory: stall("memory"), io: stall("io") };
-        Some(Totals { at: Instant::now(), work, pressure })
+        // A cgroup that went away meanwhile has given only some of its figures.
+        (!self.has_lost_its_cgroup()).then(|| Totals { at: Instant::now(), work, pressure })
     }
 
     pub(super) fn has_left_its_cgroup(&self) -> bool {

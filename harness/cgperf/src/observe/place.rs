@@ -77,6 +77,13 @@ pub(super) struct Place {
     pub cgroup: CgroupPath,
 }
 
+impl Place {
+    /// Tells it from any other cgroup that has had its name, or will.
+    pub(super) fn id(&self) -> Option<u64> {
+        self.tree.id(&self.cgroup).ok()?
+    }
+}
+
 impl Who {
     pub(super) fn is_command(&self) -> bool {
         matches!(self, Self::Command { .. })
@@ -97,7 +104,7 @@ impl Who {
     }
 
     /// The cgroup by which it is known.
-    fn home(&self, machine: &Machine) -> Option<Place> {
+    pub(super) fn home(&self, machine: &Machine) -> Option<Place> {
         let (tree, cgroup) = match self {
             Self::Command { cgroup, .. } => (machine.unified.clone()?, cgroup.clone()?),
             Self::Workload(subject) => match subject.members()? {

@@ -7,6 +7,9 @@ use crate::workload::Kind::{self, Apptainer, Docker, Kubernetes, Podman, Singula
 pub(super) const HUGEPAGES_SHORT: &str = "Enlarge the pool on its NUMA nodes, or free pages there. \
     `cgperf hugepages --cgroups` shows who holds them.";
 
+pub(super) const IMBALANCE: &str = "Share the work out more evenly, or ask for fewer nodes. A program that is not \
+    started with srun or mpirun runs on the first node alone.";
+
 pub(super) const FAULT_STORM: &str = "Reuse memory instead of freeing and mapping it again, and start fewer short \
     processes. With glibc's malloc, try MALLOC_TRIM_THRESHOLD_=1000000000 MALLOC_MMAP_MAX_=0.";
 

@@ -240,10 +240,18 @@ impl Facts {
         self.quotas.as_ref().map(|_| self.worst_quota().map_or(0.0, |quota| quota.throttled_s))
     }
 
-    /// The share of its anonymous memory and pool pages that is on hugepages.
+    fn pooled_bytes(&self) -> u64 {
+        self.hugetlb.iter().flatten().filter_map(|pool| pool.usage_bytes).fold(0, u64::saturating_add)
+    }
+
+    /// Its anonymous memory and pool pages.
+    pub(super) fn working_bytes(&self) -> Option<u64> {
+        Some(self.memory.anon_bytes?.saturating_add(self.pooled_bytes()))
+    }
+
+    /// The share of those that is on hugepages.
     pub(super) fn huge_share(&self) -> Option<f64> {
-        let pooled: f64 = self.hugetlb.iter().flatten().filter_map(|pool| pool.usage_bytes).map(|n| n as f64).sum();
-        let share = (self.memory.huge_bytes? as f64 + pooled) / (self.memory.anon_bytes? as f64 + pooled);
+        let share = (self.memory.huge_bytes? as f64 + self.pooled_bytes() as f64) / self.working_bytes()? as f64;
         share.is_finite().then_some(share.min(1.0))
     }
 }

@@ -1,18 +1,24 @@
 //! Reports: what one workload used, what it waited for, and what to do about it.
 //!
 //! Everything here is pure. `observe` gathers the [`Facts`], `rules` turns them into findings and `advice` into
-//! something to do, `saved` reads reports back, and `compare` sets two series of them side by side.
+//! something to do. `counted` and `timeline` add up a workload's rows. `saved` reads reports back, `runs` and `merge`
+//! make one of a job's several, and `compare` sets two series of them side by side.
 //!
 //! Unknown is `None`, never 0. A rule that lacks its facts is listed as unchecked, so no findings never means that
 //! nobody looked.
 
 mod advice;
 pub(crate) mod compare;
+pub(crate) mod counted;
 pub(crate) mod facts;
+pub(crate) mod merge;
+mod nodes;
 mod rules;
+pub(crate) mod runs;
 pub(crate) mod saved;
 #[cfg(test)]
 mod tests;
+pub(crate) mod timeline;
 
 use std::collections::BTreeMap;
 
@@ -20,9 +26,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
 use crate::measure::Row;
+use crate::measure::metric::CPI;
 use crate::note::{Code, Note};
 use crate::workload::target::Subject;
-use facts::Facts;
+use counted::Counted;
+use facts::{Facts, Reservation};
+use timeline::Timeline;
 
 /// The version of a saved report. Later releases must go on reading it.
 pub(crate) const SCHEMA: u64 = 1;
@@ -58,9 +67,86 @@ pub(crate) struct Report {
     pub running_ratio: Option<f64>,
     pub cpi: Option<f64>,
     pub metrics: BTreeMap<String, Option<f64>>,
+    /// The count that each metric is a ratio to, by which reports are merged.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub metric_bases: BTreeMap<String, f64>,
     pub findings: Vec<Finding>,
     pub unchecked: Vec<Unchecked>,
     pub notes: Vec<SavedNote>,
+    // Only the recorder knows these.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub life: Option<Life>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job: Option<Job>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub timelines: Vec<Timeline>,
+    // Only a merged report has these.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub per_host: Vec<HostSummary>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub missing_hosts: Vec<String>,
+    /// The share of the hosts' CPU time that is lost by not all being as busy as the busiest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub imbalance: Option<f64>,
+}
+
+/// How much of one cgroup's life the recorder saw.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Life {
+    /// The same for as long as the cgroup lives, and for no other.
+    pub id: Option<String>,
+    pub from_birth: bool,
+    pub has_ended: bool,
+}
+
+/// What a Slurm job's environment says of it.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Job {
+    pub cluster: Option<String>,
+    /// Such as `6_1`.
+    pub array_task: Option<String>,
+    pub restarts: Option<u32>,
+    /// As Slurm writes the list.
+    pub nodes: Option<String>,
+    pub node_count: Option<u32>,
+    /// Slurm's name for this report's host.
+    pub node: Option<String>,
+}
+
+impl Job {
+    /// Whether nothing that both know sets them apart.
+    fn may_be(&self, other: &Self) -> bool {
+        fn agree<T: PartialEq>(one: &Option<T>, other: &Option<T>) -> bool {
+            one.is_none() || other.is_none() || one == other
+        }
+        agree(&self.cluster, &other.cluster)
+            && agree(&self.restarts, &other.restarts)
+            && agree(&self.nodes, &other.nodes)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct HostSummary {
+    pub host: String,
+    pub elapsed_s: f64,
+    pub complete: Option<bool>,
+    /// Over the whole job's time.
+    pub cpus_used: Option<f64>,
+    pub cpus_allocated: Option<f64>,
+    pub cpi: Option<f64>,
+    pub peak_bytes: Option<u64>,
+    pub oom_kills: Option<u64>,
+    pub findings: Vec<String>,
+}
+
+impl HostSummary {
+    /// The share of its CPUs that was in use.
+    pub(crate) fn load(&self) -> Option<f64> {
+        Some(self.cpus_used? / self.cpus_allocated?).filter(|load| load.is_finite())
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,6 +164,9 @@ pub(crate) struct Cpu {
     pub system_s: Option<f64>,
     /// Summed over CPUs, for the quota that took the most.
     pub throttled_s: Option<f64>,
+    /// Whether the allocated CPUs were set aside for it, so that nobody else had what it left.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_reserved: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -89,6 +178,9 @@ pub(crate) struct Memory {
     pub oom_kills: Option<u64>,
     pub huge_share: Option<f64>,
     pub remote_share: Option<f64>,
+    /// What those two are shares of: its anonymous memory at its largest, and its pool pages.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub working_bytes: Option<u64>,
 }
 
 /// Shares of the time for which some thread waited.
@@ -134,6 +226,13 @@ pub(crate) struct SavedNote {
     pub message: String,
 }
 
+impl Finding {
+    /// The costliest first, and last those whose cost is unknown.
+    fn by_cost(&self, other: &Self) -> std::cmp::Ordering {
+        other.cost.unwrap_or(-1.0).total_cmp(&self.cost.unwrap_or(-1.0))
+    }
+}
+
 impl Exit {
     pub(crate) fn describe(self) -> String {
         match self.signal {
@@ -148,6 +247,10 @@ impl Exit {
 impl Report {
     /// `counts` is the workload's row, or why there is none.
     pub(crate) fn new(subject: &Subject, facts: &Facts, counts: Result<&Row, &Error>) -> Self {
+        Self::with_counts(subject, facts, counts.map(Counted::from))
+    }
+
+    pub(crate) fn with_counts(subject: &Subject, facts: &Facts, counts: Result<Counted, &Error>) -> Self {
         let workload = subject.workload.as_ref();
         let mut report = Self {
             kind: workload.map(|workload| workload.kind.as_str().to_owned()),
@@ -167,6 +270,7 @@ impl Report {
                 user_s: facts.work.user_s,
                 system_s: facts.work.system_s,
                 throttled_s: facts.throttled_s(),
+                is_reserved: facts.reservation != Reservation::None,
             },
             memory: Memory {
                 peak_bytes: facts.memory.peak_bytes,
@@ -175,6 +279,7 @@ impl Report {
                 oom_kills: facts.memory.oom_kills,
                 huge_share: facts.huge_share(),
                 remote_share: facts.memory.remote_share(),
+                working_bytes: facts.working_bytes(),
             },
             waited: Waited {
                 cpu: facts.waited_for_cpu(),
@@ -185,7 +290,7 @@ impl Report {
             ..Self::default()
         };
         match counts {
-            Ok(row) => report.add_counts(row),
+            Ok(counted) => report.add_counts(counted),
             Err(error) => {
                 report.add_note(&Note::new(Code::NoCounters, error.cause().lines().next().unwrap_or_default()))
             }
@@ -197,22 +302,19 @@ impl Report {
         report
     }
 
-    fn add_counts(&mut self, row: &Row) {
-        self.complete = Some(row.complete());
-        self.source = Some(row.source().as_str().to_owned());
-        self.scope = Some(row.scope().to_owned());
-        let counts =
-            row.layout.events.distinct().zip(row.counts()).filter(|(event, _)| !row.layout.is_auxiliary(event));
-        self.counts = counts.map(|(event, count)| (event.name.clone(), *count)).collect();
-        (self.cpi, self.running_ratio) = (row.cpi(), row.running_ratio());
-        self.metrics = row.metrics().map(|(name, value)| (name.to_owned(), value)).collect();
-        row.notes().iter().for_each(|note| self.add_note(note));
+    fn add_counts(&mut self, counted: Counted) {
+        self.complete = Some(counted.complete);
+        (self.source, self.scope) = (Some(counted.source.to_owned()), Some(counted.scope.to_owned()));
+        (self.cpi, self.running_ratio) = (counted.metrics.get(CPI).copied().flatten(), counted.running_ratio);
+        (self.counts, self.metrics, self.metric_bases) = (counted.counts, counted.metrics, counted.metric_bases);
+        counted.notes.iter().for_each(|note| self.add_note(note));
     }
 
     /// For counts that miss some of the work. The findings that rest on its metrics still hold for the rest.
     pub(crate) fn leave_out_counts(&mut self) {
         self.counts.values_mut().for_each(|count| *count = None);
         self.metrics.values_mut().for_each(|value| *value = None);
+        self.metric_bases.clear();
         self.cpi = None;
     }
 
@@ -228,6 +330,30 @@ impl Report {
 
     pub(crate) fn cpu_s(&self) -> Option<f64> {
         Some(self.cpu.user_s? + self.cpu.system_s?)
+    }
+
+    /// The CPU time, also where its split is unknown.
+    pub(crate) fn used_s(&self) -> Option<f64> {
+        Some(self.cpu.used? * self.elapsed_s)
+    }
+
+    /// The CPU time that was set aside for it, and that it did not use.
+    pub(crate) fn wasted_s(&self) -> Option<f64> {
+        let idle = self.cpu.allocated.filter(|_| self.cpu.is_reserved)? - self.cpu.used?;
+        Some(idle.max(0.0) * self.elapsed_s)
+    }
+
+    /// In seconds of Unix time.
+    pub(crate) fn ended(&self) -> f64 {
+        self.started.unwrap_or(0.0) + self.elapsed_s
+    }
+
+    fn life_id(&self) -> Option<&str> {
+        self.life.as_ref()?.id.as_deref()
+    }
+
+    fn is_whole_life(&self) -> bool {
+        self.life.as_ref().is_some_and(|life| life.from_birth && life.has_ended)
     }
 
     /// Whether it is a command's, which did not end with status 0.

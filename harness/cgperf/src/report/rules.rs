@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde_json::json;
 
 use super::facts::{Facts, Hugetlb, Reservation, Threads};
-use super::{Evidence, Finding, Suspect, Unchecked, advice};
+use super::{Evidence, Finding, HostSummary, Report, Suspect, Unchecked, advice};
 use crate::text::size;
 
 /// Ours. Start-up rules anything shorter, and the scheduler's own periods are a tenth of a second.
@@ -57,6 +57,9 @@ const SMT_CONTENTION: f64 = 0.20;
 /// AWS's aperf takes this many misses of the second level, for each thousand instructions, as too many.
 const L2_MISSES_PER_KILO_INSTRUCTION: f64 = 10.0;
 
+/// The POP centre of excellence calls a load balance under 80% a problem.
+const IMBALANCE: f64 = 0.2;
+
 /// Each metric by name.
 type Metrics = BTreeMap<String, Option<f64>>;
 /// The error is why the rule could not look.
@@ -100,8 +103,36 @@ pub(super) fn check(facts: &Facts, metrics: &Metrics) -> (Vec<Finding>, Vec<Unch
             Err(why) => unchecked.push(Unchecked { id: id.to_owned(), why: why.to_owned() }),
         }
     }
-    findings.sort_by(|a, b| b.cost.unwrap_or(-1.0).total_cmp(&a.cost.unwrap_or(-1.0)));
+    findings.sort_by(Finding::by_cost);
     (findings, unchecked)
+}
+
+/// The one rule that takes a job's hosts together.
+pub(super) fn check_balance(report: &mut Report) {
+    let id = "imbalance".to_owned();
+    let loads: Option<Vec<(f64, &HostSummary)>> =
+        report.per_host.iter().map(|host| Some((host.load()?, host))).collect();
+    let Some(mut loads) = loads else {
+        return report.unchecked.push(Unchecked { id, why: "the CPU use of a host is unknown".to_owned() });
+    };
+    loads.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let [(least, idlest), .., (most, busiest)] = loads[..] else { return };
+    let load = report.cpu.used.zip(report.cpu.allocated).map(|(used, allocated)| used / allocated);
+    report.imbalance = load.map(|load| (1.0 - load / most).max(0.0)).filter(|_| most > 0.0);
+    let Some(imbalance) = report.imbalance.filter(|&share| share >= IMBALANCE && busiest.cpus_used >= Some(BUSY_CPUS))
+    else {
+        return;
+    };
+    let (busiest, idlest) = (&busiest.host, &idlest.host);
+    report.findings.push(Finding {
+        id,
+        summary: format!("{busiest} used {} of its CPUs, and {idlest} only {}", percent(most), percent(least)),
+        cost: Some(imbalance * most.min(1.0)),
+        evidence: evidence(json!({"imbalance_share": imbalance, "busiest": busiest, "idlest": idlest})),
+        advice: advice::IMBALANCE.to_owned(),
+        suspects: Vec::new(),
+    });
+    report.findings.sort_by(Finding::by_cost);
 }
 
 fn oom_killed(facts: &Facts, _: &Metrics) -> Verdict {

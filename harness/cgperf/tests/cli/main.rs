@@ -7,6 +7,7 @@ mod hugepages;
 mod hugetlb;
 mod jobs;
 mod processors;
+mod reports;
 mod root;
 mod run;
 mod snapshots;

@@ -9,6 +9,7 @@ mod model;
 mod needs;
 mod privilege;
 mod processes;
+mod record;
 mod reports;
 mod rig;
 mod scale;
@@ -45,6 +46,7 @@ fn main() {
         .chain(privilege::TESTS)
         .chain(processes::TESTS.iter().copied())
         .chain(reports::TESTS)
+        .chain(record::TESTS)
     {
         trials.push(
             host.trial(name.to_owned(), &[&["make-cgroups"], needs].concat(), move || despite_hidden_switches(test)),

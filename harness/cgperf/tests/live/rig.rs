@@ -152,7 +152,7 @@ impl Drop for Process {
 
 static SAW_HIDDEN_SWITCH: AtomicBool = AtomicBool::new(false);
 
-fn parse_row(line: &str) -> Value {
+pub(crate) fn parse_row(line: &str) -> Value {
     SAW_HIDDEN_SWITCH.fetch_or(line.contains(r#""code":"switch_missed""#), Ordering::Relaxed);
     serde_json::from_str(line).unwrap()
 }

@@ -2,7 +2,9 @@
 
 pub(crate) mod compare;
 pub(crate) mod doctor;
+pub(crate) mod html;
 pub(crate) mod hugepages;
+pub(crate) mod jobs;
 pub(crate) mod report;
 pub(crate) mod stat;
 pub(crate) mod table;

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::jobs::{length, local_time};
 use super::table::{Table, csv_line};
 use super::{Format, json};
 use crate::counter::probe::NO_PMU;
@@ -11,6 +12,7 @@ use crate::text::{UNKNOWN, grouped, or_empty, or_unknown, printable, size};
 
 const WIDTH: usize = 100;
 const BAR: usize = 20;
+const NAMED_HOSTS: usize = 4;
 /// The chapter that has a section for each finding.
 const GUIDE: &str = "why-slow.html";
 
@@ -67,6 +69,7 @@ pub(crate) fn screen(report: &Report) -> String {
         text += &format!("{label:<13}{bar}  {figures}\n");
     }
     text += &counts(report);
+    text += &super::jobs::hosts(report);
     for (number, finding) in (1..).zip(&report.findings) {
         text += &self::finding(number, finding);
     }
@@ -75,34 +78,58 @@ pub(crate) fn screen(report: &Report) -> String {
         (true, false) => "\nNo findings in what could be checked.\n",
         (false, _) => "\n",
     };
-    let mut reasons: Vec<&str> = Vec::new();
-    for unchecked in &report.unchecked {
-        if !reasons.contains(&unchecked.why.as_str()) {
-            reasons.push(&unchecked.why);
-            let ids = report.unchecked.iter().filter(|other| other.why == unchecked.why).map(|other| other.id.as_str());
-            text += &paragraph("Not checked: ", &format!("{} ({})", ids.collect::<Vec<_>>().join(", "), unchecked.why));
-        }
-    }
-    let label = if report.complete == Some(false) { "Incomplete:  " } else { "Note:        " };
-    for note in report.notes.iter().filter(|note| !is_about_cpi(&note.code)) {
-        text += &paragraph(label, &note.message);
+    for (label, remark) in remarks(report) {
+        text += &paragraph(&format!("{:<13}", format!("{label}:")), &remark);
     }
     text.trim_end().to_owned() + "\n"
 }
 
-fn heading(report: &Report) -> String {
-    let hosts = if report.hosts.is_empty() { String::new() } else { format!(" on {}", report.hosts.join(", ")) };
+/// What was not checked, and the notes, each with its label.
+pub(super) fn remarks(report: &Report) -> Vec<(&'static str, String)> {
+    let (mut remarks, mut reasons) = (Vec::new(), Vec::new());
+    for unchecked in &report.unchecked {
+        if !reasons.contains(&&unchecked.why) {
+            reasons.push(&unchecked.why);
+            let ids = report.unchecked.iter().filter(|other| other.why == unchecked.why).map(|other| other.id.as_str());
+            remarks.push(("Not checked", format!("{} ({})", ids.collect::<Vec<_>>().join(", "), unchecked.why)));
+        }
+    }
+    let label = if report.complete == Some(false) { "Incomplete" } else { "Note" };
+    let notes = report.notes.iter().filter(|note| !is_about_cpi(&note.code));
+    remarks.extend(notes.map(|note| (label, note.message.clone())));
+    remarks
+}
+
+/// Who it is, and when and where it ran.
+pub(super) fn title_and_course(report: &Report) -> (String, String) {
+    let hosts = match &report.hosts[..] {
+        [] => String::new(),
+        hosts if hosts.len() <= NAMED_HOSTS => format!(" on {}", hosts.join(", ")),
+        hosts => format!(" on {} hosts", hosts.len()),
+    };
+    let mut title = title(report).to_owned();
+    if let Some(started) = report.started.filter(|_| !report.timelines.is_empty()) {
+        let name = report.name.as_ref().filter(|name| !title.ends_with(*name)).map(|name| format!(" \"{name}\""));
+        let user = report.user.as_ref().map(|user| format!(" of {user}"));
+        title.extend(name.into_iter().chain(user));
+        return (title, format!("{} from {}{hosts}", length(report.elapsed_s), local_time(started)));
+    }
     let course = match report.exit {
         Some(exit) => format!("{} after {:.2} s{hosts}", exit.describe(), report.elapsed_s),
         None => format!("watched for {:.2} s{hosts}", report.elapsed_s),
     };
+    (title, course)
+}
+
+fn heading(report: &Report) -> String {
+    let (title, course) = title_and_course(report);
     let method = match report.method.as_deref() {
         Some("cgroup") => ", in a cgroup of its own",
         Some("inherited") => ", by inherited counters",
         Some("rusage") => ", by rusage",
         _ => "",
     };
-    format!("{}: {}{method}\n", printable(title(report)), printable(&course))
+    format!("{}: {}{method}\n", printable(&title), printable(&course))
 }
 
 /// The top-down shares, which get bars.
@@ -117,7 +144,7 @@ const SLOTS: [(&str, &str); 7] = [
 ];
 
 /// Each line's label, how full its bar is, and its figures.
-fn gauges(report: &Report) -> Vec<(&'static str, Option<f64>, String)> {
+pub(super) fn gauges(report: &Report) -> Vec<(&'static str, Option<f64>, String)> {
     let Report { cpu, memory, waited, .. } = report;
     let allocated = cpu.allocated.map(|cpus| format!(" of {}", (cpus * 100.0).round() / 100.0)).unwrap_or_default();
     let mut used = or_unknown(cpu.used, |used| format!("{used:.2}{allocated} CPUs"));
@@ -127,7 +154,8 @@ fn gauges(report: &Report) -> Vec<(&'static str, Option<f64>, String)> {
     let peak = or_unknown(memory.peak_bytes, |peak| {
         let at_least = if memory.peak_is_exact == Some(false) { "at least " } else { "" };
         let limit = memory.limit_bytes.map(|limit| format!(" of {}", size(limit))).unwrap_or_default();
-        format!("{at_least}{}{limit} at its peak", size(peak))
+        let host = if report.hosts.len() > 1 { ", on the fullest host" } else { "" };
+        format!("{at_least}{}{limit} at its peak{host}", size(peak))
     });
     let fullness = memory.peak_bytes.zip(memory.limit_bytes).map(|(peak, limit)| peak as f64 / limit.max(1) as f64);
     let share = |label, share: Option<f64>, of: &str| (label, share, or_unknown(share, |share| percent(share) + of));
@@ -158,6 +186,11 @@ fn is_about_cpi(code: &str) -> bool {
 }
 
 fn counts(report: &Report) -> String {
+    count_lines(report).into_iter().map(|(label, figures)| paragraph(&format!("{label:<13}"), &figures)).collect()
+}
+
+/// The CPI and the counts, each with its label.
+pub(super) fn count_lines(report: &Report) -> Vec<(&'static str, String)> {
     let cpi = match (report.cpi, report.notes.iter().find(|note| is_about_cpi(&note.code))) {
         (Some(cpi), _) => {
             let scope = report.scope.as_ref().map(|scope| format!(" in {scope} mode")).unwrap_or_default();
@@ -177,8 +210,7 @@ fn counts(report: &Report) -> String {
     let counts = report.counts.iter().filter(|(name, _)| !name.contains("-clock"));
     let figures: Vec<String> =
         counts.filter_map(|(name, count)| Some(format!("{name} {}", grouped((*count)?)))).chain(metrics).collect();
-    let counts = if figures.is_empty() { String::new() } else { paragraph("Counts       ", &figures.join(", ")) };
-    paragraph("CPI          ", &cpi) + &counts
+    [("CPI", cpi), ("Counts", figures.join(", "))].into_iter().filter(|(_, text)| !text.is_empty()).collect()
 }
 
 fn finding(number: usize, finding: &Finding) -> String {
@@ -192,7 +224,7 @@ fn finding(number: usize, finding: &Finding) -> String {
         + &paragraph("   Guide:    ", &format!("{GUIDE}#{}", finding.id))
 }
 
-fn evidence(evidence: &Evidence) -> String {
+pub(super) fn evidence(evidence: &Evidence) -> String {
     let figure = |(name, value): (&String, &Value)| match (value, value.as_f64()) {
         (_, Some(bytes)) if name.ends_with("_bytes") => {
             format!("{}={}", name.trim_end_matches("_bytes"), size(bytes as u64))
@@ -246,26 +278,33 @@ fn csv(reports: &[Report]) -> String {
             report.unchecked.iter().map(|unchecked| unchecked.id.as_str()).collect::<Vec<_>>().join(" ")
         }),
     ];
+    const LAST_COLUMNS: [Column; 3] = [
+        ("user", |report| or_empty(report.user.as_ref())),
+        ("wasted_cpu_s", |report| or_empty(report.wasted_s())),
+        ("imbalance", |report| or_empty(report.imbalance)),
+    ];
     let line = |report: &Report| {
         let shares = SLOTS.map(|(name, _)| or_empty(report.metrics.get(name).copied().flatten()));
-        csv_line(COLUMNS.map(|(_, cell)| cell(report)).into_iter().chain(shares))
+        let cell = |(_, cell): Column| cell(report);
+        csv_line(COLUMNS.map(cell).into_iter().chain(shares).chain(LAST_COLUMNS.map(cell)))
     };
-    csv_line(COLUMNS.map(|(name, _)| name).into_iter().chain(SLOTS.map(|(name, _)| name)))
+    let names = |columns: &'static [Column]| columns.iter().map(|(name, _)| *name);
+    csv_line(names(&COLUMNS).chain(SLOTS.map(|(name, _)| name)).chain(names(&LAST_COLUMNS)))
         + &reports.iter().map(line).collect::<String>()
 }
 
-fn title(report: &Report) -> &str {
+pub(super) fn title(report: &Report) -> &str {
     [&report.title, &report.name, &report.cgroup].into_iter().flatten().next().map_or(UNKNOWN, String::as_str)
 }
 
-fn ids(report: &Report) -> String {
+pub(super) fn ids(report: &Report) -> String {
     report.findings.iter().map(|finding| finding.id.as_str()).collect::<Vec<_>>().join(" ")
 }
 
-fn two_places(value: f64) -> String {
+pub(super) fn two_places(value: f64) -> String {
     format!("{value:.2}")
 }
 
-fn percent(share: f64) -> String {
+pub(super) fn percent(share: f64) -> String {
     format!("{:.0}%", share * 100.0)
 }

@@ -48,6 +48,8 @@ pub(super) struct Entry {
     pub listing: Listing,
     pub state: State,
     pub follows_processes: bool,
+    /// Whether its cgroup was made after counting began, and was not left behind by another.
+    pub is_newborn: bool,
     /// The nearest entry whose cgroup holds this one's.
     pub parent: Option<(Handle, CgroupPath)>,
     /// When its interval began.
@@ -109,6 +111,7 @@ impl Entries {
             listing,
             state,
             follows_processes,
+            is_newborn: listing != Listing::OnceActive,
             parent,
             since,
             read_at: None,
@@ -183,6 +186,11 @@ impl Entries {
         self.order = order;
     }
 
+    /// Also for a row that has no cgroup.
+    pub(super) fn slot_of_row(&self, id: u64) -> Option<Slot> {
+        self.with_id(id).or_else(|| self.slab.iter().find(|(_, entry)| entry.id == id).map(|(slot, _)| slot))
+    }
+
     pub(super) fn with_id(&self, id: u64) -> Option<Slot> {
         self.by_id.get(&id).copied()
     }
@@ -215,6 +223,15 @@ impl Entries {
 
     pub(super) fn living_and_shown(&self) -> usize {
         self.living_and_shown
+    }
+
+    pub(super) fn living(&self) -> impl Iterator<Item = &Entry> {
+        self.slab.iter().map(|(_, entry)| entry).filter(|entry| entry.is_living_and_shown())
+    }
+
+    /// How many entries have begun, and how many of them have ended.
+    pub(super) fn turnover(&self) -> u64 {
+        2 * self.next_serial - self.living_and_shown as u64
     }
 
     pub(super) fn any_shown(&self) -> bool {

@@ -14,6 +14,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::Living;
 use super::backend::Opener;
 use super::clock::{Clock, Step};
 use super::roster::{Listing, Roster};
@@ -30,6 +31,8 @@ use names::NameQueue;
 
 /// Where the counters miss nothing by it, changes of the tree are gathered for this long, which spares wake-ups.
 const CHANGE_DELAY: Duration = Duration::from_millis(500);
+/// The same where a cgroup's own files must be read while it lives.
+const SHORT_DELAY: Duration = Duration::from_millis(20);
 /// How often to look whether followed processes have ended.
 const PROCESS_CHECK: Duration = Duration::from_millis(200);
 
@@ -126,7 +129,7 @@ impl Engine {
     pub(super) fn start(&mut self, record: bool) {
         let now = self.take_baseline();
         (self.started, self.interval_start) = (Some(now), now);
-        self.entries.iter_mut().for_each(|entry| entry.since = now);
+        self.entries.iter_mut().for_each(|entry| (entry.since, entry.is_newborn) = (now, false));
         self.recorder = record.then(|| Recorder::new(&self.layout.choice, now, self.clock.unix_time_s()));
     }
 
@@ -168,6 +171,24 @@ impl Engine {
 
     pub(super) fn has_rows_to_come(&self) -> bool {
         self.entries.any_shown()
+    }
+
+    pub(super) fn follows_whole_lives(&self) -> bool {
+        self.roster.follows_whole_lives
+    }
+
+    pub(super) fn living(&self) -> impl Iterator<Item = Living<'_>> {
+        let now = self.clock.now();
+        self.entries.living().map(move |entry| Living {
+            id: entry.id,
+            subject: &entry.subject,
+            age: now.saturating_sub(entry.since),
+            is_newborn: entry.is_newborn,
+        })
+    }
+
+    pub(super) fn turnover(&self) -> u64 {
+        self.entries.turnover()
     }
 
     /// Whether there is nothing left to count, and nothing more is waited for.
@@ -212,7 +233,7 @@ impl Engine {
             self.look_up_names();
         }
         if has_changed && gathers_by_itself && self.roster.is_open_ended() {
-            self.changes_due = self.clock.now() + CHANGE_DELAY;
+            self.changes_due = self.clock.now() + if self.follows_whole_lives() { SHORT_DELAY } else { CHANGE_DELAY };
         }
     }
 

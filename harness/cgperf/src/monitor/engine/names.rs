@@ -70,6 +70,12 @@ impl Engine {
         }
     }
 
+    pub(in crate::monitor) fn look_up_name(&mut self, id: u64) {
+        let Some(slot) = self.entries.slot_of_row(id) else { return };
+        self.queue_for_name(slot, self.clock.now().saturating_sub(PAUSES[0]));
+        self.look_up_names();
+    }
+
     /// A cgroup that is made inside a job's is a step's or a task's, which brings the job's name.
     pub(super) fn expect_job_name(&mut self, new_cgroup: &CgroupPath) {
         let Some(slot) = self.entries.nearest_above(new_cgroup) else { return };

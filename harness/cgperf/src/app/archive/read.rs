@@ -1,0 +1,141 @@
+//! Finds and reads saved reports. Their owners can write anything in their place, so nothing there is trusted.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+
+use super::name::{FolderName, Wanted};
+use super::{EXTENSION, changed, names_in, open_folder, open_top, users};
+use crate::error::{Error, ErrorKind, Result};
+use crate::host::Host;
+use crate::note::{Code, Note};
+use crate::report::saved::{self, MAX_BYTES};
+use crate::report::{Report, merge, runs};
+
+/// A report that the recorder saves takes a few KiB.
+const MAX_SAVED_BYTES: u64 = 1 << 20;
+/// A file server's clock may be behind a host's by less than this.
+const CLOCK_SLACK_S: f64 = 24.0 * 60.0 * 60.0;
+
+/// A file that the user has named.
+pub(in crate::app) fn read_file(path: &Path) -> Result<Vec<Report>> {
+    let fix = if path.is_dir() {
+        "for the folder of `cgperf record`, use `cgperf report --from FOLDER`; for a capture, `cgperf --root FOLDER explain --all`"
+    } else if path.to_str().is_some_and(|text| text.parse::<Wanted>().is_ok()) {
+        "name the folder of `cgperf record` too: `cgperf report --from FOLDER TARGET`"
+    } else {
+        "give a file that `cgperf run -o FILE` wrote; to compare commands, put --run before each"
+    };
+    let unreadable = |error| Error::file("read", path, error).with_fix(fix);
+    parse(File::open(path).map_err(unreadable)?, path, MAX_BYTES, unreadable)
+}
+
+fn parse(file: File, path: &Path, limit: u64, unreadable: impl Fn(std::io::Error) -> Error) -> Result<Vec<Report>> {
+    let mut bytes = Vec::with_capacity(16 << 10);
+    if file.take(limit + 1).read_to_end(&mut bytes).map_err(unreadable)? as u64 > limit {
+        let cause = format!("{} is over the limit of {} MiB", path.display(), limit >> 20);
+        return Err(Error::new(ErrorKind::Limit, cause).with_fix("keep fewer reports in one file"));
+    }
+    saved::parse(&path.display().to_string(), &bytes)
+}
+
+/// Which runs to read.
+#[derive(Debug, Default)]
+pub(in crate::app) struct Filter {
+    pub target: Option<Wanted>,
+    pub uid: Option<u32>,
+    /// In seconds of Unix time. A run counts if any of it lies between them.
+    pub since: Option<f64>,
+    pub until: Option<f64>,
+}
+
+impl Filter {
+    pub(in crate::app) fn is_in_time(&self, run: &Report) -> bool {
+        self.since.is_none_or(|since| run.ended() >= since) && self.until.is_none_or(|until| run.started <= Some(until))
+    }
+}
+
+/// Gives `each` every run that the caller may read, merged. What is damaged becomes a warning on `host`.
+/// Returns whether there are other users' reports, which the caller may not read.
+pub(in crate::app) fn each_run(host: &Host, dir: &Path, filter: &Filter, mut each: impl FnMut(Report)) -> Result<bool> {
+    let unreadable = |errno| Error::file("read", dir, errno).with_fix("give the folder that `cgperf record` writes");
+    let top = open_top(dir).map_err(unreadable)?;
+    let mut has_others = false;
+    for user in users(&top).map_err(unreadable)?.into_iter().filter(|&user| filter.uid.is_none_or(|uid| uid == user)) {
+        let path = dir.join(user.to_string());
+        let (own, names) = match open_folder(&top, &user.to_string()).and_then(|own| Ok((names_in(&own)?, own))) {
+            Ok((names, own)) => (own, names),
+            Err(Errno::ACCESS) => {
+                has_others = true;
+                continue;
+            }
+            Err(errno) => {
+                host.warn(Code::Unreadable, Error::file("read", &path, errno).cause());
+                continue;
+            }
+        };
+        for folders in folders_by_workload(&names, filter.target.as_ref()) {
+            let (mut parts, mut damage) = (Vec::new(), Vec::new());
+            for name in folders {
+                read_folder(&own, name, &path, filter, &mut parts, &mut damage);
+            }
+            damage.iter().for_each(|error| host.warn(Code::Malformed, error.cause()));
+            for mut run in runs::split(parts).into_iter().map(merge::merge).filter(|run| filter.is_in_time(run)) {
+                if let Some(error) = damage.first() {
+                    let why = format!("a report that may be part of it was left out: {}", error.cause());
+                    run.mark_incomplete(&Note::new(Code::PartUnreadable, why));
+                }
+                each(run);
+            }
+        }
+    }
+    Ok(has_others)
+}
+
+/// A workload has two folders if one of its hosts never learnt its alias.
+fn folders_by_workload<'a>(names: &'a [String], target: Option<&Wanted>) -> Vec<Vec<&'a str>> {
+    let folders: Vec<(&str, FolderName)> =
+        names.iter().filter_map(|name| Some((name.as_str(), FolderName::parse(name)?))).collect();
+    let wanted = folders.iter().filter(|(_, folder)| target.is_none_or(|target| target.matches(folder)));
+    let mut workloads: BTreeMap<_, Vec<&str>> =
+        wanted.map(|(_, folder)| ((folder.sort, &folder.id), Vec::new())).collect();
+    for (name, folder) in &folders {
+        workloads.get_mut(&(folder.sort, &folder.id)).into_iter().for_each(|names| names.push(name));
+    }
+    workloads.into_values().collect()
+}
+
+fn read_folder(
+    own: &OwnedFd,
+    name: &str,
+    above: &Path,
+    filter: &Filter,
+    parts: &mut Vec<Report>,
+    damage: &mut Vec<Error>,
+) {
+    let path = above.join(name);
+    let (folder, files) = match open_folder(own, name).and_then(|folder| Ok((names_in(&folder)?, folder))) {
+        Ok((files, folder)) => (folder, files),
+        // It has just been pruned.
+        Err(Errno::NOENT) => return,
+        Err(errno) => return damage.push(Error::file("read", &path, errno)),
+    };
+    if filter.since.is_some_and(|since| changed(&folder).is_ok_and(|changed| changed + CLOCK_SLACK_S < since)) {
+        return;
+    }
+    for file in files.iter().filter(|file| file.ends_with(EXTENSION)) {
+        let path = path.join(file);
+        let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let unreadable = |error| Error::file("read", &path, error);
+        let opened = rustix::fs::openat(&folder, file, flags, Mode::empty()).map_err(|errno| unreadable(errno.into()));
+        match opened.and_then(|fd| parse(fd.into(), &path, MAX_SAVED_BYTES, unreadable)) {
+            Ok(reports) => parts.extend(reports),
+            Err(error) => damage.push(error),
+        }
+    }
+}

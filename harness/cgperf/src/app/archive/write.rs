@@ -1,0 +1,177 @@
+//! Saves reports, each whole or not at all, and each as its owner.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use nix::unistd::{Uid, geteuid, setfsuid};
+use rustix::fs::{AtFlags, Mode, OFlags};
+use rustix::io::Errno;
+
+use super::name::FolderName;
+use super::{open_folder, open_top};
+use crate::error::{Error, Result};
+use crate::report::runs::LONGEST_GAP_S;
+
+/// Where one report goes.
+#[derive(Debug, Clone)]
+pub(in crate::app) struct Place {
+    /// A report whose owner no host knows is root's.
+    pub owner: Option<u32>,
+    pub folder: FolderName,
+    pub file: String,
+    /// For a job that may have other nodes, its start in seconds of Unix time.
+    pub shared_since: Option<f64>,
+}
+
+impl Place {
+    pub(in crate::app) fn is_same_file(&self, other: &Self) -> bool {
+        let path = |place: &Self| (holder(place.owner.unwrap_or(0)), place.folder.clone(), place.file.clone());
+        path(self) == path(other)
+    }
+}
+
+pub(in crate::app) struct Archive {
+    /// It is opened anew each time, so that it may be mounted again.
+    pub(super) path: PathBuf,
+    pub(super) keep: Duration,
+    /// Unique among the hosts, for the names of unfinished files.
+    pub(super) writer: String,
+}
+
+impl Archive {
+    /// Makes the folder if need be, and fails unless it can be written.
+    pub(in crate::app) fn open(path: &Path, keep: Duration, host: &str) -> Result<Self> {
+        let writer = super::name::file_name(host, super::unix_time_s());
+        let archive = Self { path: path.to_owned(), keep, writer };
+        let open = || {
+            if !path.is_dir() {
+                std::fs::create_dir_all(path)?;
+                // Whatever the umask, users must get to their own folders.
+                rustix::fs::chmod(path, Mode::from(0o755))?;
+            }
+            Ok::<_, io::Error>(rustix::fs::access(path, rustix::fs::Access::WRITE_OK)?)
+        };
+        open().map_err(|error| Error::file("save reports in", path, error).with_fix(HOW_TO_PREPARE))?;
+        Ok(archive)
+    }
+
+    pub(in crate::app) fn save(&self, place: &Place, text: &str) -> Result<()> {
+        let save = || {
+            let top = open_top(&self.path)?;
+            let owner = place.owner.or_else(|| owner_by_other_nodes(&top, place));
+            self.put(&top, owner.unwrap_or(0), &place.folder, &place.file, text)?;
+            match place.owner {
+                Some(uid) if place.shared_since.is_some() => {
+                    self.put(&top, 0, &place.folder.without_alias(), OWNER, &uid.to_string())?;
+                }
+                // An earlier version may have gone to root.
+                None if owner.is_some_and(|uid| holder(uid) != holder(0)) => _ = self.remove(place),
+                _ => {}
+            }
+            Ok::<_, io::Error>(())
+        };
+        let path = self.path.join(holder(place.owner.unwrap_or(0)).to_string()).join(place.folder.to_string());
+        save().map_err(|error| Error::file("save a report in", &path, error))
+    }
+
+    fn put(&self, top: &OwnedFd, owner: u32, folder: &FolderName, file: &str, text: &str) -> io::Result<()> {
+        let (holder, folder) = (holder(owner), folder.to_string());
+        make_users_folder(top, holder)?;
+        as_user(holder, || {
+            let own = open_users_folder(top, holder)?;
+            make_folder(&own, &folder)?;
+            self.replace(open_folder(&own, &folder)?, file, text, 0o600)
+        })
+    }
+
+    /// For a report that has been saved again under another name.
+    pub(in crate::app) fn remove(&self, place: &Place) -> io::Result<()> {
+        let (top, holder, folder) = (open_top(&self.path)?, holder(place.owner.unwrap_or(0)), place.folder.to_string());
+        as_user(holder, || {
+            let own = open_users_folder(&top, holder)?;
+            rustix::fs::unlinkat(open_folder(&own, &folder)?, &place.file, AtFlags::empty())?;
+            // Another host may still have its report there.
+            let _ = rustix::fs::unlinkat(&own, &folder, AtFlags::REMOVEDIR);
+            Ok(())
+        })
+    }
+
+    /// Writes under a name that readers pass over, and renames the file once it is on the disk.
+    pub(super) fn replace(&self, folder: impl AsFd, name: &str, text: &str, mode: u32) -> io::Result<()> {
+        let (unfinished, mode) = (format!(".{}{UNFINISHED}", self.writer), Mode::from(mode));
+        let write = || {
+            let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+            let mut file = File::from(rustix::fs::openat(&folder, &unfinished, flags, mode)?);
+            rustix::fs::fchmod(&file, mode)?;
+            file.write_all(text.as_bytes())?;
+            file.sync_all()?;
+            Ok(rustix::fs::renameat(&folder, &unfinished, &folder, name)?)
+        };
+        write().inspect_err(|_: &io::Error| _ = rustix::fs::unlinkat(&folder, &unfinished, AtFlags::empty()))
+    }
+}
+
+pub(super) const UNFINISHED: &str = ".unfinished";
+pub(super) const OWNER: &str = "owner.uid";
+const HOW_TO_PREPARE: &str = "give a folder that root can write; where NFS squashes root, give it mode 1777";
+
+/// In whose folder an owner's reports go. Only root can write as another user.
+fn holder(owner: u32) -> u32 {
+    if geteuid().is_root() { owner } else { geteuid().as_raw() }
+}
+
+/// On a node where a job starts nothing, no process tells whose it is. So the others leave word in root's folder.
+fn owner_by_other_nodes(top: &OwnedFd, place: &Place) -> Option<u32> {
+    let since = place.shared_since?;
+    let folder =
+        open_folder(open_users_folder(top, holder(0)).ok()?, &place.folder.without_alias().to_string()).ok()?;
+    let word = rustix::fs::openat(folder, OWNER, OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()).ok()?;
+    // Older word is of another job with the same number.
+    if super::changed(&word).ok()? < since - LONGEST_GAP_S {
+        return None;
+    }
+    io::read_to_string(File::from(word)).ok()?.parse().ok()
+}
+
+fn make_folder(parent: impl AsFd, name: &str) -> io::Result<bool> {
+    match rustix::fs::mkdirat(parent, name, Mode::from(0o700)) {
+        Err(Errno::EXIST) => Ok(false),
+        made => Ok(made.map(|()| true)?),
+    }
+}
+
+/// Where anyone may make a folder, as under NFS that squashes root, the user does. Elsewhere root makes it for them.
+fn make_users_folder(top: &OwnedFd, owner: u32) -> io::Result<()> {
+    let name = owner.to_string();
+    if as_user(owner, || make_folder(top, &name)).is_err() {
+        make_folder(top, &name)?;
+    }
+    // A recorder may have been killed between making it and handing it over.
+    if owner != 0 && rustix::fs::statat(top, &name, AtFlags::SYMLINK_NOFOLLOW)?.st_uid == 0 {
+        rustix::fs::chownat(top, &name, Some(rustix::fs::Uid::from_raw(owner)), None, AtFlags::SYMLINK_NOFOLLOW)?;
+    }
+    Ok(())
+}
+
+/// Refuses a folder that someone else has made in the user's name.
+pub(super) fn open_users_folder(top: &OwnedFd, owner: u32) -> io::Result<OwnedFd> {
+    /// Whom NFS takes root for.
+    const NOBODY: u32 = 65534;
+    let folder = open_folder(top, &owner.to_string())?;
+    match rustix::fs::fstat(&folder)?.st_uid {
+        found if found == owner || (owner, found) == (0, NOBODY) => Ok(folder),
+        found => Err(io::Error::other(format!("the folder of user {owner} belongs to user {found}; remove it"))),
+    }
+}
+
+/// Does `work` with a user's rights to files. Other threads keep their own.
+pub(super) fn as_user<T>(user: u32, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    let (user, before) = (Uid::from_raw(user), setfsuid(Uid::from_raw(user)));
+    // The call reports no failure, so it is asked again.
+    let result = if setfsuid(user) == user { work() } else { Err(Errno::PERM.into()) };
+    setfsuid(before);
+    result
+}

@@ -1,0 +1,239 @@
+//! `record` on cgroups that are named as Slurm's are, against the kernel's accounts. The lab has the real Slurm.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Read};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{ChildStderr, Command, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+use crate::rig::{Cgroup, Process, cgperf, count, parse_row, program, through, wait_until};
+use crate::scale::Test;
+use crate::workload::{self, FAULTS, NOBODY, SLACK};
+
+const NEEDS: &[&str] = &["root", "cgroup-perf", "bpf"];
+
+pub(crate) const TESTS: [Test; 6] = [
+    ("record_saves_a_whole_job_each_time_its_number_comes", NEEDS, saves_a_whole_job_each_time),
+    ("record_lets_only_the_owner_read", NEEDS, lets_only_the_owner_read),
+    ("record_says_when_it_saw_only_parts", NEEDS, says_when_it_saw_only_parts),
+    ("record_saves_a_job_whose_cgroup_is_left_behind", NEEDS, saves_a_job_that_is_left_behind),
+    (
+        "record_outlasts_a_full_disk",
+        &["root", "cgroup-perf", "bpf", "mount-namespace", "util-linux"],
+        outlasts_a_full_disk,
+    ),
+    ("record_removes_only_its_own_old_reports", NEEDS, removes_only_its_own_old_reports),
+];
+
+struct Recorder {
+    process: Process,
+    messages: BufReader<ChildStderr>,
+}
+
+impl Recorder {
+    fn start(dir: &Path) -> Self {
+        Self::of(cgperf("record -e task-clock,page-faults --backend bpf").arg(dir))
+    }
+
+    fn of(command: &mut Command) -> Self {
+        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut recorder = Self { messages: BufReader::new(child.stderr.take().unwrap()), process: Process(child) };
+        recorder.wait_for_message("recording to");
+        recorder
+    }
+
+    fn wait_for_message(&mut self, text: &str) {
+        let mut lines = (&mut self.messages).lines().map(Result::unwrap).inspect(|line| eprintln!("{line}"));
+        assert!(lines.any(|line| line.contains(text)), "the recorder never said {text:?}");
+    }
+
+    /// Its exit status and standard output.
+    fn stop(mut self, signal: Signal) -> (Option<i32>, String) {
+        kill_process(Pid::from_child(&self.process.0), signal).unwrap();
+        let mut printed = String::new();
+        self.process.0.stdout.take().unwrap().read_to_string(&mut printed).unwrap();
+        (self.process.0.wait().unwrap().code(), printed)
+    }
+}
+
+/// A node's folder of jobs, and a number that no other test's job has.
+struct Node {
+    scope: Cgroup,
+    _top: Cgroup,
+    number: u32,
+}
+
+impl Node {
+    fn new() -> Self {
+        let top = Cgroup::new();
+        Self { scope: top.child("slurmstepd.scope"), _top: top, number: fastrand::u32(1 << 26..1 << 30) }
+    }
+
+    fn job(&self) -> Cgroup {
+        self.scope.child(format_args!("job_{}", self.number))
+    }
+
+    fn runs(&self, command: &mut Command, dir: &Path) -> Vec<Value> {
+        let output = command.arg(dir).arg(format!("job:{}", self.number)).output().unwrap();
+        String::from_utf8(output.stdout).unwrap().lines().map(parse_row).filter(|run| run["error"].is_null()).collect()
+    }
+
+    /// Waits until that many runs have been saved after their end.
+    fn ended_runs(&self, dir: &Path, count: usize) -> Vec<Value> {
+        let mut runs = Vec::new();
+        wait_until("the job's report is saved", || {
+            std::thread::sleep(std::time::Duration::from_millis(100));
+            runs = self.runs(&mut cgperf("report --from"), dir);
+            runs.len() == count && runs.iter().all(|run| run["life"]["has_ended"] == true)
+        });
+        runs
+    }
+}
+
+/// Whether the recorder holds a pidfd of this process.
+fn watches(recorder: &Recorder, process: &Process) -> bool {
+    let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", recorder.process.0.id())).unwrap().flatten();
+    let wanted = format!("Pid:\t{}\n", process.0.id());
+    descriptors.filter_map(|entry| fs::read_to_string(entry.path()).ok()).any(|info| info.contains(&wanted))
+}
+
+/// Runs a job that ends once the recorder has found it, and returns once the recorder has seen that.
+fn run_job(recorder: &Recorder, cgroup: &Cgroup, job: &str) {
+    let mut command = workload::command(Some(cgroup), &format!("{job}+say+obey"));
+    let mut process = Process(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap());
+    process.0.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+    wait_until("the recorder watches the job", || watches(recorder, &process));
+    drop(process.0.stdin.take());
+    wait_until("the recorder has seen the job end", || !watches(recorder, &process));
+    assert!(process.0.wait().unwrap().success());
+}
+
+fn has_note(report: &Value, code: &str) -> bool {
+    report["notes"].as_array().unwrap().iter().any(|note| note["code"] == code)
+}
+
+fn saves_a_whole_job_each_time() {
+    let (node, dir) = (Node::new(), tempfile::tempdir().unwrap());
+    let recorder = Recorder::start(dir.path());
+    let mut charged_ns = Vec::new();
+    for work in ["faults+compute", "faults+faults+compute+compute"] {
+        let job = node.job();
+        // The work of a container inside it is the job's too.
+        let container = job.child(format_args!("libpod-{:064x}.scope", node.number));
+        assert!(workload::command(Some(&container), "faults").status().unwrap().success());
+        run_job(&recorder, &job.child("step_0"), work);
+        charged_ns.push(job.cpu_time_ns());
+    }
+    for (run, (charged_ns, bursts)) in node.ended_runs(dir.path(), 2).iter().zip(charged_ns.into_iter().zip([2, 3])) {
+        eprintln!("{run}");
+        assert!((bursts * FAULTS..bursts * FAULTS + 2 * SLACK).contains(&count(run, "page-faults")));
+        let figure = |pointer| run.pointer(pointer).and_then(Value::as_f64).unwrap();
+        let charged_s = charged_ns as f64 / 1e9;
+        assert!((figure("/cpu/user_s") + figure("/cpu/system_s") - charged_s).abs() < 0.01 * charged_s);
+        assert!((figure("/cpu/used") * figure("/elapsed_s") - charged_s).abs() < 0.01 * charged_s);
+        assert!(run["complete"] == true && run["schema"] == 1 && run["kind"] == "slurm");
+    }
+    assert_eq!(recorder.stop(Signal::TERM), (Some(0), String::new()));
+}
+
+fn lets_only_the_owner_read() {
+    let (node, dir) = (Node::new(), tempfile::tempdir().unwrap());
+    fs::set_permissions(dir.path(), fs::Permissions::from_mode(0o755)).unwrap();
+    let copy = dir.path().join("cgperf");
+    fs::copy(program(), &copy).unwrap();
+    let recorder = Recorder::start(dir.path());
+    let job = node.job();
+    let mut process = Process(workload::command(None, "nobody+say+sleep").stdout(Stdio::piped()).spawn().unwrap());
+    process.0.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+    fs::write(job.dir().join("cgroup.procs"), process.0.id().to_string()).unwrap();
+    wait_until("the recorder watches the job", || watches(&recorder, &process));
+    recorder.stop(Signal::TERM);
+    let read_by = |uid| node.runs(through(&[], &copy, "report --from").uid(uid).gid(uid), dir.path()).len();
+    assert_eq!([read_by(NOBODY), read_by(NOBODY - 1)], [1, 0]);
+}
+
+fn says_when_it_saw_only_parts() {
+    let (node, dir) = (Node::new(), tempfile::tempdir().unwrap());
+    let (recorder, job) = (Recorder::start(dir.path()), node.job());
+    let process = job.start("tick");
+    wait_until("the recorder watches the job", || watches(&recorder, &process));
+    assert_eq!(recorder.stop(Signal::TERM).0, Some(0));
+    let saved = node.runs(&mut cgperf("report --from"), dir.path());
+    assert!(saved[0]["complete"] == false && has_note(&saved[0], "still_running"), "{saved:?}");
+
+    Recorder::start(dir.path()).stop(Signal::KILL);
+    assert_eq!(node.runs(&mut cgperf("report --from"), dir.path()), saved);
+
+    let _recorder = Recorder::start(dir.path());
+    drop((process, job));
+    let whole = node.ended_runs(dir.path(), 1).remove(0);
+    assert!(
+        whole["complete"] == false && has_note(&whole, "seen_in_parts") && !has_note(&whole, "still_running"),
+        "{whole}"
+    );
+    assert!(whole["started"] == saved[0]["started"] && whole["timelines"].as_array().unwrap().len() == 2, "{whole}");
+}
+
+fn saves_a_job_that_is_left_behind() {
+    let (node, dir) = (Node::new(), tempfile::tempdir().unwrap());
+    let (recorder, job) = (Recorder::start(dir.path()), node.job());
+    run_job(&recorder, &job, "faults");
+    let first = node.ended_runs(dir.path(), 1).remove(0);
+    drop(job);
+    recorder.stop(Signal::TERM);
+    let last = node.ended_runs(dir.path(), 1).remove(0);
+    assert_eq!(
+        [&last["elapsed_s"], &last["cpu"], &last["complete"]],
+        [&first["elapsed_s"], &first["cpu"], &true.into()]
+    );
+}
+
+fn outlasts_a_full_disk() {
+    let (node, dir) = (Node::new(), tempfile::tempdir().unwrap());
+    let script = r#"mount -t tmpfs -o size=256k none "$FOLDER" && exec "$0" "$@" "$FOLDER""#;
+    let mut command =
+        through(&["unshare", "-m", "sh", "-c", script], &program(), "record -e page-faults --backend bpf");
+    let mut recorder = Recorder::of(command.env("FOLDER", dir.path()));
+    let inside = PathBuf::from(format!("/proc/{}/root{}", recorder.process.0.id(), dir.path().display()));
+    let fill = || assert!(fs::write(inside.join("filler"), vec![1; 1 << 20]).is_err());
+
+    fill();
+    run_job(&recorder, &node.job(), "faults");
+    recorder.wait_for_message("No space left");
+    assert_eq!(node.runs(&mut cgperf("report --from"), &inside), Vec::<Value>::new());
+    fs::remove_file(inside.join("filler")).unwrap();
+    node.ended_runs(&inside, 1);
+
+    // What cannot be saved by the end is printed.
+    fill();
+    run_job(&recorder, &node.job(), "faults");
+    let (code, printed) = recorder.stop(Signal::TERM);
+    assert!(code == Some(1) && printed.contains(&format!(r#""id":"{}""#, node.number)), "{code:?} {printed}");
+}
+
+fn removes_only_its_own_old_reports() {
+    let dir = tempfile::tempdir().unwrap();
+    let stage = |name: &str, days: u64| {
+        let path = dir.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        let saved = std::time::SystemTime::now() - std::time::Duration::from_secs(days * 86_400);
+        fs::File::create(&path).unwrap().set_modified(saved).unwrap();
+        path
+    };
+    let kept = [
+        stage("0/job+1+/a.json", 89),
+        stage("0/job+2+/notes.txt", 91),
+        stage("0/data/a.json", 91),
+        stage("a.json", 91),
+    ];
+    let old = [stage("0/job+1+/b.json", 91), stage("0/job+2+/a.json", 91), stage("0/job+3+/a.json", 91)];
+    let recorder = Recorder::start(dir.path());
+    wait_until("the old reports are gone", || !old.iter().any(|path| path.exists()));
+    recorder.stop(Signal::TERM);
+    assert!(kept.iter().all(|path| path.exists()) && !dir.path().join("0/job+3+").exists());
+    assert!(fs::read_to_string(dir.path().join("about-these-reports.txt")).unwrap().contains("90 days"));
+}
