@@ -116,9 +116,7 @@ def report_rows(cgperf: str, model: dict[str, Any], folder: Path, hosts: int, sa
 def main() -> None:
     parser = argparse.ArgumentParser(prog="ci/bench record", description=__doc__)
     parser.add_argument("--cgperf", required=True, help="the program to measure")
-    parser.add_argument(
-        "--jobs", type=int, default=100, help="running jobs; 10× hosts and 1,000× saved jobs"
-    )
+    parser.add_argument("--jobs", type=int, default=100, help="running jobs; 10× hosts and 1,000× saved jobs")
     parser.add_argument("--seconds", type=int, default=120, help="for how long the recorder is measured")
     parser.add_argument("--out", type=Path, help="where to write record.md")
     args = parser.parse_args()
