@@ -355,6 +355,10 @@ fn a_loop_of_forks_leaves_rows_complete() {
     let rows = Rows(Vec::from_iter((0..200).map(|_| stat.until(|_| true))));
     assert!(!format!("{rows:?}").contains("read_failed"), "{rows:?}");
     drop(stat);
+    // Now and then a child ends while its group is being opened.
+    for _ in 0..(60.0 / crate::rig::slowness()) as u32 {
+        Stream::start(&mut job.programs.cgperf(&format!("stat {} -e {events} -d 1ms", Job::target()))).finish();
+    }
     let stat = Stream::start(&mut job.programs.cgperf(&format!("stat {} -e {events} -d 1s", Job::target())));
     let rows = Rows(stat.finish());
     rows.assert_complete();

@@ -72,13 +72,15 @@ impl Opener {
     }
 
     /// A child that inherits a part of a group makes it unreadable, and can keep the next member from joining it.
+    /// A thread that ends meanwhile gives ENODEV, and at the next try ESRCH.
     fn open(&self, tid: u32) -> Result<ThreadCounters, Refusal> {
         let open_group = |attributes: &[Attribute]| {
             let open = || OpenGroup::open(attributes, |builder| _ = builder.observe_pid(tid as i32));
             for _ in 1..MOST_TRIES {
                 match open() {
                     Ok(group) if group.has_partial_copy() => {}
-                    Err(refusal) if refusal.is_member && refusal.error.raw_os_error() == Some(libc::EINVAL) => {}
+                    Err(Refusal { is_member: true, error, .. })
+                        if matches!(error.raw_os_error(), Some(libc::EINVAL | libc::ENODEV)) => {}
                     opened => return opened,
                 }
             }
