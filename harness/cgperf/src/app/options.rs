@@ -5,13 +5,19 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
+use jiff::civil::{Date, Time};
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, Zoned};
 
+use super::archive::unix_time_s;
 use crate::error::Result;
 use crate::measure::metric;
 use crate::monitor::{Backend, Options};
 use crate::workload::selection::Selection;
 use crate::workload::target::Target;
 
+const MOMENTS: &str =
+    "today, yesterday, a date such as 2026-03-01, a time such as 2026-03-01T14:00, or an age such as 7d";
 const MAX_DURATION: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
 
 /// What to count.
@@ -86,14 +92,31 @@ pub(crate) fn duration(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "expected between 1ms and 10 years".to_owned())
 }
 
-/// Parses a date, a local time, or how long ago, into seconds of Unix time.
+/// Parses a day, a local time, or how long ago, into seconds of Unix time. A day stands for its start.
 pub(super) fn moment(text: &str) -> Result<f64, String> {
-    let local = || text.parse::<jiff::civil::DateTime>()?.to_zoned(jiff::tz::TimeZone::system());
-    let time = text.parse::<jiff::Timestamp>().or_else(|_| local().map(|local| local.timestamp()));
-    let ago = || duration(text).map(|ago| super::archive::unix_time_s() - ago.as_secs_f64());
-    time.map(|time| time.as_duration().as_secs_f64()).or_else(|_| ago()).map_err(|_| {
-        "expected a date such as 2026-03-01, a time such as 2026-03-01T14:00, or an age such as 7d".to_owned()
-    })
+    moment_by(text, Time::midnight())
+}
+
+/// The same, where a day stands for its end.
+pub(super) fn last_moment(text: &str) -> Result<f64, String> {
+    moment_by(text, Time::MAX)
+}
+
+fn moment_by(text: &str, time_of_day: Time) -> Result<f64, String> {
+    let today = Zoned::now().date();
+    let local = match text {
+        "today" => Ok(today.to_datetime(time_of_day)),
+        "yesterday" => today.yesterday().map(|day| day.to_datetime(time_of_day)),
+        _ if text.contains(':') => text.parse(),
+        _ if text.contains('-') => text.parse().map(|day: Date| day.to_datetime(time_of_day)),
+        _ => {
+            return duration(text)
+                .map(|ago| unix_time_s() - ago.as_secs_f64())
+                .map_err(|_| format!("expected {MOMENTS}"));
+        }
+    };
+    let time = text.parse::<Timestamp>().or_else(|_| Ok(local?.to_zoned(TimeZone::system())?.timestamp()));
+    time.map(|time| time.as_duration().as_secs_f64()).map_err(|why: jiff::Error| format!("expected {MOMENTS} ({why})"))
 }
 
 /// A path that may be empty, as a variable can be.

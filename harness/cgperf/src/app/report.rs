@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use super::archive::name::Wanted;
 use super::archive::read::{Filter, each_run, read_file};
-use super::options::moment;
+use super::options::{last_moment, moment};
 use super::output::{self, Format};
 use super::{Context, Outcome};
 use crate::error::{Error, Result};
@@ -31,8 +31,8 @@ pub(super) struct Args {
     /// Only what ran after this: a date, a local time such as 2026-03-01T14:00, or 7d for that long ago
     #[arg(long, value_name = "WHEN", value_parser = moment)]
     since: Option<f64>,
-    /// Only what ran before this
-    #[arg(long, value_name = "WHEN", value_parser = moment)]
+    /// Only what ran before this, or on this date
+    #[arg(long, value_name = "WHEN", value_parser = last_moment)]
     until: Option<f64>,
     /// List this many [default: 20 in a table, else all]
     #[arg(short = 'n', long, value_name = "N", requires = "from", value_parser = clap::value_parser!(u32).range(1..))]
@@ -167,6 +167,10 @@ fn most_wasteful(
 
 /// `--html a.json b.json` is an easy slip, so only a page is ever replaced.
 fn write_page(path: &Path, page: &str) -> Result<()> {
+    if path.to_str().is_some_and(|name| name.parse::<Wanted>().is_ok() && !name.ends_with(".html")) {
+        return Err(Error::usage(format!("--html takes a file's name, not {}", path.display()))
+            .with_fix("write --html FILE TARGET"));
+    }
     let mut start = Vec::new();
     if path.is_file() {
         let read = std::fs::File::open(path)

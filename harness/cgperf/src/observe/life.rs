@@ -162,7 +162,8 @@ impl Life {
     }
 
     fn look_by(&mut self, around: &Surroundings, look: impl FnOnce(&mut Observer, &Machine)) {
-        let (now, pids_before_work) = (Instant::now(), (!self.has_worked).then(|| self.observer.pids.clone()));
+        let (now, pids_before_work) =
+            (Instant::now(), (self.born.is_some() && !self.has_worked).then(|| self.observer.pids.clone()));
         look(&mut self.observer, &around.machine);
         self.take_stock(around, now);
         self.looks += 1;

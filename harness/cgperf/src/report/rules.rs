@@ -383,18 +383,25 @@ fn idle_cpus(facts: &Facts, _: &Metrics) -> Verdict {
     if facts.reservation == Reservation::None || allocated < 2.0 {
         return Ok(None);
     }
-    let (threads, used) = (threads(facts)?, facts.cpus_used().ok_or(NO_STATISTICS)?);
-    let wanted = used.max(threads.wanted_cpus);
+    let used = facts.cpus_used().ok_or(NO_STATISTICS)?;
+    // A job's totals are enough where its threads were not seen: it wanted what it used, and what it waited for.
+    let waited = facts.share(facts.pressure.cpu.some_s).filter(|_| facts.reservation == Reservation::Job);
+    let threads = match (&facts.threads, waited) {
+        (None, Some(_)) => long_enough(facts).map(|()| None)?,
+        _ => Some(threads(facts)?),
+    };
+    let wanted =
+        threads.map_or(used / (1.0 - waited.unwrap_or(0.0)).max(0.01), |threads| used.max(threads.wanted_cpus));
     let is_asleep = wanted < BUSY_CPUS && facts.reservation != Reservation::Job;
     // One that fills its CPUs in bursts needs them.
-    if is_asleep || wanted.max(threads.cpus_when_awake) >= allocated * LOW_CPU_USE {
+    if is_asleep || wanted.max(threads.map_or(0.0, |threads| threads.cpus_when_awake)) >= allocated * LOW_CPU_USE {
         return Ok(None);
     }
     found(
         format!("it uses {used:.2} of the {allocated:.0} CPUs that are set aside for it"),
         None,
-        json!({"cpus_used": used, "allocated_cpus": allocated, "runnable_threads": threads.runnable,
-            "usable_cpus": threads.usable_cpus}),
+        json!({"cpus_used": used, "allocated_cpus": allocated, "runnable_threads": threads.map(|threads| threads.runnable),
+            "usable_cpus": threads.map(|threads| threads.usable_cpus)}),
         advice::idle_cpus(facts.runtime, wanted.round().max(1.0), allocated),
     )
 }

@@ -18,6 +18,9 @@ pub(crate) fn parse(name: &str, bytes: &[u8]) -> Result<Vec<Report>> {
         let Some(object) = objects.next() else { break };
         let report = match object {
             Ok(object) => from_json(object),
+            Err(_) if !text.trim_start().starts_with('{') => {
+                Err((ErrorKind::Malformed, "it is not JSON".to_owned(), HOW_TO_SAVE))
+            }
             Err(error) => Err(damaged(format!("it is not JSON, or is cut off ({error})"))),
         };
         reports.push(report.map_err(|(kind, why, fix)| {
@@ -31,7 +34,7 @@ pub(crate) fn parse(name: &str, bytes: &[u8]) -> Result<Vec<Report>> {
     Ok(reports)
 }
 
-const HOW_TO_SAVE: &str = "give a file that `cgperf run -o FILE` or `cgperf explain --format json` wrote";
+const HOW_TO_SAVE: &str = "give a file that `cgperf run -o FILE` wrote, or `explain` or `report` with --format json";
 
 /// An error's kind, cause and fix, still without its place.
 type Problem = (ErrorKind, String, &'static str);

@@ -280,7 +280,9 @@ impl Target {
         let mut names: Vec<String> = peers.iter().map(|peer| peer.usual_target()).collect();
         names.dedup();
         let advice = match &self.0 {
-            Form::Job(job) => job.advice(&peers),
+            Form::Job(job) => job.advice(&peers).or_else(|| {
+                Some("run this on one of its nodes, or after its end use `cgperf report --from DIR`".to_owned())
+            }),
             _ if peers.iter().any(|peer| peer.kind == Kind::Docker && peer.name.is_none()) => {
                 Some("only the Docker daemon's user can read its names; give the id that `docker ps` shows".to_owned())
             }

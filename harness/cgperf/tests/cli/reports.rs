@@ -155,6 +155,7 @@ fn the_list_has_the_most_wasteful_first_and_can_be_narrowed() {
         [json!(["4"]), json!(["4"]), json!(["4"])]
     );
     assert_eq!([ids("--user root"), ids("container:web"), ids("--since 1s")], [json!(["5"]), json!(["5"]), json!([])]);
+    assert_eq!([ids("--since 2026-01-02 --until 2026-01-02"), ids("--since today")], [json!(["4"]), json!([])]);
     insta::assert_snapshot!(String::from_utf8_lossy(&report(&root, "--from .").output().unwrap().stdout));
     report(&root, "--from . --format csv").assert().success().stdout(contains("\"'=a very long name"));
 }
@@ -201,9 +202,12 @@ fn mistakes_get_their_fix() {
         ("--from . 7", 2, "use job:N"),
         ("--from . job:../..", 2, "whole job"),
         ("--from nowhere", 1, "the folder that `cgperf record` writes"),
+        ("--from 1000 job:7", 1, "no recorder has written"),
+        ("--from . job:solver", 2, "goes by its number"),
+        ("--from . --html job:7", 2, "--html FILE TARGET"),
         ("job:7", 1, "--from FOLDER TARGET"),
         (".", 1, "--from FOLDER"),
-        ("--from . --since yesterday", 2, "an age such as 7d"),
+        ("--from . --since 2026-02-30", 2, "an age such as 7d"),
         ("--from . --since 1d --until 2d", 2, "swap them"),
         ("--from . --user no-such-user", 1, "id -u"),
         (&format!("--html {file} {file}"), 2, "is not a web page"),

@@ -19,6 +19,7 @@ use rustix::fs::{Dir, Mode, OFlags};
 use rustix::io::Result;
 
 const EXTENSION: &str = ".json";
+const NOTICE: &str = "about-these-reports.txt";
 
 /// Opens a folder inside another, and never through a link.
 fn open_folder(parent: impl AsFd, name: &str) -> Result<OwnedFd> {

@@ -7,6 +7,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::EXTENSION;
 use crate::error::{Error, Result};
+use crate::workload::shapes::{is_number, is_sluid};
 use crate::workload::{Kind, Workload};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
@@ -97,6 +98,13 @@ impl FromStr for Wanted {
             return Err(refused(format!("a report is of a whole job, with all its steps; use job:{job}")));
         }
         let array = name.strip_suffix('*').filter(|array| sort == Sort::Job && array.ends_with('_'));
+        let is_job_id = |id: &str| is_sluid(id) || id.trim_end_matches('_').splitn(2, '_').all(is_number);
+        if sort == Sort::Job && !is_job_id(array.unwrap_or(name)) {
+            return Err(refused(
+                "a job goes by its number: job:N, job:N_TASK or 'job:N_*'; with no target, their names are listed"
+                    .into(),
+            ));
+        }
         let name = escape(array.unwrap_or(name));
         if name.is_empty() { Err(forms()) } else { Ok(Self { sort, name, is_array: array.is_some() }) }
     }

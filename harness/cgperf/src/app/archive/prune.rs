@@ -8,11 +8,10 @@ use rustix::fs::AtFlags;
 
 use super::name::FolderName;
 use super::write::{Archive, OWNER, UNFINISHED, as_user, open_users_folder};
-use super::{EXTENSION, names_in, open_folder, open_top, unix_time_s, users};
+use super::{EXTENSION, NOTICE, names_in, open_folder, open_top, unix_time_s, users};
 use crate::error::{Error, Result};
 use crate::report::SCHEMA;
 
-const NOTICE: &str = "about-these-reports.txt";
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
 impl Archive {

@@ -10,7 +10,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 use super::name::{FolderName, Wanted};
-use super::{EXTENSION, changed, names_in, open_folder, open_top, users};
+use super::{EXTENSION, NOTICE, changed, names_in, open_folder, open_top, users};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::Host;
 use crate::note::{Code, Note};
@@ -65,8 +65,12 @@ impl Filter {
 pub(in crate::app) fn each_run(host: &Host, dir: &Path, filter: &Filter, mut each: impl FnMut(Report)) -> Result<bool> {
     let unreadable = |errno| Error::file("read", dir, errno).with_fix("give the folder that `cgperf record` writes");
     let top = open_top(dir).map_err(unreadable)?;
-    let mut has_others = false;
-    for user in users(&top).map_err(unreadable)?.into_iter().filter(|&user| filter.uid.is_none_or(|uid| uid == user)) {
+    let (users, mut has_others) = (users(&top).map_err(unreadable)?, false);
+    if users.is_empty() && !dir.join(NOTICE).exists() {
+        return Err(Error::not_found(format!("no recorder has written to {}", dir.display()))
+            .with_fix(format!("give the folder that `cgperf record` writes, which holds {NOTICE}")));
+    }
+    for user in users.into_iter().filter(|&user| filter.uid.is_none_or(|uid| uid == user)) {
         let path = dir.join(user.to_string());
         let (own, names) = match open_folder(&top, &user.to_string()).and_then(|own| Ok((names_in(&own)?, own))) {
             Ok((names, own)) => (own, names),

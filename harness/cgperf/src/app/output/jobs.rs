@@ -25,10 +25,10 @@ pub(crate) fn list(reports: &[Report]) -> String {
             cut.unwrap_or_else(|| name.to_owned()),
             report.user.as_deref().unwrap_or(UNKNOWN).to_owned(),
             or_unknown(report.started, |started| formatted_time(started, "%Y-%m-%d %H:%M")),
-            length(report.elapsed_s),
+            clock_length(report.elapsed_s),
             or_unknown(report.cpu.used, two_places),
             or_unknown(report.cpu.allocated.filter(|_| report.cpu.is_reserved), cpus),
-            or_unknown(report.wasted_s(), length),
+            or_unknown(report.wasted_s(), clock_length),
             findings(ids(report), report.complete),
         ]);
     }
@@ -86,11 +86,13 @@ pub(super) fn hosts(report: &Report) -> String {
     format!("{:<13}{}\n\n{}{more}", "Imbalance", or_unknown(report.imbalance, percent), table.render())
 }
 
-/// `4.2 s`, or as Slurm writes it, `01:02:03` and `2-01:02:03`.
+/// `4.2 s`, or from a minute on as a clock shows it.
 pub(super) fn length(seconds: f64) -> String {
-    if seconds < 59.95 {
-        return format!("{seconds:.1} s");
-    }
+    if seconds < 59.95 { format!("{seconds:.1} s") } else { clock_length(seconds) }
+}
+
+/// As Slurm writes it: `01:02:03`, or `2-01:02:03`.
+fn clock_length(seconds: f64) -> String {
     let whole = seconds.round() as u64;
     let days = if whole >= 86_400 { format!("{}-", whole / 86_400) } else { String::new() };
     format!("{days}{:02}:{:02}:{:02}", whole / 3600 % 24, whole / 60 % 60, whole % 60)

@@ -46,6 +46,8 @@ pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
         context.tell(format_args!("note: {}", warning.message()));
     }
     context.tell(format_args!("recording to {}", args.dir.display()));
+    // Without systemd there is nobody to tell.
+    let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
 
     // The journal keeps what the folder could not take.
     let mut unsaved = 0;

@@ -109,7 +109,7 @@ impl<'a> Recorder<'a> {
 
     fn take_in_births(&mut self) {
         self.turnover = self.monitor.turnover();
-        let mut living = 0;
+        let (mut living, count_before) = (0, self.count);
         for Living { id, subject, age, is_newborn } in self.monitor.living() {
             living += 1;
             let recorded = self.recorded.entry(id).or_insert_with(|| {
@@ -118,8 +118,8 @@ impl<'a> Recorder<'a> {
             });
             recorded.watch(&self.around, id, is_newborn);
         }
-        // The report of one that has ended should not wait long for its last row.
-        if living < self.recorded.len() {
+        // One that has ended should not wait long for its last row, nor a new one for its first.
+        if living < self.recorded.len() || self.count > count_before {
             self.next_sweep = self.next_sweep.min(self.last_sweep + SHORTEST_SWEEP);
         }
     }

@@ -112,7 +112,9 @@ impl Recorded {
     pub(super) fn add(&mut self, row: &Row) {
         let cpu_s = row.cpus().unwrap_or(0.0) * row.elapsed().as_secs_f64();
         let row_began = self.since + self.elapsed;
-        self.has_unseen_work |= self.life.as_mut().is_some_and(|life| life.note_work(row_began, cpu_s));
+        // A last row also has the runtime's tidying up.
+        let matters = !row.ended() || cpu_s > self.rows.least_cpu_s() * (1.0 - LEAST_READ);
+        self.has_unseen_work |= matters && self.life.as_mut().is_some_and(|life| life.note_work(row_began, cpu_s));
         (self.subject, self.has_ended) = (row.subject.clone(), row.ended());
         self.elapsed += row.elapsed();
         self.rows.add(row);
@@ -187,6 +189,9 @@ impl Recorded {
         (report.hosts, report.started, report.elapsed_s) = (vec![hostname.to_owned()], Some(self.started), elapsed_s);
         report.life = Some(report::Life { id, from_birth: self.from_birth, has_ended });
         report.job = (workload.kind == Kind::Slurm).then(|| describe_job(workload));
+        if let Some(task) = report.job.as_ref().and_then(|job| job.array_task.as_ref()) {
+            report.title = Some(format!("job:{task}"));
+        }
         report.timelines = vec![self.steps.timeline(Some(hostname.to_owned()), self.started, elapsed_s)];
         if !self.from_birth {
             let why = "it was running before the recorder saw it; only its peak memory and OOM kills include that time";
@@ -200,7 +205,7 @@ impl Recorded {
             report.mark_incomplete(&Note::new(Code::EndedEarly, "its cgroup was gone before it could be read"));
         } else if let Some(unread) = unread.filter(|_| !is_read) {
             let why = format!(
-                "its cgroup was last read {:.2} s before its end, so its memory and waits are those up to then",
+                "its cgroup was last read {:.2} s before its end, and what came after is missing from the kernel's figures",
                 unread.as_secs_f64()
             );
             report.mark_incomplete(&Note::new(Code::EndedEarly, why));
@@ -208,15 +213,16 @@ impl Recorded {
         report
     }
 
-    /// The counters run to the very end, but do not tell user from system time.
+    /// The counters run to the very end, but do not tell user from system time. If they have gaps, the last reading stands.
     fn take_cpu_time_from_counters(&self, facts: &mut Facts, elapsed_s: f64) {
         if facts.elapsed_s == 0.0 {
             facts.elapsed_s = elapsed_s;
         }
         // The other figures are those of a shorter time, by which all of them are divided.
-        facts.work.cpu_s =
-            self.rows.cpu_s().map(|cpu_s| cpu_s * facts.elapsed_s / elapsed_s).filter(|cpu_s| cpu_s.is_finite());
-        (facts.work.user_s, facts.work.system_s) = (None, None);
+        if let Some(cpu_s) = self.rows.cpu_s() {
+            facts.work.cpu_s = Some(cpu_s * facts.elapsed_s / elapsed_s).filter(|cpu_s| cpu_s.is_finite());
+            (facts.work.user_s, facts.work.system_s) = (None, None);
+        }
     }
 }
 
