@@ -37,7 +37,8 @@ def jobs(count: int) -> Iterator[list[str]]:
     shells = []
     for folder in folders:
         (folder / "step_0/user/task_0").mkdir(parents=True)
-        shells.append(subprocess.Popen(["sh", "-c", JOB, "-", folder / "step_0/user/task_0"]))
+        environment = {**os.environ, "SLURM_JOB_ID": folder.name.removeprefix("job_"), "SLURM_JOB_NAME": "solver"}
+        shells.append(subprocess.Popen(["sh", "-c", JOB, "-", folder / "step_0/user/task_0"], env=environment))
     yield [str(folder.relative_to(MOUNT)) for folder in folders]
     (SCOPE / "cgroup.kill").write_text("1")
     for shell in shells:
@@ -67,7 +68,7 @@ def recorder_rows(cgperf: str, folder: Path, count: int, seconds: int) -> list[s
             theirs = ms_per_second(perf, min(seconds, 20)) / 10
     return [
         f"| `record` beside {count} jobs | {ours:.3f}% of a CPU, {our_mib:.0f} MiB "
-        f"| {theirs / ours:.1f}× less CPU than `perf stat -I 1000` of their cgroups |",
+        f"| {ours / theirs:.1f}× the CPU of `perf stat -I 1000` on their cgroups |",
         f"| The first 10 s of each job | {at_births / count:.1f} ms of CPU | |",
     ]
 

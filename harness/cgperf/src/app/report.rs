@@ -123,9 +123,8 @@ fn nothing_found(dir: &Path, filter: &Filter, has_others: bool) -> Error {
     let is_narrowed = filter.uid.is_some() || filter.since.is_some() || filter.until.is_some();
     let (yours, fitting) =
         (if has_others { " of yours" } else { "" }, if is_narrowed { " that fits the filters" } else { "" });
-    Error::not_found(format!("{} holds no such report{yours}{fitting}", dir.display())).with_fix(
-        "a report is saved a second or two after the end, or after a minute of running; with no target, they are listed",
-    )
+    Error::not_found(format!("{} holds no such report{yours}{fitting}", dir.display()))
+        .with_fix("a report is saved within seconds of the end; with no target, they are listed")
 }
 
 /// Memory stays small however many reports there are, unless all are wanted.

@@ -18,8 +18,7 @@ use crate::report::{self, Report};
 use crate::workload::target::Subject;
 use crate::workload::{Kind, Workload};
 
-/// A running workload's report is saved at this age and then this often, so that a crash loses little.
-const FIRST_SAVE: Duration = Duration::from_secs(60);
+/// A running workload's report is saved this often, so that a crash loses little.
 const SAVE_PERIOD: Duration = Duration::from_secs(600);
 /// A cgroup that stays empty for this long has been left behind.
 const LEFT_BEHIND: Duration = Duration::from_secs(2);
@@ -137,7 +136,7 @@ impl Recorded {
             }
             (None, Some(saved)) => saved.elapsed() >= SAVE_PERIOD,
             // The job's other nodes learn its owner from the first report.
-            (None, None) => self.elapsed >= FIRST_SAVE || self.node_count() > Some(1),
+            (None, None) => self.elapsed >= SAVE_PERIOD || self.node_count() > Some(1),
         }
     }
 

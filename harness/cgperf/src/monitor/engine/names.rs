@@ -23,6 +23,9 @@ const PAUSES: [Duration; 5] = [
     Duration::from_secs(45),
 ];
 
+/// The same for a job, whose last pause repeats. Each attempt reads all its processes.
+const JOB_PAUSES_MS: [u64; 11] = [100, 100, 200, 200, 400, 400, 800, 3_000, 4_000, 120_000, 1_800_000];
+
 /// The pause before attempt `number`, counted from 0, or `None` if there is to be no such attempt.
 ///
 /// A job's name is in the environment of its tasks. The first may start hours after the job and be short, so the
@@ -31,8 +34,7 @@ fn pause_before(number: usize, kind: Kind) -> Option<Duration> {
     if kind != Kind::Slurm {
         return PAUSES.get(number).copied();
     }
-    let doublings = (number / 2).min(9) as u32;
-    Some(PAUSES[0] * 2u32.pow(doublings))
+    Some(Duration::from_millis(JOB_PAUSES_MS[number.min(JOB_PAUSES_MS.len() - 1)]))
 }
 
 /// The entries without a name. Each has one next attempt.
