@@ -37,6 +37,7 @@ pub(crate) enum Code {
     LeftCgroup,
     LeftRunning,
     WorkElsewhere,
+    Sandboxed,
     EndedEarly,
     ProcessLeft,
     StartedBefore,

@@ -13,7 +13,7 @@ use crate::counter::recording::read::Recording;
 use crate::event::{Events, sysfs};
 use crate::host::cgroup::CgroupPath;
 use crate::host::{Host, cpus, memory, mounts};
-use crate::hugepages::{cgroups, mappings};
+use crate::hugepages::{controller, mappings};
 use crate::kubernetes::{fit, quantity};
 use crate::measure::{Row, Status, metric};
 use crate::monitor::Options;
@@ -56,8 +56,8 @@ pub fn host_files(bytes: &[u8]) {
         assert!(!mounts::escape(&mount.point).contains(char::is_whitespace));
     }
     let _ = memory::Meminfo::new("meminfo".into(), text.to_string()).bytes("MemTotal");
-    let _ = mappings::Mapped::default().add(text.lines().map(str::to_owned));
-    let _ = (cgroups::parse_numa_stat(&text), cgroups::split_name(&text), sysfs::Field::parse(&text));
+    let _ = mappings::Mapped::default().add(1, text.lines().map(str::to_owned));
+    let _ = (controller::parse_numa_stat(&text), controller::split_name(&text), sysfs::Field::parse(&text));
     let _ = (kubernetes::parse_pod(&text), kubernetes::parse_container(&text), slurm::parse_title(&text));
     if let Some(title) = apptainer::Title::parse(&text) {
         assert_eq!(title.text(), text);

@@ -77,6 +77,11 @@ impl CgroupPath {
         self.parents_prefix().map(|prefix| if prefix.is_empty() { Self::root() } else { Self(prefix.into()) })
     }
 
+    /// Itself, its parent, and so on up to the root.
+    pub(crate) fn and_ancestors(&self) -> impl Iterator<Item = Self> + use<> {
+        std::iter::successors(Some(self.clone()), Self::parent)
+    }
+
     pub(crate) fn is_child_of(&self, parent: &Self) -> bool {
         self.parents_prefix() == Some(parent.prefix())
     }

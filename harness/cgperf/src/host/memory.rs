@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 pub(crate) const MEMINFO: &str = "/proc/meminfo";
 pub(crate) const NODES: &str = "/sys/devices/system/node";
 pub(crate) const POOLS: &str = "/sys/kernel/mm/hugepages";
-pub(crate) const THP_MODE: &str = "/sys/kernel/mm/transparent_hugepage/enabled";
+pub(crate) const THP: &str = "/sys/kernel/mm/transparent_hugepage";
 
 /// A `meminfo` file of the host or a node. A key is only parsed when asked for, so odd lines elsewhere do no harm.
 #[derive(Debug, Default)]
@@ -47,6 +47,11 @@ pub(crate) fn kilobytes(text: &str) -> Option<u64> {
     text.strip_suffix("kB")?.trim().parse::<u64>().ok()?.checked_mul(1024)
 }
 
+/// The word in brackets of a setting such as `always [madvise] never`.
+pub(crate) fn selected(text: &str) -> Option<String> {
+    Some(text.split_once('[')?.1.split_once(']')?.0.to_owned())
+}
+
 impl Host {
     /// A missing file reads as one with no keys.
     pub(crate) fn meminfo(&self, path: impl AsRef<Path>) -> Result<Meminfo> {
@@ -79,7 +84,8 @@ impl Host {
         for name in self.names(parent)? {
             let Some(size) = name.strip_prefix("hugepages-") else { continue };
             let malformed = || Error::malformed(self.shown(parent).display(), "folders named hugepages-SIZEkB", &name);
-            pools.insert(kilobytes(size).filter(|&bytes| bytes > 0).ok_or_else(malformed)?, parent.join(&name));
+            let size = self.tolerate(kilobytes(size).filter(|&bytes| bytes > 0).ok_or_else(malformed));
+            pools.extend(size.map(|size| (size, parent.join(&name))));
         }
         Ok(pools)
     }

@@ -177,6 +177,11 @@ impl Host {
         self.parse(path, "a whole number", |text| text.parse().ok())
     }
 
+    /// What a link in `dir` points to. The target need not exist.
+    pub(crate) fn link_target(&self, dir: &Path, name: &str) -> Option<Vec<u8>> {
+        Some(rustix::fs::readlinkat(self.open_dir(dir).ok()??, name, Vec::new()).ok()?.into_bytes())
+    }
+
     /// A folder's entries by name, or `None` if it is not there.
     pub(crate) fn list(&self, path: impl AsRef<Path>) -> Result<Option<Vec<Entry>>> {
         self.list_where(path.as_ref(), false)

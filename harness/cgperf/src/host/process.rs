@@ -19,6 +19,8 @@ const TITLE_BYTES: u64 = 512;
 
 /// The flag in `stat` of a thread that has begun to exit.
 const PF_EXITING: u32 = 0x4;
+/// The kernel gives the namespace that holds all others this number.
+const FIRST_PID_NAMESPACE: &str = "pid:[4026531836]";
 
 pub(crate) fn file(pid: u32, name: &str) -> PathBuf {
     format!("/proc/{pid}/{name}").into()
@@ -218,8 +220,14 @@ impl Host {
 
     /// The name of a process's PID namespace, which only its owner may see.
     pub(crate) fn pid_namespace(&self, pid: u32) -> Option<Vec<u8>> {
-        let dir = self.open_dir(&file(pid, "ns")).ok()??;
-        Some(rustix::fs::readlinkat(dir, "pid", Vec::new()).ok()?.into_bytes())
+        self.link_target(&file(pid, "ns"), "pid")
+    }
+
+    /// Whether a cgroup's list may leave processes out: v1 lists only those of the reader's PID namespace.
+    pub(crate) fn may_omit_processes(&self) -> bool {
+        let is_nested =
+            || std::fs::read_link("/proc/self/ns/pid").is_ok_and(|own| own != Path::new(FIRST_PID_NAMESPACE));
+        self.is_live() && !self.perf_hierarchy().is_ok_and(|tree| tree.is_v2()) && is_nested()
     }
 
     /// Whether ids under the root's `/proc` mean the same to this process's system calls.

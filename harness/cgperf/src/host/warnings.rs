@@ -58,6 +58,11 @@ impl Host {
         result.ok()
     }
 
+    /// A figure that is unknown if its file is missing, and also, with a warning, if it cannot be read.
+    pub(crate) fn known<T>(&self, result: Result<Option<T>>) -> Option<T> {
+        self.tolerate(result).flatten()
+    }
+
     fn warnings(&self) -> MutexGuard<'_, Warnings> {
         self.shared.warnings.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -1,13 +1,24 @@
 //! Hugepages: the host's pools, their split across NUMA nodes, and which cgroups use them.
 //!
-//! - [`pools`] reads the pools from sysfs and `meminfo`.
-//! - [`cgroups`] reads each cgroup's use and limits from the hugetlb controller.
-//! - [`mappings`] sums the mappings of a workload's processes where that controller is off.
+//! - `pools` reads the pools from sysfs and `meminfo`, and `transparent` the hugepages that come from no pool.
+//! - [`cgroups`] says who uses them. It takes each cgroup's own files from [`controller`], and from `inherited` what
+//!   depends on the cgroups above and below it.
+//! - [`mappings`] sums the mappings of a workload's processes where that controller is off, with the help of `segment`.
 //!
-//! Sizes are bytes and pool figures are pages. A figure whose file is missing is `None`, never 0.
+//! Sizes are bytes and pool figures are pages. A figure that is missing, malformed or impossible is `None`, never 0,
+//! and takes no other figure with it.
 
 pub(crate) mod cgroups;
+pub(crate) mod controller;
+mod inherited;
 pub(crate) mod mappings;
 mod pools;
+mod segment;
+mod transparent;
 
-pub use pools::{Hugepages, Node, NodePool, Pool, Transparent};
+pub use pools::{Hugepages, Node, NodePool, Pool};
+pub use transparent::Transparent;
+
+/// 4 PiB is more than any machine has, and leaves room to add up thousands of pools. A counter that the kernel has taken
+/// below 0 is far above it.
+const MAX_BYTES: u64 = 1 << 52;

@@ -151,32 +151,53 @@ impl Request {
         Ok(ResourceFit { name, requested, available, fits: available.map(|available| requested <= available), reason })
     }
 
-    /// The bytes that a node can give. Reservations have no node, so they limit the sum over all nodes.
+    /// The bytes that a node can give. Reservations and overcommit have no node, so they bound the sum over all nodes.
     fn room(&self, host: &Hugepages, node: &Node, size: u64, requested: u64) -> Result<(Option<u64>, String)> {
         let pool = host.pools.iter().find(|pool| pool.size_bytes == size);
         let Some((pool, share)) = pool.zip(node.pool(size)) else {
             node.memory_without_hugepages_bytes
-                .or(pool.is_none().then_some(0))
+                .or((pool.is_none() && !host.unknown_sizes.contains(&size)).then_some(0))
                 .ok_or_else(|| unknown("the node's pools"))?;
             return Ok((Some(0), "the node has no such pool".to_owned()));
         };
         let free = share.free.ok_or_else(|| unknown("the node's free_hugepages"))?;
-        let reason = format!("{free} of {} pages free", share.total);
-        if requested == 0 || requested > free * size {
-            return Ok((Some(free * size), reason));
+        let mut reason = format!("{free} of {} pages free", share.total);
+
+        let growth = match pool.growth() {
+            None if pool.overcommit.is_some() && requested > free * size => return Err(unknown("surplus_hugepages")),
+            growth => growth.unwrap_or(0),
+        };
+        let (free_elsewhere, grown_elsewhere) = self.taken_elsewhere(host, node, size, growth);
+        let growth = growth.saturating_sub(grown_elsewhere).min(pages_to_grow_into(node, size));
+        if growth > 0 {
+            reason += &format!(", and up to {growth} by overcommit");
+        }
+        let with_growth = |pages: u64| Some(pages.saturating_add(growth).saturating_mul(size));
+        if requested == 0 || Some(requested) > with_growth(free) {
+            return Ok((with_growth(free), reason));
         }
         let available = pool.available.ok_or_else(|| unknown("reserved pages (sys/kernel/mm/hugepages)"))?;
-        let elsewhere = host.nodes.iter().filter(|other| other.id != node.id).filter_map(|other| {
-            let pages = whole(*self.0.get(&other.id)?.get(&Resource::Hugepages(size))?).div_ceil(size);
-            (pages <= other.pool(size)?.free?).then_some(pages)
-        });
-        Ok(match available.saturating_sub(elsewhere.sum()) {
-            left if left < free => {
-                (Some(left * size), format!("{reason}; {} reserved on the host", pool.reserved.unwrap_or(0)))
-            }
-            _ => (Some(free * size), reason),
-        })
+        let left = available.saturating_sub(free_elsewhere);
+        if left < free {
+            reason += &format!("; {} reserved on the host", pool.reserved.unwrap_or(0));
+        }
+        Ok((with_growth(left.min(free)), reason))
     }
+
+    /// The free pages and the overcommitted ones that the request takes on the other nodes where it fits.
+    fn taken_elsewhere(&self, host: &Hugepages, node: &Node, size: u64, growth: u64) -> (u64, u64) {
+        let taken = host.nodes.iter().filter(|other| other.id != node.id).filter_map(|other| {
+            let pages = whole(*self.0.get(&other.id)?.get(&Resource::Hugepages(size))?).div_ceil(size);
+            let free = other.pool(size)?.free?.min(pages);
+            (pages - free <= growth.min(pages_to_grow_into(other, size))).then_some((free, pages - free))
+        });
+        taken.fold((0, 0), |(free, grown), (more_free, more_grown)| (free + more_free, grown + more_grown))
+    }
+}
+
+/// An upper bound, since the memory must also be contiguous.
+fn pages_to_grow_into(node: &Node, size: u64) -> u64 {
+    node.spare_bytes.or(node.memory_without_hugepages_bytes).map_or(0, |bytes| bytes / size)
 }
 
 fn unknown(what: &str) -> Error {

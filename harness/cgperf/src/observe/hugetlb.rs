@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::place::{Machine, Place, chain};
-use crate::host::memory::POOLS;
-use crate::hugepages::cgroups::{PoolUsage, controller_pool};
+use super::place::{Machine, Place};
+use crate::hugepages::controller::{self, PoolUsage};
 use crate::report::facts::Hugetlb;
 
 pub(super) struct HugetlbWatch {
@@ -15,13 +14,13 @@ pub(super) struct HugetlbWatch {
 }
 
 fn pools(machine: &Machine, Place { tree, cgroup }: &Place) -> Vec<PoolUsage> {
-    machine.hugepage_sizes.iter().filter_map(|&size_bytes| controller_pool(tree, cgroup, size_bytes)).collect()
+    machine.hugepage_sizes.iter().filter_map(|&size_bytes| controller::pool(tree, cgroup, size_bytes)).collect()
 }
 
 impl HugetlbWatch {
     pub(super) fn new(machine: &Machine, enclosing: Option<Place>, is_own: bool) -> Self {
         let Some(Place { tree, cgroup }) = enclosing else { return Self { place: None, shared_baseline: None } };
-        for (level, cgroup) in chain(&cgroup).enumerate() {
+        for (level, cgroup) in cgroup.and_ancestors().enumerate() {
             let place = Place { tree: tree.clone(), cgroup };
             let pools = pools(machine, &place);
             if !pools.is_empty() {
@@ -68,26 +67,21 @@ impl HugetlbWatch {
 /// v2 counts its descendants' hits by itself.
 fn hits_below(Place { tree, cgroup }: &Place, size_bytes: u64) -> u64 {
     let below = if tree.is_v2() { Vec::new() } else { tree.subtree(cgroup) };
-    let hits = |cgroup| controller_pool(tree, &cgroup, size_bytes)?.limit_hits;
+    let hits = |cgroup| controller::pool(tree, &cgroup, size_bytes)?.limit_hits;
     below.into_iter().skip(1).filter_map(hits).sum()
 }
 
 /// An ancestor's limit is shared, and promises the workload nothing. So it only `matters` below a limit or after a hit.
 fn tightest_limit(Place { tree, cgroup }: &Place, size_bytes: u64, matters: bool) -> Option<u64> {
-    let limit = |cgroup| {
-        let pool = controller_pool(tree, &cgroup, size_bytes)?;
-        pool.limit_bytes.into_iter().chain(pool.reserved_limit_bytes).min()
-    };
-    matters.then(|| chain(cgroup).filter_map(limit).min()).flatten()
+    let limit = |cgroup| controller::pool(tree, &cgroup, size_bytes)?.own_limit();
+    matters.then(|| cgroup.and_ancestors().filter_map(limit).min()).flatten()
 }
 
 fn add_supply(machine: &Machine, nodes: &BTreeSet<u32>, facts: &mut Hugetlb) {
     let (host, size_bytes) = (&machine.host, facts.size_bytes);
     let Some(hugepages) = host.tolerate(host.hugepages()) else { return };
     let Some(pool) = hugepages.pools.iter().find(|pool| pool.size_bytes == size_bytes) else { return };
-    // With overcommit, a pool grows on demand, on any node.
-    let overcommit = host.number(format!("{POOLS}/hugepages-{}kB/nr_overcommit_hugepages", size_bytes >> 10));
-    let growth = overcommit.ok().flatten().unwrap_or(0).saturating_sub(pool.surplus.unwrap_or(0));
+    let growth = pool.growth().unwrap_or(0);
     let in_bytes = |pages: Option<u64>| Some(pages?.saturating_add(growth).saturating_mul(size_bytes));
 
     let local = hugepages.nodes.iter().filter(|node| nodes.contains(&node.id));

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use super::place::{Machine, Place, cgroup_of, chain, owner};
+use super::place::{Machine, Place, cgroup_of, owner};
 use crate::host::cgroup::CgroupPath;
 use crate::host::hierarchy::Hierarchy;
 use crate::host::process;
@@ -33,7 +33,7 @@ impl<Setting, Counter> Default for Found<Setting, Counter> {
 
 impl<Setting, Counter: Copy> Found<Setting, Counter> {
     fn look_above(&mut self, cgroup: &CgroupPath, read: impl Fn(&CgroupPath) -> Option<(Setting, Counter)>) {
-        for ancestor in chain(cgroup) {
+        for ancestor in cgroup.and_ancestors() {
             if !self.looked_at.insert(ancestor.clone()) {
                 break;
             }

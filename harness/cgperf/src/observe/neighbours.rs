@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::cpu_time_of;
 use super::observer::Observer;
-use super::place::{Machine, cgroup_of, chain};
+use super::place::{Machine, cgroup_of};
 use super::threads::Look;
 use crate::host::cgroup::CgroupPath;
 use crate::host::cpus::CpuSet;
@@ -139,7 +139,7 @@ fn home_of(machine: &Machine, pid: u32) -> Option<CgroupPath> {
     let mut cgroups = trees.into_iter().flatten().filter_map(|tree| cgroup_of(tree, pid)).peekable();
     let first = cgroups.peek().cloned();
     let cgroup = cgroups.find(|cgroup| !cgroup.is_root()).or(first)?;
-    chain(&cgroup).find(|ancestor| workload::identify(ancestor).is_some()).or(Some(cgroup))
+    cgroup.and_ancestors().find(|ancestor| workload::identify(ancestor).is_some()).or(Some(cgroup))
 }
 
 impl Ledger {

@@ -7,7 +7,7 @@ use super::hugetlb::HugetlbWatch;
 use super::limits::Limits;
 use super::memory::{self, MemoryWatch};
 use super::neighbours::Ledger;
-use super::place::{Machine, Place, Who, cgroup_of, chain, owner};
+use super::place::{Machine, Place, Who, cgroup_of, owner};
 use super::threads::{Census, Look};
 use crate::host::cpus::CpuSet;
 use crate::host::hierarchy::Hierarchy;
@@ -85,7 +85,7 @@ impl Observer {
         };
         let memory = MemoryWatch::new(memory, who.is_command());
         let shared_memory = around_memory.filter(|_| who.is_command() && !memory.has_cgroup()).and_then(|place| {
-            let cgroup = chain(&place.cgroup).find(|cgroup| place.tree.oom_kills(cgroup).is_some())?;
+            let cgroup = place.cgroup.and_ancestors().find(|cgroup| place.tree.oom_kills(cgroup).is_some())?;
             Some(Place { cgroup, ..place })
         });
         let mut observer = Self {
@@ -314,7 +314,7 @@ impl Observer {
 fn cpus_of_job(Place { tree, cgroup }: &Place) -> Option<CpuSet> {
     let is_job = |cgroup: &_| workload::identify(cgroup).is_some_and(|workload| workload.kind == Kind::Slurm);
     let is_alone = std::env::var("SLURM_STEP_NUM_TASKS").ok().is_none_or(|tasks| tasks == "1");
-    tree.own_cpus(&chain(cgroup).find(is_job).filter(|_| is_alone)?)
+    tree.own_cpus(&cgroup.and_ancestors().find(is_job).filter(|_| is_alone)?)
 }
 
 /// A sum over processes falls when one ends that none of the others waits for. What it did is then unknown.

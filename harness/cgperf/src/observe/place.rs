@@ -10,7 +10,7 @@ use crate::host::Host;
 use crate::host::cgroup::CgroupPath;
 use crate::host::cpus::CpuSet;
 use crate::host::hierarchy::Hierarchy;
-use crate::host::memory::{POOLS, THP_MODE};
+use crate::host::memory::{POOLS, THP, selected};
 use crate::workload::members::Members;
 use crate::workload::target::Subject;
 use crate::workload::{self, Kind};
@@ -40,14 +40,13 @@ impl Machine {
     pub(super) fn read(host: &Host) -> Self {
         let tree = |controller| host.hierarchy(controller).ok().flatten();
         let node_cpus = |(node, dir): (u32, PathBuf)| Some((node, host.node_cpus(&dir).ok()??));
-        let mode = |text: String| Some(text.split_once('[')?.1.split_once(']')?.0.to_owned());
         Self {
             host: host.clone(),
             hostname: host.hostname(),
             processor: host.processor().name,
             online: host.online_cpus().ok().flatten(),
             nodes: host.node_dirs().unwrap_or_default().into_iter().filter_map(node_cpus).collect(),
-            transparent_mode: host.read(THP_MODE).ok().flatten().and_then(mode),
+            transparent_mode: host.read(Path::new(THP).join("enabled")).ok().flatten().as_deref().and_then(selected),
             hugepage_sizes: host.pool_dirs(Path::new(POOLS)).unwrap_or_default().into_keys().collect(),
             unified: host.unified_hierarchy(),
             perf_event: tree("perf_event"),
@@ -131,7 +130,7 @@ impl Who {
             _ => {}
         }
         let common = pids.iter().filter_map(|&pid| cgroup_of(tree, pid)).reduce(|common, cgroup| {
-            chain(&common).find(|ancestor| ancestor.contains(&cgroup)).unwrap_or_else(CgroupPath::root)
+            common.and_ancestors().find(|ancestor| ancestor.contains(&cgroup)).unwrap_or_else(CgroupPath::root)
         });
         let common = common.filter(|common| !common.is_root())?;
         let is_ours = |pid: &u32| pids.contains(pid) || *pid == std::process::id();
@@ -156,12 +155,7 @@ pub(super) fn cgroup_of(tree: &Hierarchy, pid: u32) -> Option<CgroupPath> {
     tree.cgroup_of(pid).ok()?
 }
 
-/// A cgroup, then each of its ancestors.
-pub(super) fn chain(cgroup: &CgroupPath) -> impl Iterator<Item = CgroupPath> + use<> {
-    std::iter::successors(Some(cgroup.clone()), CgroupPath::parent)
-}
-
 /// The kind of the nearest workload that a cgroup is, or lies in.
 pub(super) fn owner(cgroup: &CgroupPath) -> Option<Kind> {
-    chain(cgroup).find_map(|ancestor| workload::identify(&ancestor)).map(|workload| workload.kind)
+    cgroup.and_ancestors().find_map(|ancestor| workload::identify(&ancestor)).map(|workload| workload.kind)
 }

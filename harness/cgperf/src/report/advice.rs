@@ -2,7 +2,7 @@
 
 use super::facts::{Facts, Hugetlb, MemoryLimit, Quota, Threads};
 use crate::text::size;
-use crate::workload::Kind::{self, Apptainer, Docker, Kubernetes, Podman, Singularity, Slurm};
+use crate::workload::Kind::{self, Apptainer, Container, Docker, Kubernetes, Podman, Singularity, Slurm};
 
 pub(super) const HUGEPAGES_SHORT: &str = "Enlarge the pool on its NUMA nodes, or free pages there. \
     `cgperf hugepages --cgroups` shows who holds them.";
@@ -16,7 +16,7 @@ pub(super) const FAULT_STORM: &str = "Reuse memory instead of freeing and mappin
 pub(super) fn throttled(quota: &Quota, threads: Option<&Threads>) -> String {
     let raise = match quota.owner {
         Some(Kubernetes) => "Raise resources.limits.cpu, or remove it and keep the request".to_owned(),
-        Some(Docker | Podman | Apptainer | Singularity) => "Raise --cpus".to_owned(),
+        Some(Docker | Podman | Container | Apptainer | Singularity) => "Raise --cpus".to_owned(),
         Some(Slurm) => "Ask for more CPUs with -c, or ask the administrator about the quota".to_owned(),
         None => format!("Raise the quota of {} (cpu.max, or CPUQuota= under systemd)", quota.cgroup),
     };
@@ -32,7 +32,7 @@ pub(super) fn starved(runtime: Option<Kind>) -> String {
     let remedy = match runtime {
         Some(Slurm) => "Use --exclusive, or tell the administrator who else runs on the job's CPUs",
         Some(Kubernetes) => "Raise resources.requests.cpu, which sets its weight, or move a neighbour to another node",
-        Some(Docker | Podman | Apptainer | Singularity) => {
+        Some(Docker | Podman | Container | Apptainer | Singularity) => {
             "Give it other CPUs with --cpuset-cpus, or raise --cpu-shares"
         }
         None => "Move it or a neighbour to other CPUs (taskset, cpuset.cpus), or raise its cpu.weight",
@@ -49,7 +49,7 @@ pub(super) fn oversubscribed(facts: &Facts, threads: &Threads) -> String {
     let more = match facts.runtime {
         Some(Slurm) => format!("ask for -c{wanted}"),
         Some(Kubernetes) => "raise the pod's CPU request and limit".to_owned(),
-        Some(Docker | Podman | Apptainer | Singularity) => "widen --cpuset-cpus".to_owned(),
+        Some(Docker | Podman | Container | Apptainer | Singularity) => "widen --cpuset-cpus".to_owned(),
         None => "give it more CPUs".to_owned(),
     };
     format!("Run one thread for each CPU, as with OMP_NUM_THREADS={cpus}, or {more}.")
@@ -59,7 +59,7 @@ pub(super) fn idle_cpus(runtime: Option<Kind>, needed: f64, allocated: f64) -> S
     let fewer = match runtime {
         Some(Slurm) => format!("Ask for -c{needed}"),
         Some(Kubernetes) => format!("Lower the pod's CPU request and limit to {needed}"),
-        Some(Docker | Podman | Apptainer | Singularity) => "Narrow --cpuset-cpus".to_owned(),
+        Some(Docker | Podman | Container | Apptainer | Singularity) => "Narrow --cpuset-cpus".to_owned(),
         None => "Narrow its cpuset.cpus".to_owned(),
     };
     format!("{fewer}, or run more threads, as with OMP_NUM_THREADS={allocated}.")
@@ -73,7 +73,7 @@ pub(super) fn more_memory(limit: Option<&MemoryLimit>) -> String {
     let setting = match limit.owner {
         Some(Slurm) => "--mem".to_owned(),
         Some(Kubernetes) => "resources.limits.memory".to_owned(),
-        Some(Docker | Podman | Apptainer | Singularity) => "--memory".to_owned(),
+        Some(Docker | Podman | Container | Apptainer | Singularity) => "--memory".to_owned(),
         None => format!("the memory limit of {}", limit.cgroup),
     };
     format!("Raise {setting} above {}, or work on less data at a time.", size(limit.bytes))
@@ -92,7 +92,9 @@ pub(super) fn remote_memory(runtime: Option<Kind>) -> String {
     let bind = match runtime {
         Some(Slurm) => "Use --cpu-bind=cores --mem-bind=local",
         Some(Kubernetes) => "Use a Guaranteed pod on a node whose topology policy is single-numa-node",
-        Some(Docker | Podman | Apptainer | Singularity) => "Give --cpuset-cpus and --cpuset-mems the same node",
+        Some(Docker | Podman | Container | Apptainer | Singularity) => {
+            "Give --cpuset-cpus and --cpuset-mems the same node"
+        }
         None => "Start it with numactl --cpunodebind=N --membind=N",
     };
     format!("{bind}, and have each thread be the first to touch its own data.")

@@ -39,6 +39,8 @@ pub enum Kind {
     Docker,
     Podman,
     Slurm,
+    /// A container whose cgroup does not name its runtime, as under containerd or Docker's `--cgroup-parent`.
+    Container,
 }
 
 impl Kind {
@@ -51,7 +53,13 @@ impl Kind {
             Self::Docker => "docker",
             Self::Podman => "podman",
             Self::Slurm => "slurm",
+            Self::Container => "container",
         }
+    }
+
+    /// Whether its workloads are containers that belong to no Kubernetes pod.
+    pub(crate) fn is_lone_container(self) -> bool {
+        matches!(self, Self::Docker | Self::Podman | Self::Container)
     }
 }
 
@@ -164,7 +172,7 @@ impl Workload {
     /// The target by which its user knows it, which unlike [`Self::target`] may fit another workload too.
     pub(crate) fn usual_target(&self) -> String {
         match (self.kind, &self.name, self.array()) {
-            (Kind::Docker | Kind::Podman, Some(name), _) => format!("container:{name}"),
+            (kind, Some(name), _) if kind.is_lone_container() => format!("container:{name}"),
             (.., Some((array, task))) => format!("job:{array}_{task}"),
             _ => self.target(),
         }
@@ -294,7 +302,7 @@ pub(crate) fn in_cgroups<'a>(
             }
             // A container that is no instance.
             Kind::Apptainer | Kind::Singularity => workload.uid = hierarchy.and_then(|tree| tree.maker(cgroup)),
-            Kind::Docker | Kind::Podman => {
+            Kind::Docker | Kind::Podman | Kind::Container => {
                 workload.uid = hierarchy.and_then(|tree| tree.maker(cgroup));
                 workload.user = workload.uid.filter(|&uid| uid != 0).map(|uid| host.user_name(uid));
                 let monitor = containers.name(host, &mut workload);

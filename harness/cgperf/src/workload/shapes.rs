@@ -44,6 +44,7 @@ pub(crate) fn classify(cgroup: &CgroupPath) -> Option<Shape> {
         .or_else(|| container(parent, stem))
         .or_else(|| instance(parent, stem))
         .or_else(|| above.contains("slurm").then(|| job(parent, stem)).flatten())
+        .or_else(|| other_container(parent, stem))
 }
 
 fn kubernetes(parent: &str, stem: &str) -> Option<Shape> {
@@ -53,7 +54,9 @@ fn kubernetes(parent: &str, stem: &str) -> Option<Shape> {
         let known = POD_RUNTIMES
             .iter()
             .find_map(|(prefix, scheme)| Some((container.strip_prefix(prefix)?.strip_prefix(['-', ':'])?, *scheme)));
-        let (id, runtime) = known.map_or((container, None), |(id, scheme)| (id, Some(scheme)));
+        let unlisted = || (whole_id_in(container).unwrap_or(container), None);
+        let (id, runtime) =
+            known.filter(|(id, _)| is_container_id(id)).map_or_else(unlisted, |(id, scheme)| (id, Some(scheme)));
         return is_container_id(id).then(|| Shape::PodContainer { uid, id: id.to_owned(), runtime });
     }
     pod_uid(stem).map(|uid| Shape::Pod { uid })
@@ -75,6 +78,18 @@ fn container(parent: &str, stem: &str) -> Option<Shape> {
         (Kind::Docker, if parent == "docker" { stem } else { stem.strip_prefix("docker-")? })
     };
     is_container_id(id).then(|| Shape::Container { kind, id: id.to_owned() })
+}
+
+/// Any runtime, under any parent. Podman names a pod's cgroup with an id too, and that is no container.
+fn other_container(parent: &str, stem: &str) -> Option<Shape> {
+    let id = whole_id_in(stem).filter(|_| parent != "libpod_parent")?;
+    Some(Shape::Container { kind: Kind::Container, id: id.to_owned() })
+}
+
+/// The id of 64 digits that ends a name, alone or after any prefix but that of a container's monitor.
+fn whole_id_in(name: &str) -> Option<&str> {
+    let id = name.rsplit(['-', '_', ':']).next()?;
+    (id.len() == 64 && is_container_id(id) && !name.contains("conmon")).then_some(id)
 }
 
 fn instance(parent: &str, stem: &str) -> Option<Shape> {
@@ -138,6 +153,9 @@ mod tests {
             ("/kubepods.slice/kubepods-pod{u_}.slice/crio-{id}", Some("cri-o")),
             ("/kubepods.slice/kubepods-pod{u_}.slice/docker-{id}.scope", Some("docker")),
             ("/kubepods/pod{uid}/{id}", None),
+            ("/kubepods/pod{uid}/kata_{id}", None),
+            ("/kubepods.slice/kubepods-pod{u_}.slice/isulad-{id}.scope", None),
+            ("/kubepods.slice/kubepods-pod{u_}.slice/docker-runsc-{id}.scope", None),
             ("/kubepods/burstable/pod{uid}/crio-{id}", Some("cri-o")),
             (
                 "/system.slice/containerd.service/kubepods-burstable-pod{u_}.slice:cri-containerd:{id}",
@@ -156,6 +174,17 @@ mod tests {
         assert_eq!(shape("/docker/{id}"), container(Kind::Docker));
         assert_eq!(shape("/machine.slice/libpod-{id}.scope"), container(Kind::Podman));
         assert_eq!(shape("/a.service/libpod-payload-{id}"), container(Kind::Podman));
+        for path in [
+            "/ecs/{uid}/{id}",
+            "/default/{id}",
+            "/{id}",
+            "/system.slice/nerdctl-{id}.scope",
+            "/system.slice/crio-{id}.scope",
+            "/system.slice/containerd.service/custom.slice:moby:{id}",
+            "/slurm/uid_1000/job_7/{id}",
+        ] {
+            assert_eq!(shape(path), container(Kind::Container), "{path}");
+        }
         let job = |id: &str| Some(Shape::Job { id: id.into() });
         assert_eq!(shape("/system.slice/NODE_slurmstepd.scope/job_7"), job("7"));
         assert_eq!(shape("/slurm_n1/uid_1000/job_7"), job("7"));
@@ -173,6 +202,12 @@ mod tests {
             "/kubepods/pod{uid}/crio-{id}/container",
             "/machine.slice/libpod-conmon-{id}.scope",
             "/system.slice/docker.service",
+            "/system.slice/crio-conmon-{id}.scope",
+            "/system.slice/{id}.service",
+            "/system.slice/run-containerd-{id}-rootfs.mount",
+            "/system.slice/run-r0123456789abcdef0123456789abcdef.scope",
+            "/machine.slice/machine-libpod_pod_{id}.slice",
+            "/libpod_parent/{id}",
             "/system.slice/slurmstepd.scope/system",
             "/system.slice/slurmstepd.scope/job_7/step_0",
             "/batch/job_7",

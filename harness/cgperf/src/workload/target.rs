@@ -297,7 +297,7 @@ impl Target {
             Form::Instance(_) => workload.is_instance() && workload.name.is_some(),
             Form::Pod(_) => workload.kind == Kind::Kubernetes,
             Form::Container(_) | Form::ContainerName(_) => {
-                matches!(workload.kind, Kind::Kubernetes | Kind::Docker | Kind::Podman) && !workload.is_pod()
+                (workload.kind == Kind::Kubernetes && !workload.is_pod()) || workload.kind.is_lone_container()
             }
             Form::Job(_) => workload.kind == Kind::Slurm,
             Form::Pid(_) | Form::Path(_) => false,

@@ -13,23 +13,23 @@ const HEADER: &str = r#"{"format":1,"events":["cycles","instructions"],"scope":"
 
 #[test]
 fn a_malformed_file_gives_its_path_and_what_was_expected() {
+    let fails = |path, text, expected| {
+        Root::v2().file(path, text).fails("hugepages --cgroups", "malformed", &[path, expected]);
+    };
+    fails("proc/meminfo", "\u{1}ELF", "MemTotal");
+    fails("proc/self/mountinfo", "not a table", "a mount table");
+
+    // These lose one figure, and the rest is printed.
     for (path, text, expected) in [
         ("sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages", "-1", "a whole number"),
-        ("sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages", "", "a whole number"),
         ("sys/kernel/mm/hugepages/hugepages-2048kB/resv_hugepages", "18446744073709551615", "fits in a machine"),
         ("sys/devices/system/node/node0/cpulist", "0-4294967295", "a CPU list"),
         ("sys/devices/system/node/node0/meminfo", "Node 0 MemTotal: 5 MB", "a size in kB after MemTotal"),
-        ("proc/meminfo", "\u{1}ELF", "MemTotal"),
-        ("proc/self/mountinfo", "not a table", "a mount table"),
     ] {
         let root = Root::v2();
-        root.pool(KB_2M, [1, 1, 0]).node(0, "0", 1 << 20, &[]).file(path, text).fails(
-            "hugepages --cgroups",
-            "malformed",
-            &[path, expected],
-        );
+        root.pool(KB_2M, [1, 1, 0]).node(0, "0", 1 << 20, &[]).file(path, text);
+        root.run("hugepages").success().stderr(contains(path).and(contains(expected)));
     }
-    Root::new().node(0, "0", 1024, &[[KB_2M, 1, 1]]).fails("hugepages", "malformed", &["node0", "fit in MemTotal"]);
 }
 
 #[test]

@@ -141,3 +141,114 @@ fn a_mistyped_annotation_never_fits() {
         Root::v2().command("hugepages --fit").arg(annotation).assert().code(2).stderr(contains("resource-status"));
     }
 }
+
+/// Two nodes of 8 GiB, each with 4 pages of 2 MiB, of which 2 are free, and 1 free page of 1 GiB.
+fn two_pools() -> Root {
+    let root = Root::v2();
+    root.pool(KB_2M, [8, 4, 1]).pool(KB_1G, [2, 2, 0]);
+    for id in 0..2 {
+        root.node(id, &id.to_string(), 8 << 20, &[[KB_2M, 4, 2], [KB_1G, 1, 1]]);
+    }
+    root
+}
+
+/// The JSON pointers at which two values differ.
+fn differences(a: &Value, b: &Value, at: &str) -> Vec<String> {
+    match (a, b) {
+        (Value::Object(a), Value::Object(b)) => {
+            a.iter().flat_map(|(key, a)| differences(a, &b[key], &format!("{at}/{key}"))).collect()
+        }
+        (Value::Array(a), Value::Array(b)) if a.len() == b.len() => {
+            (0..a.len()).flat_map(|place| differences(&a[place], &b[place], &format!("{at}/{place}"))).collect()
+        }
+        _ if a == b => Vec::new(),
+        _ => vec![at.to_owned()],
+    }
+}
+
+#[test]
+fn an_impossible_or_malformed_figure_is_unknown_and_takes_no_other() {
+    let (pool, node) = ("sys/kernel/mm/hugepages/hugepages-2048kB", "sys/devices/system/node/node0");
+    let wrapped = "18446744073709551600";
+    let memory = ["/nodes/0/memory_bytes", "/nodes/0/memory_without_hugepages_bytes"];
+    let clean = two_pools().json("hugepages");
+    for (path, text, lost) in [
+        (format!("{pool}/resv_hugepages"), wrapped, &["/pools/0/available", "/pools/0/reserved"][..]),
+        (format!("{pool}/resv_hugepages"), "9", &["/pools/0/available", "/pools/0/reserved"]),
+        (format!("{pool}/free_hugepages"), "", &["/pools/0/available", "/pools/0/free"]),
+        (format!("{pool}/free_hugepages"), "9", &["/pools/0/available", "/pools/0/free"]),
+        (format!("{pool}/surplus_hugepages"), wrapped, &["/pools/0/surplus"]),
+        // The nodes' shares give it.
+        (format!("{pool}/nr_hugepages"), "-1", &[]),
+        (format!("{node}/hugepages/hugepages-2048kB/free_hugepages"), "5", &["/nodes/0/pools/0/free"]),
+        (format!("{node}/cpulist"), "0-4294967295", &["/nodes/0/cpus"]),
+        (format!("{node}/meminfo"), "Node 0 MemTotal: 5 MB", &memory),
+        ("sys/kernel/mm/hugepages/hugepages-old/nr_hugepages".to_owned(), "1", &[]),
+        ("proc/meminfo".to_owned(), "\u{1}ELF", &[]),
+        ("proc/meminfo".to_owned(), "AnonHugePages: -2048 kB\nHugepagesize: 2 MB", &[]),
+    ] {
+        let mut damaged = two_pools().file(&path, text).json("hugepages");
+        let warnings = std::mem::replace(&mut damaged["warnings"], clean["warnings"].clone());
+        assert!(warnings.to_string().contains("malformed"), "{path}: {warnings}");
+        let mut changed = differences(&clean, &damaged, "");
+        changed.sort();
+        assert_eq!(changed, lost, "{path}: {text}");
+        assert!(lost.iter().all(|figure| damaged.pointer(figure).unwrap().is_null()), "{damaged}");
+    }
+}
+
+#[test]
+fn a_pool_of_unknown_size_is_not_taken_for_an_empty_one() {
+    let root = two_pools();
+    for dir in ["kernel/mm", "devices/system/node/node0"] {
+        root.file(&format!("sys/{dir}/hugepages/hugepages-1048576kB/nr_hugepages"), "?");
+    }
+    let report = root.json("hugepages");
+    assert_eq!(json!([column(list(&report["pools"]), "total"), report["unknown_sizes"]]), json!([[8], [GIB]]));
+    assert_eq!(report["nodes"][0]["memory_without_hugepages_bytes"], Value::Null);
+    let request = r#"{"numaNodeResources":[{"node":0,"resources":{"hugepages-1Gi":"1Gi"}}]}"#;
+    root.fails(&format!("hugepages --fit {request}"), "not_found", &["cannot tell"]);
+}
+
+#[test]
+fn pools_larger_than_their_node_leave_the_rest_of_its_memory_unknown() {
+    let report = Root::new().node(0, "0", 1024, &[[KB_2M, 1, 1]]).json("hugepages");
+    assert_eq!(
+        json!([report["pools"][0]["total"], report["nodes"][0]["memory_without_hugepages_bytes"]]),
+        json!([1, null])
+    );
+    assert!(report["warnings"].to_string().contains("fit in MemTotal"));
+}
+
+#[test]
+fn fit_allows_for_overcommit_which_the_nodes_share() {
+    let fits = |overcommit: u64, free_kb: u64, pages: [u64; 2]| {
+        let root = two_pools();
+        root.pool(KB_2M, [8, 4, 0])
+            .file("sys/kernel/mm/hugepages/hugepages-2048kB/nr_overcommit_hugepages", overcommit.to_string())
+            .file("sys/devices/system/node/node0/meminfo", format!("MemTotal: 8388608 kB\nMemFree: {free_kb} kB\n"));
+        let nodes = [0, 1].map(|node| json!({"node": node, "resources": {"hugepages-2Mi": pages[node] * (2 << 20)}}));
+        let assert = root.run(&format!("hugepages --format json --fit {}", json!({"numaNodeResources": nodes})));
+        lines(&assert)[0]["fit"]["fits"].as_bool().unwrap()
+    };
+    let plenty = 1 << 20;
+    assert!(!fits(0, plenty, [3, 0]));
+    assert!(fits(10, plenty, [12, 2]) && !fits(10, plenty, [13, 0]));
+    assert!(fits(10, plenty, [7, 7]) && !fits(10, plenty, [8, 7]));
+    assert!(fits(u64::MAX, 4096, [4, 0]) && !fits(u64::MAX, 4096, [5, 0]));
+}
+
+#[test]
+fn transparent_settings_include_the_sizes_that_overrule_the_host() {
+    let root = two_pools();
+    for (name, text) in [
+        ("enabled", "always madvise [never]"),
+        ("shmem_enabled", "always [within_size] advise never"),
+        ("hugepages-16kB/enabled", "always inherit [never]"),
+        ("hugepages-64kB/enabled", "[always] inherit never"),
+        ("hugepages-2048kB/enabled", "always [inherit] never"),
+    ] {
+        root.file(&format!("sys/kernel/mm/transparent_hugepage/{name}"), text);
+    }
+    root.run("hugepages").stdout(contains("settings: shmem_enabled=within_size, 64Ki enabled=always\n"));
+}

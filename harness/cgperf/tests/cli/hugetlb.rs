@@ -4,7 +4,7 @@ use predicates::prelude::*;
 use predicates::str::contains;
 use serde_json::{Value, json};
 
-use crate::root::{KB_2M, Root, column, lines};
+use crate::root::{KB_2M, Root, UID, column, lines};
 
 const MIB: u64 = 1 << 20;
 
@@ -133,4 +133,125 @@ fn without_the_controller_processes_are_summed_and_shared_pages_count_once() {
     root.file("sys/fs/cgroup/db/cgroup.procs", "100\n").file("proc/100/smaps", mapping(2, 0, 6144));
     root.file("proc/100/numa_maps", "7f00 default file=/x huge dirty=3 N0=1 N1=2 kernelpagesize_kB=2048\n7f80 default anon=1 N0=1 kernelpagesize_kB=4\n");
     assert_eq!(cgroups(&root)[0]["pools"][0]["nodes"], json!({"0": 2 * MIB, "1": 4 * MIB}));
+}
+
+fn table_row(root: &Root, title: &str) -> Vec<String> {
+    let output = root.run("hugepages --cgroups").success().get_output().stdout.clone();
+    let table = String::from_utf8(output).unwrap();
+    let line = table.lines().find(|line| line.split(' ').next() == Some(title)).unwrap_or_else(|| panic!("{table}"));
+    line.split_whitespace().skip(1).map(str::to_owned).collect()
+}
+
+#[test]
+fn a_dump_gives_a_shared_segment_once_or_not_at_all() {
+    // Each process's private and shared MiB of one segment of 16.
+    for (views, expected) in [
+        (&[(12, 4), (12, 4), (12, 4)][..], Some(16)),
+        (&[(16, 0), (2, 0)], Some(16)),
+        (&[(6, 0)], Some(6)),
+        (&[(6, 0), (6, 0)], None),
+        (&[(0, 4), (0, 6), (0, 2)], None),
+    ] {
+        let root = Root::v2();
+        root.pool(KB_2M, [64, 0, 0]).instance("ann", "db", 100, Some("/db"));
+        let mut pids = String::new();
+        for (pid, (private, shared)) in (100..).zip(views) {
+            let (private, shared) = (private * 1024, shared * 1024);
+            let smaps = format!(
+                "40000000-41000000 rw-s 00000000 00:0f 7 /SYSV0 (deleted)\nKernelPageSize: 2048 kB\n\
+                 Shared_Hugetlb: {shared} kB\nPrivate_Hugetlb: {private} kB\n"
+            );
+            root.file(&format!("proc/{pid}/smaps"), smaps);
+            pids += &format!("{pid}\n");
+        }
+        root.file("sys/fs/cgroup/db/cgroup.procs", pids);
+        assert_eq!(cgroups(&root)[0]["pools"][0]["usage_bytes"], json!(expected.map(|mib| mib * MIB)), "{views:?}");
+    }
+}
+
+#[test]
+fn transparent_pages_that_forks_may_share_are_not_added_up() {
+    for (proportional_kb, expected) in [(8192, Some(16 * MIB)), (4096, None)] {
+        let root = Root::v2();
+        root.instance("ann", "db", 100, Some("/db")).file("sys/fs/cgroup/db/cgroup.procs", "101\n102\n");
+        for pid in [101, 102] {
+            let rollup = format!("Pss_Anon: {proportional_kb} kB\nAnonymous: 8192 kB\nAnonHugePages: 8192 kB\n");
+            root.file(&format!("proc/{pid}/status"), "HugetlbPages: 0 kB\n")
+                .file(&format!("proc/{pid}/smaps_rollup"), rollup);
+        }
+        assert_eq!(cgroups(&root)[0]["transparent_bytes"], json!(expected));
+    }
+}
+
+#[test]
+fn shared_and_page_cache_transparent_pages_are_shown() {
+    let root = Root::v2();
+    root.instance("ann", "vm", 100, Some("/vm"))
+        .file("sys/fs/cgroup/vm/memory.stat", "anon_thp 0\nfile_thp 2097152\nshmem_thp 8589934592\n");
+    files(&root, "/vm/hugetlb.2MB", &[("current", "0")]);
+    assert_eq!(table_row(&root, "instance://vm"), ["0", "8Gi", "2Mi"]);
+    let [vm] = cgroups(&root).try_into().unwrap();
+    assert_eq!(json!([vm["transparent_shmem_bytes"], vm["transparent_file_bytes"]]), json!([8u64 << 30, 2 * MIB]));
+}
+
+#[test]
+fn the_limit_is_the_lowest_on_the_way_up() {
+    // The limits of the top, the middle and the cgroup itself.
+    for (limits, shown, holder) in [
+        (["max", "max", "max"], "none", None),
+        (["max", "4194304", "max"], "4Mi*", Some("/a/b")),
+        (["2097152", "4194304", "8388608"], "2Mi*", Some("/a")),
+        (["4194304", "4194304", "4194304"], "4Mi", Some("/a/b/c")),
+        (["lots", "max", "max"], "-", None),
+        (["lots", "max", "4194304"], "-", None),
+    ] {
+        let root = Root::v2();
+        for (cgroup, limit) in ["/a", "/a/b", "/a/b/c"].into_iter().zip(limits) {
+            files(&root, &format!("{cgroup}/hugetlb.2MB"), &[("current", "2097152"), ("rsvd.max", limit)]);
+        }
+        assert_eq!(table_row(&root, "/a/b/c")[3], shown, "{limits:?}");
+        assert_eq!(cgroups(&root)[2]["pools"][0]["effective_limit_cgroup"], json!(holder));
+    }
+}
+
+#[test]
+fn one_bad_file_loses_only_its_own_figure() {
+    let good = [("current", "2097152"), ("rsvd.current", "4194304"), ("max", "8388608"), ("events", "max 3")];
+    for (place, bad) in [(0, "-1"), (0, "18446744073707454464"), (1, ""), (2, "\u{1}"), (3, "min 3")] {
+        let root = Root::v2();
+        files(&root, "/a/hugetlb.2MB", &good);
+        files(&root, "/a/hugetlb.2MB", &[(good[place].0, bad)]);
+        let mut expected = ["2Mi", "4Mi", "8Mi", "3"];
+        expected[place] = "-";
+        assert_eq!(table_row(&root, "/a")[1..5], expected);
+    }
+}
+
+/// A v1 pod `shop/db` whose containers have these hits, and whose log links name these containers.
+fn v1_pod_hits(living: &[(char, &str)], logged: &[char]) -> Value {
+    let root = Root::v2();
+    root.file("proc/self/mountinfo", "1 0 0:1 / /sys/fs/cgroup/hugetlb rw - cgroup cgroup rw,hugetlb\n");
+    let id = |digit: char| digit.to_string().repeat(64);
+    let cgroup = |below: &str, hits| {
+        let figures = [("usage_in_bytes", "0"), ("limit_in_bytes", "4194304"), ("failcnt", hits)];
+        files(&root, &format!("/hugetlb/kubepods/pod{UID}{below}/hugetlb.2MB"), &figures);
+    };
+    cgroup("", "0");
+    living.iter().for_each(|&(digit, hits)| cgroup(&format!("/{}", id(digit)), hits));
+    for &digit in logged {
+        let link = root.path(&format!("var/log/containers/db_shop_app-{}.log", id(digit)));
+        std::fs::create_dir_all(link.parent().unwrap()).unwrap();
+        std::os::unix::fs::symlink(format!("/var/log/pods/shop_db_{UID}/app/0.log"), link).unwrap();
+    }
+    let pod = cgroups(&root).remove(0);
+    json!([pod["name"], pod["pools"][0]["limit_hits"]])
+}
+
+#[test]
+fn a_v1_pod_has_its_containers_hits_and_never_a_false_zero() {
+    assert_eq!(v1_pod_hits(&[('a', "2"), ('b', "3")], &['a', 'b']), json!(["db", 5]));
+    assert_eq!(v1_pod_hits(&[('a', "0"), ('b', "0")], &['b']), json!(["db", 0]));
+    // Between two crashes only the pause container is left, and the pod's name is in the link's target.
+    assert_eq!(v1_pod_hits(&[('a', "0")], &['b']), json!(["db", null]));
+    assert_eq!(v1_pod_hits(&[('a', "0"), ('c', "0")], &['b', 'c']), json!(["db", null]));
 }

@@ -3,6 +3,7 @@
 //! Each test lists its [`needs`] beyond `make-cgroups`, which all have.
 
 mod backends;
+mod hugepages;
 mod lifetimes;
 mod model;
 #[path = "../needs/mod.rs"]
@@ -47,6 +48,7 @@ fn main() {
         .chain(processes::TESTS.iter().copied())
         .chain(reports::TESTS)
         .chain(record::TESTS)
+        .chain(hugepages::TESTS)
     {
         trials.push(
             host.trial(name.to_owned(), &[&["make-cgroups"], needs].concat(), move || despite_hidden_switches(test)),

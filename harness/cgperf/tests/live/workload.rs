@@ -18,6 +18,8 @@ pub(crate) const SLACK: u64 = 600;
 pub(crate) const FAULTS_PER_THREAD: u64 = 100;
 /// The CPU time of the step `burn`.
 pub(crate) const BURN: Duration = Duration::from_millis(300);
+/// Large enough that processes share its page tables, which misleads `smaps`.
+pub(crate) const SEGMENT_BYTES: usize = 1 << 30;
 pub(crate) const NOBODY: u32 = 65534;
 
 /// `job` is steps joined with `+`; see [`run_step`]. After the step `fork`, a child runs the rest.
@@ -62,6 +64,7 @@ fn run_step(name: &str, argument: &str) {
             rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::Dumpable).unwrap();
         }
         "faults" => fault(FAULTS),
+        "touch-segment" => touch_segment(argument),
         "sleep" => loop {
             std::thread::park();
         },
@@ -184,4 +187,23 @@ fn fault(pages: u64) {
             munmap(page, 1).unwrap();
         }
     }
+}
+
+/// `PATH:FIRST:END` maps a file of 2 MiB pages and touches those pages. Then the process is called `touched`.
+#[allow(unsafe_code, reason = "only a mapping can touch a hugepage")]
+fn touch_segment(argument: &str) {
+    use rustix::mm::{MapFlags, ProtFlags, mmap};
+    let [path, first, end] = argument.split(':').collect::<Vec<_>>()[..] else { panic!("{argument}") };
+    let file = std::fs::File::options().read(true).write(true).open(path).unwrap();
+    let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED | MapFlags::NORESERVE);
+    // A hint that is aligned to the segment's size, which page tables need in order to be shared.
+    let hint = std::ptr::without_provenance_mut(64 * SEGMENT_BYTES);
+    // SAFETY: without MAP_FIXED, a new mapping replaces nothing.
+    let start = unsafe { mmap(hint, SEGMENT_BYTES, access, flags, file, 0) }.unwrap().cast::<u8>();
+    for page in first.parse::<usize>().unwrap()..end.parse().unwrap() {
+        assert!(page << 21 < SEGMENT_BYTES);
+        // SAFETY: the byte is inside the mapping, which is never removed.
+        unsafe { start.add(page << 21).write_volatile(1) };
+    }
+    rustix::thread::set_name(c"touched").unwrap();
 }

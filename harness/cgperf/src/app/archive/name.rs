@@ -49,7 +49,7 @@ impl FolderName {
             Kind::Apptainer | Kind::Singularity => (Sort::Instance, workload.name.as_deref()),
             Kind::Kubernetes if workload.is_pod() => (Sort::Pod, target.strip_prefix("pod:")),
             Kind::Kubernetes => (Sort::Container, target.strip_prefix("pod:")),
-            Kind::Docker | Kind::Podman => (Sort::Container, workload.name.as_deref()),
+            Kind::Docker | Kind::Podman | Kind::Container => (Sort::Container, workload.name.as_deref()),
         };
         Self { sort, id: escape(&workload.id), alias: escape(alias.unwrap_or_default()) }
     }

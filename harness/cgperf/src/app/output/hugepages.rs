@@ -5,11 +5,12 @@ use serde::Serialize;
 use super::table::{Table, csv_line};
 use super::workloads::Identity;
 use super::{Format, json};
-use crate::hugepages::Hugepages;
-use crate::hugepages::cgroups::{CgroupUsage, PoolUsage, UsageSource};
+use crate::hugepages::cgroups::{CgroupUsage, TransparentUsage, UsageSource};
+use crate::hugepages::controller::PoolUsage;
+use crate::hugepages::{Hugepages, Transparent};
 use crate::kubernetes::fit::Fit;
 use crate::note::Note;
-use crate::text::{UNKNOWN, or_empty, or_unknown, size};
+use crate::text::{UNKNOWN, or_empty, or_unknown, printable, size};
 
 /// `cgroups` is `None` unless they were asked for and the host can tell.
 pub(crate) fn render(
@@ -37,7 +38,8 @@ fn as_json(hugepages: &Hugepages, cgroups: Option<&[CgroupUsage]>, fit: Option<&
         identity: Identity<'a>,
         source: Option<UsageSource>,
         pools: &'a [PoolUsage],
-        transparent_bytes: Option<u64>,
+        #[serde(flatten)]
+        transparent: TransparentUsage,
     }
     #[derive(Serialize)]
     struct Report<'a> {
@@ -48,11 +50,11 @@ fn as_json(hugepages: &Hugepages, cgroups: Option<&[CgroupUsage]>, fit: Option<&
         fit: Option<&'a Fit>,
     }
     let cgroups = cgroups.map(|usages| {
-        let cgroups = usages.iter().map(|CgroupUsage { subject, source, pools, transparent_bytes }| Cgroup {
+        let cgroups = usages.iter().map(|CgroupUsage { subject, source, pools, transparent }| Cgroup {
             identity: Identity::of(subject),
             source: *source,
             pools,
-            transparent_bytes: *transparent_bytes,
+            transparent: *transparent,
         });
         cgroups.collect()
     });
@@ -61,10 +63,16 @@ fn as_json(hugepages: &Hugepages, cgroups: Option<&[CgroupUsage]>, fit: Option<&
 
 fn pools_tables(hugepages: &Hugepages) -> Vec<String> {
     let pages = |pages: Option<u64>| or_unknown(pages, |pages| pages.to_string());
-    let mut host = Table::new([">PAGE", ">TOTAL", ">FREE", ">RESERVED", ">SURPLUS", ">AVAILABLE", ">POOL"]);
+    let headings = [">PAGE", ">TOTAL", ">FREE", ">RESERVED", ">SURPLUS", ">AVAILABLE", ">POOL", ">MAY GROW BY"];
+    let may_grow = hugepages.pools.iter().any(|pool| pool.overcommit > Some(0));
+    let mut host = Table::new(&headings[..headings.len() - usize::from(!may_grow)]);
     for pool in &hugepages.pools {
         let figures = [Some(pool.total), pool.free, pool.reserved, pool.surplus, pool.available].map(pages);
-        host.push([size(pool.size_bytes)].into_iter().chain(figures).chain([size(pool.total * pool.size_bytes)]));
+        let last = [size(pool.total * pool.size_bytes), pages(pool.growth())];
+        host.push([size(pool.size_bytes)].into_iter().chain(figures).chain(last));
+    }
+    for &bytes in &hugepages.unknown_sizes {
+        host.push([size(bytes)].into_iter().chain(std::iter::repeat_n(UNKNOWN.to_owned(), headings.len() - 1)));
     }
     // A size of which the host has no page would be a column of zeros.
     let sizes: Vec<u64> = hugepages.pools.iter().filter(|pool| pool.total > 0).map(|pool| pool.size_bytes).collect();
@@ -82,19 +90,40 @@ fn pools_tables(hugepages: &Hugepages) -> Vec<String> {
                 .chain(shares),
         );
     }
-    let thp = &hugepages.transparent;
-    let kinds = [(thp.anon_bytes, "private"), (thp.shmem_bytes, "shared"), (thp.file_bytes, "page cache")];
-    let used: Vec<String> =
-        kinds.iter().filter_map(|(bytes, kind)| Some(format!("{} {kind}", size((*bytes)?)))).collect();
-    let mode = thp.mode.as_ref().map(|mode| format!(" ({})", crate::text::printable(mode))).unwrap_or_default();
     [
         Some(if host.is_empty() { "No hugepage pools.\n".to_owned() } else { host.render() }),
         (!nodes.is_empty()).then(|| nodes.render()),
-        (!used.is_empty()).then(|| format!("Transparent hugepages{mode}, outside the pools: {}\n", used.join(", "))),
+        Some(transparent_lines(&hugepages.transparent)).filter(|lines| !lines.is_empty()),
     ]
     .into_iter()
     .flatten()
     .collect()
+}
+
+fn transparent_lines(thp: &Transparent) -> String {
+    let mut lines = String::new();
+    let kinds = [(thp.anon_bytes, "private"), (thp.shmem_bytes, "shared"), (thp.file_bytes, "page cache")];
+    let used: Vec<String> =
+        kinds.iter().filter_map(|(bytes, kind)| Some(format!("{} {kind}", size((*bytes)?)))).collect();
+    if !used.is_empty() {
+        let mode = thp.mode.as_ref().map(|mode| format!(" ({})", printable(mode))).unwrap_or_default();
+        lines += &format!("Transparent hugepages{mode}, outside the pools: {}\n", used.join(", "));
+    }
+    let mut settings = vec![("shmem_enabled".to_owned(), &thp.shmem_mode), ("defrag".to_owned(), &thp.defrag)];
+    // By default the largest size inherits the host's modes, and the others are off.
+    let largest = thp.sizes.last().map(|modes| modes.size_bytes);
+    for modes in &thp.sizes {
+        let usual = if Some(modes.size_bytes) == largest { "inherit" } else { "never" };
+        let own = [("enabled", &modes.mode), ("shmem_enabled", &modes.shmem_mode)].into_iter();
+        let changed = own.filter(|(_, mode)| mode.as_deref() != Some(usual));
+        settings.extend(changed.map(|(name, mode)| (format!("{} {name}", size(modes.size_bytes)), mode)));
+    }
+    let settings: Vec<String> =
+        settings.iter().filter_map(|(name, mode)| Some(format!("{name}={}", printable(mode.as_ref()?)))).collect();
+    if !settings.is_empty() {
+        lines += &format!("Transparent hugepage settings: {}\n", settings.join(", "));
+    }
+    lines
 }
 
 fn placement(pool: &PoolUsage, show: fn(u64) -> String) -> Option<String> {
@@ -110,22 +139,28 @@ fn cgroups_tables(usages: &[CgroupUsage]) -> Vec<String> {
     let is_uniform = usages.iter().all(|usage| usage.source == Some(UsageSource::Controller));
     let headings = ["WORKLOAD", ">PAGE", ">USED", ">RESERVED", ">LIMIT", ">HITS", "NODES", "SOURCE"];
     let mut pools = Table::new(&headings[..headings.len() - usize::from(is_uniform)]);
-    let mut transparent = Table::new(["WORKLOAD", ">TRANSPARENT"]);
-    let mut barred = 0;
+    let (mut barred, mut any_inherited) = (0, false);
     for usage in usages {
         let title = usage.subject.title();
         if usage.source.is_none() {
-            pools.push([title.clone()].into_iter().chain(std::iter::repeat_n(UNKNOWN.to_owned(), headings.len() - 1)));
+            pools.push([title].into_iter().chain(std::iter::repeat_n(UNKNOWN.to_owned(), headings.len() - 1)));
+            continue;
         }
         for pool in usage.pools.iter().filter(|pool| pool.is_active()) {
-            let no_limit = if usage.source == Some(UsageSource::Controller) { "none" } else { UNKNOWN };
-            let limit = [pool.limit_bytes, pool.reserved_limit_bytes].into_iter().flatten().min();
+            let is_inherited =
+                pool.effective_limit_cgroup.is_some() && pool.effective_limit_cgroup != usage.subject.cgroup;
+            any_inherited |= is_inherited;
+            let limit = match pool.effective_limit_bytes {
+                Some(bytes) => size(bytes) + if is_inherited { "*" } else { "" },
+                None if usage.source == Some(UsageSource::Controller) && !pool.has_unknown_limit => "none".to_owned(),
+                None => UNKNOWN.to_owned(),
+            };
             pools.push([
                 title.clone(),
                 size(pool.size_bytes),
                 or_unknown(pool.usage_bytes, size),
                 or_unknown(pool.reserved_bytes, size),
-                limit.map_or(no_limit.to_owned(), size),
+                limit,
                 or_unknown(pool.limit_hits, |hits| hits.to_string()),
                 placement(pool, size).filter(|nodes| !nodes.is_empty()).unwrap_or(UNKNOWN.to_owned()),
                 or_empty(source_name(usage)),
@@ -134,15 +169,25 @@ fn cgroups_tables(usages: &[CgroupUsage]) -> Vec<String> {
         barred += usize::from(
             !usage.pools.iter().any(PoolUsage::is_active) && usage.pools.iter().any(|pool| pool.limit_bytes == Some(0)),
         );
-        if let Some(bytes) = usage.transparent_bytes.filter(|&bytes| bytes > 0) {
-            transparent.push([title, size(bytes)]);
-        }
     }
     let mut first = if pools.is_empty() { "No cgroup uses the pools.\n".to_owned() } else { pools.render() };
+    if any_inherited {
+        first += "* The limit of a cgroup above it, which all that lie in that one share.\n";
+    }
     if barred > 0 {
         first += &format!("Cgroups with a limit of 0 and no use, left out: {barred}\n");
     }
-    [first].into_iter().chain((!transparent.is_empty()).then(|| transparent.render())).collect()
+    [first].into_iter().chain(transparent_table(usages)).collect()
+}
+
+fn transparent_table(usages: &[CgroupUsage]) -> Option<String> {
+    let mut table = Table::new(["WORKLOAD", ">TRANSPARENT: PRIVATE", ">SHARED", ">PAGE CACHE"]);
+    for usage in usages.iter().filter(|usage| usage.may_have_transparent()) {
+        let TransparentUsage { anon_bytes, shmem_bytes, file_bytes } = usage.transparent;
+        let figures = [anon_bytes, shmem_bytes, file_bytes].map(|bytes| or_unknown(bytes, size));
+        table.push([usage.subject.title()].into_iter().chain(figures));
+    }
+    (!table.is_empty()).then(|| table.render())
 }
 
 fn fit_table(fit: &Fit) -> String {
@@ -185,6 +230,7 @@ fn pools_csv(hugepages: &Hugepages) -> String {
         "available",
         "memory_bytes",
         "memory_without_hugepages_bytes",
+        "overcommit",
     ]);
     for pool in &hugepages.pools {
         csv += &csv_line(
@@ -198,6 +244,7 @@ fn pools_csv(hugepages: &Hugepages) -> String {
                 pool.available,
                 None,
                 None,
+                pool.overcommit,
             ]
             .map(or_empty),
         );
@@ -215,6 +262,7 @@ fn pools_csv(hugepages: &Hugepages) -> String {
                 None,
                 node.memory_bytes,
                 node.memory_without_hugepages_bytes,
+                None,
             ];
             csv += &csv_line(row.map(or_empty));
         }
@@ -232,7 +280,8 @@ fn cgroups_csv(usages: &[CgroupUsage]) -> String {
         "limit_hits",
         "transparent_bytes",
     ];
-    let mut csv = csv_line(Identity::COLUMNS.into_iter().chain(["source"]).chain(figures).chain(["nodes"]));
+    let more = ["nodes", "effective_limit_bytes", "transparent_shmem_bytes", "transparent_file_bytes"];
+    let mut csv = csv_line(Identity::COLUMNS.into_iter().chain(["source"]).chain(figures).chain(more));
     for (usage, pool) in usages.iter().flat_map(|usage| usage.pools.iter().map(move |pool| (usage, pool))) {
         let figures = [
             Some(pool.size_bytes),
@@ -241,12 +290,12 @@ fn cgroups_csv(usages: &[CgroupUsage]) -> String {
             pool.limit_bytes,
             pool.reserved_limit_bytes,
             pool.limit_hits,
-            usage.transparent_bytes,
+            usage.transparent.anon_bytes,
         ];
+        let nodes = or_empty(placement(pool, |bytes| bytes.to_string()));
+        let more = [pool.effective_limit_bytes, usage.transparent.shmem_bytes, usage.transparent.file_bytes];
         let lead = Identity::of(&usage.subject).cells().chain([or_empty(source_name(usage))]).collect::<Vec<_>>();
-        csv += &csv_line(
-            lead.into_iter().chain(figures.map(or_empty)).chain([or_empty(placement(pool, |bytes| bytes.to_string()))]),
-        );
+        csv += &csv_line(lead.into_iter().chain(figures.map(or_empty)).chain([nodes]).chain(more.map(or_empty)));
     }
     csv
 }

@@ -92,7 +92,7 @@ pub(crate) fn render(workloads: &[Workload], format: Format, warnings: &[Note]) 
 
 /// The columns after `CGROUP` are there only if they add to what the targets say.
 fn table(workloads: &[Workload]) -> String {
-    let is_known_by_id = |workload: &&Workload| matches!(workload.kind, Kind::Slurm | Kind::Docker | Kind::Podman);
+    let is_known_by_id = |workload: &&Workload| workload.kind == Kind::Slurm || workload.kind.is_lone_container();
     let has_names = workloads.iter().filter(is_known_by_id).any(|it| it.name.is_some() || it.user.is_some());
     let has_jobs = workloads.iter().any(|workload| workload.array().is_some() || workload.in_job.is_some());
     let is_shown = [true, true, true, has_jobs, has_names, has_names];

@@ -9,6 +9,7 @@ mod entries;
 mod jobs;
 mod names;
 mod rows;
+mod sandboxes;
 
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
@@ -82,6 +83,8 @@ pub(super) struct Engine {
     removed: Vec<Slot>,
     names: NameQueue,
     jobs: Jobs,
+    /// The pods' containers that have not been seen to hold a process.
+    maybe_sandboxed: Vec<entries::Handle>,
     rows: Vec<Row>,
     pub recorder: Option<Recorder>,
 
@@ -115,6 +118,7 @@ impl Engine {
             removed: Vec::new(),
             names: NameQueue::default(),
             jobs: Jobs::default(),
+            maybe_sandboxed: Vec::new(),
             rows: Vec::new(),
             recorder: None,
             started: None,
@@ -156,6 +160,7 @@ impl Engine {
         }
         self.look_up_names();
         let finished_jobs = self.end_finished_jobs(now);
+        self.mark_sandboxed_containers(now);
         self.make_rows(now);
 
         let length = now.saturating_sub(std::mem::replace(&mut self.interval_start, now));
@@ -300,6 +305,7 @@ impl Engine {
         let slot = self.entries.insert(id, admission, state, since);
         self.queue_for_name(slot, since);
         self.note_job(slot);
+        self.note_pod_container(slot);
         if id.is_some() {
             self.newborn.push(slot);
         } else {

@@ -36,7 +36,7 @@ pub(crate) struct ContainerNames {
 impl ContainerNames {
     /// Names a container whose owner has been filled in. Returns its monitor, if that is known.
     pub(crate) fn name(&mut self, host: &Host, container: &mut Workload) -> Option<u32> {
-        if container.kind == Kind::Docker {
+        if container.kind != Kind::Podman {
             container.name = self.docker_name(host, &container.id, container.uid.unwrap_or(0));
             return None;
         }

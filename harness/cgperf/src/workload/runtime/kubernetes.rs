@@ -26,24 +26,40 @@ pub(crate) struct PodLogs {
     by_uid: HashMap<String, Names>,
     by_id: HashMap<String, Names>,
     by_cut_id: HashMap<String, Names>,
+    /// The ids, which may be cut, of the containers that have a link, by namespace and pod.
+    ids_by_pod: HashMap<(String, String), Vec<String>>,
 }
 
 impl PodLogs {
     pub(crate) fn read(host: &Host) -> Self {
         let names = |dir| host.tolerate(host.names(dir)).unwrap_or_default();
         let mut logs = Self::default();
-        for folder in names(POD_LOGS) {
-            let Some((uid, names)) = parse_pod(&folder) else { continue };
-            logs.by_uid.insert(uid, names);
-            host.keep_folder(Path::new(POD_LOGS).join(folder));
-        }
+        names(POD_LOGS).iter().for_each(|folder| logs.add_pod(host, folder));
+        let has_pod_folders = !logs.by_uid.is_empty();
         for link in names(CONTAINER_LOGS) {
             let Some((id, names)) = parse_container(&link) else { continue };
+            if !has_pod_folders && let Some(folder) = linked_pod_folder(host, &link) {
+                logs.add_pod(host, &folder);
+            }
+            logs.ids_by_pod.entry((names.namespace.clone(), names.pod.clone())).or_default().push(id.clone());
             let is_cut = link.len() >= MAX_STEM + ".log".len();
             if is_cut { &mut logs.by_cut_id } else { &mut logs.by_id }.insert(id, names);
             host.keep(Path::new(CONTAINER_LOGS).join(link), "");
         }
         logs
+    }
+
+    fn add_pod(&mut self, host: &Host, folder: &str) {
+        if let Some((uid, names)) = parse_pod(folder) {
+            self.by_uid.insert(uid, names);
+            host.keep_folder(Path::new(POD_LOGS).join(folder));
+        }
+    }
+
+    /// The starts of the ids of a pod's containers. kubelet keeps the link of the last one that ended.
+    pub(crate) fn container_ids(&self, pod: &Workload) -> impl Iterator<Item = &str> {
+        let ids = pod.namespace.clone().zip(pod.pod_name.clone()).and_then(|names| self.ids_by_pod.get(&names));
+        ids.into_iter().flatten().map(String::as_str)
     }
 
     /// Fills in the names of a pod or of one of its containers.
@@ -59,7 +75,13 @@ impl PodLogs {
     }
 }
 
-/// Where only the links are readable, a container still names its pod and its siblings' pod.
+/// A link leads to `POD_FOLDER/CONTAINER/N.log`. That names a pod which has no container just now, as between crashes.
+fn linked_pod_folder(host: &Host, link: &str) -> Option<String> {
+    let target = String::from_utf8(host.link_target(Path::new(CONTAINER_LOGS), link)?).ok()?;
+    target.rsplit('/').nth(2).map(str::to_owned)
+}
+
+/// Where only the links' names are known, a container still names its pod and its siblings' pod.
 pub(crate) fn name_pods_after_containers(workloads: &mut [Workload]) {
     let named = |w: &Workload| Some((w.pod_uid.clone()?, (w.namespace.clone()?, w.pod_name.clone()?)));
     let known: HashMap<_, _> = workloads.iter().filter_map(named).collect();

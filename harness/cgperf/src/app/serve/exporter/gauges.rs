@@ -2,20 +2,21 @@
 
 use super::exposition::{Exposition, Labels};
 use super::survey::{Survey, User};
-use crate::hugepages::cgroups::PoolUsage;
+use crate::hugepages::controller::PoolUsage;
 use crate::hugepages::{Node, NodePool, Pool};
 use crate::kubernetes::quantity::binary;
 
 /// A gauge's name, its help text, and where its value is.
 type Gauge<T> = (&'static str, &'static str, fn(&T) -> Option<u64>);
 
-const POOL: [Gauge<Pool>; 6] = [
+const POOL: [Gauge<Pool>; 7] = [
     ("cgperf_hugepages_page_size_bytes", "The size of one page.", |pool| Some(pool.size_bytes)),
     ("cgperf_hugepages_pool_pages", "Pages in the pool, surplus ones included.", |pool| Some(pool.total)),
     ("cgperf_hugepages_free_pages", "Untouched pages, reserved ones included.", |pool| pool.free),
     ("cgperf_hugepages_reserved_pages", "Free pages that are promised to a mapping.", |pool| pool.reserved),
     ("cgperf_hugepages_surplus_pages", "Pages that overcommit added.", |pool| pool.surplus),
     ("cgperf_hugepages_available_pages", "Free less reserved: what a new mapping can have.", |pool| pool.available),
+    ("cgperf_hugepages_overcommit_pages", "The most surplus pages that the pool may add.", |pool| pool.overcommit),
 ];
 
 const NODE: [Gauge<Node>; 2] = [
@@ -31,11 +32,14 @@ const NODE_POOL: [Gauge<NodePool>; 3] = [
     ("cgperf_numa_hugepages_surplus_pages", "A NUMA node's pages that overcommit added.", |pool| pool.surplus),
 ];
 
-const CGROUP: [Gauge<PoolUsage>; 4] = [
+const CGROUP: [Gauge<PoolUsage>; 5] = [
     ("cgperf_hugetlb_usage_bytes", "Hugepages touched by a cgroup and those below it.", |pool| pool.usage_bytes),
     ("cgperf_hugetlb_reserved_bytes", "Hugepages reserved there, touched or not.", |pool| pool.reserved_bytes),
     ("cgperf_hugetlb_limit_bytes", "A cgroup's limit on touched hugepages.", |pool| pool.limit_bytes),
     ("cgperf_hugetlb_reserved_limit_bytes", "A cgroup's limit on reservations.", |pool| pool.reserved_limit_bytes),
+    ("cgperf_hugetlb_effective_limit_bytes", "The lowest limit on a cgroup or above it.", |pool| {
+        pool.effective_limit_bytes
+    }),
 ];
 
 pub(super) fn render(page: &mut Exposition, survey: &Survey) {

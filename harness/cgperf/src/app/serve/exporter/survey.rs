@@ -1,13 +1,16 @@
 //! Reads hugepages on a thread of its own, so that a walk of the cgroup tree delays no sweep.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use super::exposition::Labels;
 use super::{Effort, Shared, thread_cpu};
 use crate::error::Result;
 use crate::host::Host;
+use crate::host::cgroup::CgroupPath;
 use crate::hugepages::Hugepages;
-use crate::hugepages::cgroups::{self, PoolUsage};
+use crate::hugepages::cgroups;
+use crate::hugepages::controller::PoolUsage;
 use crate::workload::target::Subject;
 
 const MIN_PAUSE: Duration = Duration::from_secs(1);
@@ -36,11 +39,48 @@ pub(super) struct Surveyor {
     shared: Shared,
     pause: Duration,
     next_walk: Instant,
+    hits: HitCounters,
+}
+
+/// Keeps limit hits from falling. On cgroup v1 they go with the descendant that had them, and Prometheus would take what
+/// is left for new hits after a reset.
+#[derive(Default)]
+struct HitCounters(HashMap<(CgroupPath, u64), Hits>);
+
+#[derive(Clone, Copy, Default)]
+struct Hits {
+    last_read: u64,
+    total: u64,
+}
+
+impl HitCounters {
+    fn update(&mut self, usages: &mut [cgroups::CgroupUsage]) {
+        let earlier = std::mem::take(&mut self.0);
+        for usage in usages {
+            let Some(cgroup) = &usage.subject.cgroup else { continue };
+            for pool in usage.pools.iter_mut().filter(|pool| !pool.has_bad_file) {
+                let key = (cgroup.clone(), pool.size_bytes);
+                let before = earlier.get(&key).copied().unwrap_or_default();
+                let last_read = pool.limit_hits.unwrap_or(0);
+                let total = before.total.saturating_add(last_read.saturating_sub(before.last_read));
+                if total > 0 {
+                    pool.limit_hits = Some(total);
+                    self.0.insert(key, Hits { last_read, total });
+                }
+            }
+        }
+    }
 }
 
 impl Surveyor {
     pub(super) fn new(host: Host, shared: Shared, interval: Duration) -> Self {
-        Self { host, shared, pause: interval.clamp(MIN_PAUSE, MAX_PAUSE), next_walk: Instant::now() }
+        Self {
+            host,
+            shared,
+            pause: interval.clamp(MIN_PAUSE, MAX_PAUSE),
+            next_walk: Instant::now(),
+            hits: HitCounters::default(),
+        }
     }
 
     pub(super) fn run(mut self) {
@@ -56,7 +96,8 @@ impl Surveyor {
         let ended = self.ended();
         let read = thread_cpu();
         let walk = hugepages.as_ref().filter(|_| Instant::now() >= self.next_walk).map(|hugepages| {
-            let users = self.host.tolerate(self.walk(hugepages));
+            let users = self.walk(hugepages);
+            let users = self.host.tolerate(users);
             let cost = thread_cpu() - read;
             self.next_walk = Instant::now() + (cost * PAUSE_PER_WORK).min(MAX_PAUSE);
             (users, cost)
@@ -73,10 +114,11 @@ impl Surveyor {
         });
     }
 
-    fn walk(&self, hugepages: &Hugepages) -> Result<Vec<User>> {
-        let usages = cgroups::read(&self.host, hugepages)?.into_iter().flatten();
+    fn walk(&mut self, hugepages: &Hugepages) -> Result<Vec<User>> {
+        let mut usages = cgroups::read(&self.host, hugepages)?.unwrap_or_default();
+        self.hits.update(&mut usages);
         // kubelet gives every container a limit of 0 for each size, which is not worth a series.
-        let users = usages.filter_map(|mut usage| {
+        let users = usages.into_iter().filter_map(|mut usage| {
             usage.pools.retain(PoolUsage::is_active);
             (!usage.pools.is_empty()).then(|| User {
                 labels: Labels::of(&usage.subject),
