@@ -42,10 +42,11 @@ fetch_qemu() {
 
 archive() { (cd "$1" && find . | cpio --quiet --create --format newc --owner 0:0); }
 
-# build_kernel ARCH PACKAGE: makes $IMAGES/PACKAGE/, with vmlinuz and the modules that Apptainer and ci/lab.d/sicknesses need.
+# build_kernel ARCH PACKAGE: makes $IMAGES/PACKAGE/, with vmlinuz and the modules that containers, a node's network and
+# ci/lab.d/sicknesses need.
 build_kernel() {
   local arch=$1 kernel=$IMAGES/$2 package
-  ! compgen -G "$kernel/loop.ko*" >/dev/null || return 0
+  ! compgen -G "$kernel/veth.ko*" >/dev/null || return 0
   step "Fetching $2"
   package=$(guest_apt "$arch" apt-cache depends "$2" | awk '$1 == "Depends:" && $2 ~ /^linux-image-/ { print $2 }') ||
     die "apt does not know $2 for $arch. The lab takes its guests from the host's sources, which must be Debian 12's."
@@ -53,7 +54,7 @@ build_kernel() {
   mkdir "$WORK/kernel"
   dpkg-deb --fsys-tarfile "$WORK/kernel.deb" |
     tar -x -C "$WORK/kernel" --transform 's|.*/||;s|^vmlinuz.*|vmlinuz|' --wildcards './boot/vmlinuz-*' \
-      '*/overlay.ko*' '*/loop.ko*'
+      '*/overlay.ko*' '*/loop.ko*' '*/veth.ko*' '*/virtio*.ko*' '*failover.ko*'
   rm -rf "$kernel"
   mv "$WORK/kernel" "$kernel"
 }
@@ -148,7 +149,7 @@ add_packages() {
   rm -rf "${root:?}"/{bin,lib,sbin} "$root"/usr/share/{doc,info,locale,man}
 }
 
-# build_slurm, build_podman and build_docker ARCH FOLDER: laid over the root of a guest whose `with` names them.
+# build_slurm, build_podman, build_docker and build_kubelet ARCH FOLDER: laid over the root of a guest whose `with` names them.
 build_slurm() { add_packages "$1" "$2" munge slurm-client slurmctld slurmd; }
 
 build_podman() {
@@ -160,6 +161,16 @@ build_podman() {
 build_docker() {
   add_packages "$1" "$2" docker.io
   rm "$2"/usr/bin/{ctr,containerd-shim,containerd-shim-runc-v1}
+}
+
+build_kubelet() {
+  add_packages "$1" "$2" containerd containernetworking-plugins runc
+  rm "$2"/usr/bin/{containerd-shim,containerd-shim-runc-v1}
+  find "$2/usr/lib/cni" -type f ! -name ptp ! -name host-local ! -name loopback -delete
+  conda_install kubernetes "${KUBERNETES_PACKAGES[@]}"
+  # Debian builds Prometheus without its discovery of pods.
+  conda_install prometheus prometheus
+  install -D -s -t "$2/usr/local/bin" "$TOOLS"/kubernetes/bin/{kubectl,kubelet} "$TOOLS/prometheus/bin/prometheus"
 }
 
 # build_programs ARCH: puts our programs and the live tests, built for the guest, in $WORK/ARCH/.

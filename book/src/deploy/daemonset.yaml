@@ -1,3 +1,10 @@
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata: {name: cgperf}
+description: Outlasts ordinary pods on a node under pressure, and displaces none.
+value: 1000000
+preemptionPolicy: Never
+---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata: {name: cgperf, namespace: cgperf}
@@ -8,21 +15,29 @@ spec:
     metadata:
       labels: {app.kubernetes.io/name: cgperf}
     spec:
-      serviceAccountName: cgperf
+      automountServiceAccountToken: false
+      priorityClassName: cgperf
       nodeSelector: {kubernetes.io/os: linux}
       tolerations: [{operator: Exists, effect: NoSchedule}]
       securityContext:
-        seccompProfile: {type: RuntimeDefault}
+        seccompProfile: {type: RuntimeDefault} # Under CRI-O before 1.36, Unconfined.
       containers:
-        # It has capabilities and a port, and no token.
         - name: serve
-          image: &image localhost/cgperf:0.1.0 # Replace with where you pushed it.
-          args: [--root=/host, serve, "--listen=0.0.0.0:9847"] # On an IPv6 cluster, [::]:9847.
-          env: [&node {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}]
+          image: localhost/cgperf:0.1.0
+          # On an IPv6 cluster, listen on [::]:9847.
+          args: [serve, "--listen=0.0.0.0:9847", --node-name=$(NODE_NAME), --no-pause, --keep-trying]
+          env:
+            # It holds for `kubectl exec` too.
+            - {name: CGPERF_ROOT, value: /host}
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
           ports: [{name: metrics, containerPort: 9847}]
-          livenessProbe:
+          startupProbe: &health
             httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 5
+            periodSeconds: 10
+            failureThreshold: 6
+          readinessProbe: *health
+          livenessProbe: *health
           resources:
             requests: {cpu: 20m, memory: 64Mi}
             limits: {memory: 512Mi}
@@ -33,32 +48,12 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
           volumeMounts:
-            - &sys {name: sys, mountPath: /host/sys, readOnly: true, recursiveReadOnly: IfPossible}
+            - {name: sys, mountPath: /host/sys, readOnly: true, recursiveReadOnly: IfPossible}
             - {name: log-names, mountPath: /host/var/log/containers, readOnly: true}
-        # It has the token, and no capabilities or port. Remove it where another agent writes the topology.
-        - name: publish
-          image: *image
-          args: [--root=/host, topology, --node-name=$(NODE_NAME), --publish, --interval=1m]
-          env: [*node]
-          resources:
-            requests: {cpu: 1m, memory: 16Mi}
-            limits: {memory: 64Mi}
-          securityContext:
-            runAsUser: 65534
-            runAsNonRoot: true
-            capabilities: {drop: [ALL]}
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-          volumeMounts:
-            - *sys
-            - {name: token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
+            - {name: pod-resources, mountPath: /host/var/lib/kubelet/pod-resources, readOnly: true}
       volumes:
         - {name: sys, hostPath: {path: /sys, type: Directory}}
-        # Only links, whose names give the pods' names. The logs that they point at are not mounted.
+        # Only links, which give the pods' names. The logs that they point at are not mounted.
         - {name: log-names, hostPath: {path: /var/log/containers, type: Directory}}
-        - name: token
-          projected:
-            sources:
-              - serviceAccountToken: {path: token}
-              - configMap: {name: kube-root-ca.crt, items: [{key: ca.crt, path: ca.crt}]}
-              - downwardAPI: {items: [{path: namespace, fieldRef: {fieldPath: metadata.namespace}}]}
+        # kubelet's read-only account of what it has pinned.
+        - {name: pod-resources, hostPath: {path: /var/lib/kubelet/pod-resources, type: DirectoryOrCreate}}

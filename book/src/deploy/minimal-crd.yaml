@@ -18,6 +18,7 @@ spec:
           required: [topologyPolicies, zones]
           properties: &properties
             topologyPolicies: {type: array, items: {type: string}}
+            attributes: {type: array, items: {type: object, x-kubernetes-preserve-unknown-fields: true}}
             zones: {type: array, items: {type: object, x-kubernetes-preserve-unknown-fields: true}}
     - name: v1alpha2
       served: true

@@ -47,6 +47,46 @@ tests:
           - exp_labels: {severity: warning, instance: a, workload: slowed}
             exp_annotations: {summary: slowed needs 1.5 times its usual cycles per instruction}
 
+  - name: CPI drift across a rollout, which changes the pod's name and node
+    interval: 1m
+    input_series:
+      - series: 'cgperf_events_total{instance="a", cgroup="/1", namespace="shop", workload="old", container="app", event="cycles"}'
+        values: 0+60000000000x240
+      - series: 'cgperf_events_total{instance="a", cgroup="/1", namespace="shop", workload="old", container="app", event="instructions"}'
+        values: 0+60000000000x240
+      - series: 'cgperf_workload_info{instance="a", cgroup="/1", workload="old", container="app", owner="web"}'
+        values: 1x240
+      - series: 'cgperf_events_total{instance="b", cgroup="/2", namespace="shop", workload="new", container="app", event="cycles"}'
+        values: _x240 0+60000000000x40
+      - series: 'cgperf_events_total{instance="b", cgroup="/2", namespace="shop", workload="new", container="app", event="instructions"}'
+        values: _x240 0+40000000000x40
+      - series: 'cgperf_workload_info{instance="b", cgroup="/2", workload="new", container="app", owner="web"}'
+        values: _x240 1x40
+    alert_rule_test:
+      - {alertname: CpiDrift, eval_time: 4h10m}
+      - alertname: CpiDrift
+        eval_time: 4h30m
+        exp_alerts:
+          - exp_labels: {severity: warning, per: owner, namespace: shop, owner: web, container: app}
+            exp_annotations: {summary: shop/web/app needs 1.5 times its usual cycles per instruction}
+
+  - name: One exporter dies, and then all are gone
+    interval: 1m
+    input_series:
+      - {series: 'up{job="cgperf", instance="a"}', values: 1x10 0x10 stale}
+    alert_rule_test:
+      - {alertname: CgperfDown, eval_time: 12m}
+      - alertname: CgperfDown
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: cgperf, instance: a}
+            exp_annotations: {summary: cgperf does not answer on a}
+      - alertname: CgperfDown
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: cgperf}
+            exp_annotations: {summary: cgperf does not answer}
+
   - name: A pool runs out, and an empty one is no news
     interval: 1m
     input_series:

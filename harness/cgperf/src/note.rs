@@ -85,6 +85,8 @@ pub(crate) enum Code {
     NoHugetlbController,
     CpusWithoutNode,
     NodeUnknown,
+    KubeletUnknown,
+    PolicyUnknown,
     CgroupNotRemoved,
     DifferentProcessors,
     UnlikeRuns,

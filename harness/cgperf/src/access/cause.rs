@@ -161,7 +161,8 @@ impl Facts {
                 vec![Fix::new("run cgperf on the host, outside the container or `unshare`", vec![], "none"), level_0]
             }
             Cause::Seccomp => vec![Fix::new(
-                "allow perf_event_open in the seccomp profile; Docker's does with --cap-add PERFMON",
+                "allow perf_event_open in the seccomp profile; Docker's does with --cap-add PERFMON, and under CRI-O \
+                 before 1.36 a pod needs seccompProfile: {type: Unconfined}",
                 vec![],
                 "the container reaches the kernel's perf code, and with CAP_PERFMON can observe the whole host",
             )],

@@ -9,6 +9,7 @@ mod compare;
 mod doctor;
 mod explain;
 mod hugepages;
+mod kubelet;
 mod ls;
 pub(crate) mod options;
 pub(crate) mod output;

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use super::options::duration;
 use super::{Context, Outcome};
 use crate::app::output::{self, Format};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
+use crate::kubernetes::kubelet::Answer;
 use crate::kubernetes::publish::{Change, Failure, Publisher};
 use crate::kubernetes::topology::{ApiVersion, Topology};
 
@@ -26,17 +27,26 @@ pub(super) struct Args {
     /// The cluster [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
     #[arg(long, value_name = "FILE", requires = "publish")]
     kubeconfig: Option<PathBuf>,
+    /// Go on after any failure, such as a missing CRD
+    #[arg(long, requires = "interval")]
+    keep_trying: bool,
 }
 
 pub(super) fn run(
-    args: Args,
+    args: &Args,
     version: ApiVersion,
-    read: impl Fn() -> Result<Topology>,
+    read: impl Fn() -> Result<(Topology, Answer)>,
     context: &mut Context,
 ) -> Outcome {
-    let publisher = Publisher { host: context.host.clone(), kubeconfig: args.kubeconfig, version };
+    let publisher = Publisher { host: context.host.clone(), kubeconfig: args.kubeconfig.clone(), version };
     let publish = || {
-        let topology = read().map_err(Failure::Refused)?;
+        let (topology, kubelet) = read().map_err(Failure::Refused)?;
+        // Without it everything would seem available, and the scheduler would act on that.
+        if let (Answer::Down(_), Some(trouble)) = (&kubelet, kubelet.trouble()) {
+            let error = Error::new(ErrorKind::Io, format!("{trouble}, so nothing was published"));
+            return Err(Failure::Unreachable(error.with_fix("start the kubelet, or add --no-kubelet")));
+        }
+        kubelet.warn(&publisher.host, "the figures are koordlet's, which leave out pods' requests");
         publisher.publish(&topology).map(|change| (topology.metadata.name.0, change))
     };
     let Some(interval) = args.interval else {
@@ -61,10 +71,13 @@ pub(super) fn run(
                 (has_worked, retry) = (true, FIRST_RETRY);
                 interval
             }
-            Err(Failure::Foreign(error)) => return Err(error.into()),
+            Err(Failure::Foreign(error)) if !args.keep_trying => return Err(error.into()),
             // A server that is starting up also refuses for a moment, so only the first refusal is believed.
-            Err(Failure::Refused(error)) if !has_worked && trouble.is_none() => return Err(error.into()),
-            Err(Failure::Refused(error) | Failure::Unreachable(error)) => {
+            Err(Failure::Refused(error)) if !has_worked && trouble.is_none() && !args.keep_trying => {
+                return Err(error.into());
+            }
+            Err(failure) => {
+                let error = failure.into_error();
                 if trouble.as_ref() != Some(&error) {
                     context.tell(format_args!("note: will try again: {error}"));
                 }

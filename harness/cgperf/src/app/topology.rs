@@ -2,9 +2,13 @@
 
 use std::process::ExitCode;
 
-use super::{Context, Outcome};
+use super::{Context, Outcome, kubelet};
 use crate::app::output;
+use crate::error::Result;
+use crate::host::Host;
+use crate::kubernetes::kubelet::Answer;
 use crate::kubernetes::topology::{ApiVersion, NodeName, Topology};
+use crate::note::Code;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -20,15 +24,36 @@ pub(super) struct Args {
     #[cfg(feature = "kube")]
     #[command(flatten)]
     publishing: super::publish::Args,
+    #[command(flatten)]
+    kubelet: kubelet::Args,
 }
 
 pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
     let host = context.host.clone();
-    let read = || Topology::read(&host, args.node_name.clone(), args.api_version, !args.no_hugepages);
     #[cfg(feature = "kube")]
     if args.publishing.publish {
-        return super::publish::run(args.publishing, args.api_version, read, context);
+        return super::publish::run(&args.publishing, args.api_version, || read(&host, &args), context);
     }
-    context.print(&output::topology::render(&read()?, context.format))?;
+    let (topology, kubelet) = read(&host, &args)?;
+    kubelet.warn(&host, "the figures are koordlet's, which leave out pods' requests");
+    context.print(&output::topology::render(&topology, context.format))?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn read(host: &Host, args: &Args) -> Result<(Topology, Answer)> {
+    let hugepages = host.hugepages()?;
+    let mut topology = Topology::new(host, &hugepages, args.node_name.clone(), args.api_version, !args.no_hugepages)?;
+    let (kubelet, settings) = args.kubelet.ask(host, &hugepages);
+    if let Some(view) = kubelet.view() {
+        topology.adopt(view, !args.no_hugepages);
+    }
+    match settings.policy {
+        Some(policy) => topology.set_policy(policy, args.api_version),
+        None if kubelet.view().is_some() => host.warn(
+            Code::PolicyUnknown,
+            "the kubelet's configuration cannot be read, so the object has no topology policy; add --topology-policy",
+        ),
+        None => {}
+    }
+    Ok((topology, kubelet))
 }

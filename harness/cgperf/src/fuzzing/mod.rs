@@ -14,6 +14,7 @@ use crate::event::{Events, sysfs};
 use crate::host::cgroup::CgroupPath;
 use crate::host::{Host, cpus, memory, mounts};
 use crate::hugepages::{controller, mappings};
+use crate::kubernetes::pod::Pod;
 use crate::kubernetes::{fit, quantity};
 use crate::measure::{Row, Status, metric};
 use crate::monitor::Options;
@@ -39,7 +40,12 @@ pub fn arguments(bytes: &[u8]) {
     if let Some(bytes) = quantity::parse_millis(&text).and_then(|millis| u64::try_from(millis / 1000).ok()) {
         assert_eq!(quantity::parse_millis(&quantity::binary(bytes)), Some(u128::from(bytes) * 1000));
     }
-    let _ = (text.parse::<fit::Request>(), options::duration(&text));
+    let _ = (
+        text.parse::<fit::annotation::Annotation>(),
+        Pod::from_list(&text),
+        Pod::from_manifest(&text),
+        options::duration(&text),
+    );
     assert!(!text::printable(&text).contains(char::is_control));
     let field = text::csv_field(&text);
     let cell = field.strip_prefix('"').unwrap_or(&field);

@@ -88,6 +88,11 @@ impl Host {
         Some(String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next()?).trim().to_owned())
     }
 
+    pub(crate) fn processes_running<'a>(&'a self, program: &'a str) -> impl Iterator<Item = u32> + 'a {
+        let runs_it = move |&pid: &u32| self.title(pid).is_some_and(|title| Path::new(&title).ends_with(program));
+        self.pids().into_iter().filter(runs_it)
+    }
+
     pub(crate) fn status(&self, pid: u32) -> Option<String> {
         self.read(file(pid, "status")).ok()?
     }
@@ -235,6 +240,15 @@ impl Host {
         let status = self.read("/proc/self/status").ok().flatten().unwrap_or_default();
         status_field(&status, "NSpid").or(status_field(&status, "Pid")) == Some(&std::process::id().to_string())
     }
+}
+
+/// The value of the first option with one of these names, given as `NAME VALUE` or `NAME=VALUE`.
+pub(crate) fn option(arguments: &[String], names: &[&str]) -> Option<String> {
+    arguments.iter().enumerate().find_map(|(place, argument)| match argument.split_once('=') {
+        Some((name, value)) if names.contains(&name) => Some(value.to_owned()),
+        None if names.contains(&argument.as_str()) => arguments.get(place + 1).cloned(),
+        _ => None,
+    })
 }
 
 /// Whether `pid` is one of `ancestors` or descends from one.

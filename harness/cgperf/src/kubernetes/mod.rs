@@ -1,12 +1,17 @@
-//! The host in Kubernetes' terms: quantities, whether a request fits, and the NodeResourceTopology object.
+//! The host in Kubernetes' terms: what the kubelet and the scheduler have left, whether a pod fits, and the
+//! NodeResourceTopology object.
 //!
-//! Everything but `publish` and `cluster` works from the host's files and needs no cluster. Those two are the only
-//! code in the crate that connects to anything, and the `kube` feature leaves them out.
+//! `publish`, `cluster` and the kubelet's client are the only code in the crate that connects to anything, and they
+//! need the `kube` feature. The rest works from the host's files.
 
 #[cfg(feature = "kube")]
-mod cluster;
+pub(crate) mod cluster;
 pub(crate) mod fit;
+pub(crate) mod kubelet;
+pub(crate) mod pod;
 #[cfg(feature = "kube")]
 pub(crate) mod publish;
 pub(crate) mod quantity;
+pub(crate) mod requests;
+pub(crate) mod resource;
 pub(crate) mod topology;

@@ -1,14 +1,13 @@
 //! Writes the object to an API server, unless it is there already or is another agent's.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
 use kube::core::Status;
 use kube::{Client, ResourceExt};
 use serde_json::{Value, json};
 
-use super::cluster::{self, root_cause};
+use super::cluster::{self, TIME_LIMIT, root_cause};
 use super::topology::{ApiVersion, GROUP, KIND, MANAGED_BY, Topology};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::Host;
@@ -16,7 +15,6 @@ use crate::note::Code;
 
 const PLURAL: &str = "noderesourcetopologies";
 const FIELD_MANAGER: &str = "cgperf";
-const TIME_LIMIT: Duration = Duration::from_secs(10);
 /// How often to start over when the object changes between our read and our write.
 const ATTEMPTS: usize = 3;
 
@@ -65,17 +63,13 @@ pub(crate) struct Publisher {
 impl Publisher {
     /// Connects anew each time, which picks up renewed credentials and leaves no connection to go stale.
     pub(crate) fn publish(&self, topology: &Topology) -> Result<Change, Failure> {
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()
-            .map_err(|error| Failure::Refused(Error::system("start the Kubernetes client", error)))?;
+        let runtime = cluster::runtime().map_err(Failure::Refused)?;
         let outcome = runtime.block_on(async {
             let (client, server) = cluster::connect(self.kubeconfig.as_deref()).await.map_err(Failure::Refused)?;
             let exchange = Exchange { publisher: self, client, server, topology };
             let silent = |_| exchange.unreachable(&format!("no answer in {} s", TIME_LIMIT.as_secs()));
             tokio::time::timeout(TIME_LIMIT, exchange.run()).await.map_err(silent)?
         });
-        // A name look-up that hangs must not hold us up.
         runtime.shutdown_background();
         outcome
     }
@@ -106,7 +100,10 @@ impl Exchange<'_> {
             if let Some(existing) = &existing {
                 self.require_ours(existing)?;
                 let is_same = |field| wanted.get(field).is_none_or(|value| existing.data.get(field) == Some(value));
-                if ["zones", "topologyPolicies"].into_iter().all(is_same) {
+                let mut annotations = self.topology.metadata.annotations.iter();
+                if ["zones", "topologyPolicies", "attributes"].into_iter().all(is_same)
+                    && annotations.all(|(&key, &value)| existing.annotations().get(key).is_some_and(|it| it == value))
+                {
                     return Ok(Change::Unchanged);
                 }
                 // The write then fails if the object is no longer the one that was checked.
@@ -176,8 +173,9 @@ impl Exchange<'_> {
         let refused = |kind| Error::new(kind, format!("the API server refused: {message}"));
         Failure::Refused(match status.code {
             401 => refused(ErrorKind::Denied).with_fix("renew the token or certificate in the kubeconfig"),
-            403 => refused(ErrorKind::Denied)
-                .with_fix(format!("grant get, create and patch on {PLURAL}.{GROUP}, as the guide's rbac.yaml does")),
+            403 => refused(ErrorKind::Denied).with_fix(format!(
+                "grant get, create and patch on {PLURAL}.{GROUP}, as the guide's publish/rbac.yaml does"
+            )),
             404 => Error::not_found(format!(
                 "the cluster does not serve {KIND} in {GROUP}/{}",
                 self.publisher.version.as_str()

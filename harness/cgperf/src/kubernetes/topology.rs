@@ -1,4 +1,6 @@
-//! The NodeResourceTopology object, with koordlet's names, quantities and arithmetic.
+//! The NodeResourceTopology object, with koordlet's names and quantities.
+//!
+//! What the kubelet pins has the kubelet's figures, and the rest has koordlet's arithmetic.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
@@ -8,13 +10,17 @@ use serde::Serialize;
 use crate::error::{Error, Result, listing};
 use crate::host::Host;
 use crate::host::memory::NODES;
-use crate::hugepages::Node;
+use crate::hugepages::{Hugepages, Node};
+use crate::kubernetes::kubelet::{Alignment, Policy, Scope, View};
 use crate::kubernetes::quantity::{binary, decimal};
+use crate::kubernetes::resource::{self, ONE_CPU};
 use crate::note::Code;
 
 pub(crate) const GROUP: &str = "topology.node.k8s.io";
 pub(crate) const KIND: &str = "NodeResourceTopology";
 pub(crate) const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "cgperf");
+/// The annotation that says whose figures the zones have.
+const SOURCE: &str = "cgperf/source";
 
 /// The sizes that koordlet's readers expect in every zone.
 const ALWAYS_LISTED: [u64; 2] = [2 << 20, 1 << 30];
@@ -64,7 +70,10 @@ pub(crate) struct Topology {
     pub api_version: String,
     pub kind: &'static str,
     pub metadata: Metadata,
-    /// Required by v1alpha1. `None` is the kubelet's default; its settings are not read.
+    /// The policy, for readers of v1alpha2.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub attributes: Vec<Attribute>,
+    /// The policy, for older readers. v1alpha1 demands one, so there an unknown policy is `None`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub topology_policies: Option<[&'static str; 1]>,
     pub zones: Vec<Zone>,
@@ -74,6 +83,13 @@ pub(crate) struct Topology {
 pub(crate) struct Metadata {
     pub name: NodeName,
     pub labels: BTreeMap<&'static str, &'static str>,
+    pub annotations: BTreeMap<&'static str, &'static str>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub(crate) struct Attribute {
+    pub name: &'static str,
+    pub value: &'static str,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -100,8 +116,13 @@ impl Resource {
 
 impl Topology {
     /// Without `with_hugepages`, as with koordlet's gate off, the pools read 0 and memory is left whole.
-    pub(crate) fn read(host: &Host, name: NodeName, version: ApiVersion, with_hugepages: bool) -> Result<Self> {
-        let hugepages = host.hugepages()?;
+    pub(crate) fn new(
+        host: &Host,
+        hugepages: &Hugepages,
+        name: NodeName,
+        version: ApiVersion,
+        with_hugepages: bool,
+    ) -> Result<Self> {
         if hugepages.nodes.is_empty() {
             return Err(lacks(host, "node0", "no NUMA node is listed")
                 .with_fix("save the host with `cgperf capture`; if its kernel has no NUMA, run on the host, which is then one zone"));
@@ -123,10 +144,52 @@ impl Topology {
         Ok(Self {
             api_version: format!("{GROUP}/{}", version.as_str()),
             kind: KIND,
-            metadata: Metadata { name, labels: [MANAGED_BY].into() },
+            metadata: Metadata { name, labels: [MANAGED_BY].into(), annotations: [(SOURCE, "koordlet")].into() },
+            attributes: Vec::new(),
             topology_policies: (version == ApiVersion::V1alpha1).then_some(["None"]),
             zones,
         })
+    }
+
+    /// Takes over the kubelet's figures for all that it pins, but leaves pools at 0 without `with_hugepages`.
+    pub(crate) fn adopt(&mut self, view: &View, with_hugepages: bool) {
+        for (zone, theirs) in self.zones.iter_mut().zip(&view.zones) {
+            for published in &mut zone.resources {
+                let Ok(resource) = resource::Resource::from_name(&published.name) else { continue };
+                let is_pool = matches!(resource, resource::Resource::Hugepages(_));
+                if view.pins(&resource) && (with_hugepages || !is_pool) {
+                    let quantity =
+                        |amount| if resource.is_memory() { binary(amount) } else { decimal(amount / ONE_CPU) };
+                    published.allocatable = quantity(theirs.allocatable.get(&resource));
+                    published.available = quantity(theirs.available(&resource));
+                }
+            }
+        }
+        let source = match (view.pins_cpus, view.pins_memory) {
+            (true, true) => "kubelet",
+            (true, false) => "kubelet-for-cpu",
+            (false, true) => "kubelet-for-memory",
+            (false, false) => "koordlet",
+        };
+        self.metadata.annotations.insert(SOURCE, source);
+    }
+
+    pub(crate) fn set_policy(&mut self, Policy { alignment, scope }: Policy, version: ApiVersion) {
+        self.topology_policies = Some([match (alignment, scope) {
+            (Alignment::None, _) => "None",
+            (Alignment::BestEffort, Scope::Container) => "BestEffortContainerLevel",
+            (Alignment::BestEffort, Scope::Pod) => "BestEffortPodLevel",
+            (Alignment::Restricted, Scope::Container) => "RestrictedContainerLevel",
+            (Alignment::Restricted, Scope::Pod) => "RestrictedPodLevel",
+            (Alignment::SingleNumaNode, Scope::Container) => "SingleNUMANodeContainerLevel",
+            (Alignment::SingleNumaNode, Scope::Pod) => "SingleNUMANodePodLevel",
+        }]);
+        if version == ApiVersion::V1alpha2 {
+            self.attributes = vec![
+                Attribute { name: "topologyManagerPolicy", value: alignment.into() },
+                Attribute { name: "topologyManagerScope", value: scope.into() },
+            ];
+        }
     }
 }
 

@@ -38,6 +38,7 @@ pub(super) fn start(host: &Host, selection: &Selection, options: &Options) -> Re
     let setup = Setup { host, options, choice };
     let Plan { mut roster, extent, subjects } = plan(host, selection)?;
     roster.follows_whole_lives = options.whole_lives;
+    roster.takes_services = options.with_services;
     let (mut engine, refusal) = match setup.engine(roster, extent) {
         Ok(engine) => (engine, None),
         // A target may still be counted through its processes.

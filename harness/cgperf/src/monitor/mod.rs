@@ -50,6 +50,8 @@ pub struct Options {
     /// Follow whole lives: a row holds the work of the workloads inside it, a pod has one beside its containers, and a
     /// wait ends at each birth and end.
     pub(crate) whole_lives: bool,
+    /// Take systemd's system services for workloads too.
+    pub(crate) with_services: bool,
 }
 
 impl Options {

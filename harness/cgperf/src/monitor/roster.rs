@@ -9,7 +9,7 @@ use crate::host::Host;
 use crate::host::cgroup::CgroupPath;
 use crate::host::hierarchy::Hierarchy;
 use crate::workload::target::{Subject, Target};
-use crate::workload::{self, Search, Workload};
+use crate::workload::{self, Search, Workload, shapes};
 
 #[derive(Clone)]
 pub(super) enum Rule {
@@ -71,6 +71,7 @@ pub(super) struct Roster {
     rule: Rule,
     /// See [`Options::whole_lives`](super::Options).
     pub follows_whole_lives: bool,
+    pub takes_services: bool,
     host: Host,
     hierarchy: Option<Hierarchy>,
     /// The workloads that were found at the start, with their names.
@@ -94,6 +95,7 @@ impl Roster {
         Self {
             rule,
             follows_whole_lives: false,
+            takes_services: false,
             host: host.clone(),
             hierarchy,
             known,
@@ -132,6 +134,7 @@ impl Roster {
         let subject = Subject { cgroup: Some(cgroup.clone()), workload };
         let (rank, listing) = match (&self.rule, &subject.workload) {
             (Rule::All, Some(workload)) if !self.is_listed_by_containers(workload) => (0, Listing::Shown),
+            (Rule::All, None) if self.takes_services && shapes::is_system_service(cgroup) => (0, Listing::Shown),
             (Rule::Under(parent), _) if cgroup.is_child_of(parent) => (0, Listing::Shown),
             (Rule::Named { followed, .. }, workload) => {
                 let is_candidate = workload.as_ref().is_some_and(|workload| {

@@ -258,6 +258,13 @@ pub(crate) fn identify(cgroup: &CgroupPath) -> Option<Workload> {
     })
 }
 
+/// The Kubernetes pods of a hierarchy, with their names.
+pub(crate) fn pods(tree: &Hierarchy) -> Vec<Workload> {
+    let logs = LazyCell::new(|| kubernetes::PodLogs::read(tree.host()));
+    let workloads = tree.subtree(&tree.top).into_iter().filter_map(|cgroup| identify(&cgroup));
+    workloads.filter(Workload::is_pod).map(|pod| logs.name(pod)).collect()
+}
+
 /// The workloads that own any of `cgroups`, with their names, and in a thorough search the instances that own none.
 pub(crate) fn in_cgroups<'a>(
     host: &Host,

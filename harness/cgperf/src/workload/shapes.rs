@@ -107,6 +107,14 @@ fn job(parent: &str, stem: &str) -> Option<Shape> {
     Some(Shape::Job { id: id.to_owned() })
 }
 
+/// Whether it is a service in `system.slice`, with only slices between.
+pub(crate) fn is_system_service(cgroup: &CgroupPath) -> bool {
+    let path = cgroup.text();
+    let Some((slices, name)) = path.rsplit_once('/') else { return false };
+    let mut slices = slices.split('/').skip(1);
+    name.ends_with(".service") && slices.next() == Some("system.slice") && slices.all(|slice| slice.ends_with(".slice"))
+}
+
 fn is_container_id(text: &str) -> bool {
     text.len() >= 12 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }

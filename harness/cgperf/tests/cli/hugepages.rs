@@ -29,7 +29,7 @@ fn reserved_pages_are_free_but_not_available() {
     let pool = &Root::new().pool(KB_2M, [32161, 9000, 7191]).json("hugepages")["pools"][0];
     assert_eq!(
         *pool,
-        json!({"size_bytes": 2 << 20, "total": 32161, "free": 9000, "reserved": 7191, "surplus": 0, "available": 1809})
+        json!({"size_bytes": 2 << 20, "total": 32161, "free": 9000, "reserved": 7191, "surplus": 0, "available": 1809, "overcommit": null})
     );
 }
 
@@ -57,7 +57,7 @@ fn nodes_keep_their_ids_in_numeric_order_with_or_without_cpus() {
     // Only the nodes were captured, and reservations belong to none of them.
     assert_eq!(
         report["pools"],
-        json!([{"size_bytes": 2 << 20, "total": 4, "free": 3, "reserved": null, "surplus": 0, "available": null}])
+        json!([{"size_bytes": 2 << 20, "total": 4, "free": 3, "reserved": null, "surplus": 0, "available": null, "overcommit": null}])
     );
 }
 

@@ -37,7 +37,7 @@ fn v2_gives_use_reservations_limits_hits_and_nodes() {
     assert_eq!(
         db["pools"],
         json!([{"size_bytes": 2 * MIB, "usage_bytes": 6 * MIB, "reserved_bytes": 8 * MIB, "limit_bytes": 8 * MIB, "reserved_limit_bytes": null,
-                "limit_hits": 2, "nodes": {"0": 0, "1": 6 * MIB}}])
+                "limit_hits": 2, "nodes": {"0": 0, "1": 6 * MIB}, "effective_limit_bytes": 8 * MIB, "effective_limit_cgroup": "/db"}])
     );
 }
 

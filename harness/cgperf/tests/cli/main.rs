@@ -6,6 +6,7 @@ mod doctor;
 mod hugepages;
 mod hugetlb;
 mod jobs;
+mod pods;
 mod processors;
 mod reports;
 mod root;

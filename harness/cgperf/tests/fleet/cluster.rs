@@ -50,9 +50,8 @@ impl Cluster {
         let daemon = Daemon::start(Command::new(repo("ci/demo/cluster")).arg(dir.join("admin")));
         assert_eq!(daemon.line(), "ready");
         let cluster = Self { daemon: Mutex::new(Some(daemon)), dir, scratch: Mutex::new(Some(scratch)) };
-        for file in ["rbac.yaml", "daemonset.yaml"] {
-            let manifest = std::fs::read_to_string(repo("book/src/deploy").join(file)).unwrap();
-            cluster.kubectl("apply --validate=strict --warnings-as-errors -f -", &manifest);
+        for folder in ["book/src/deploy", "book/src/deploy/publish"] {
+            cluster.kubectl(&format!("apply --validate=strict --warnings-as-errors -k {}", repo(folder).display()), "");
         }
         cluster.write_kubeconfig("cgperf", &cluster.token("cgperf"));
         cluster.await_rights("get nodes");

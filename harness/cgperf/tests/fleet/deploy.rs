@@ -51,20 +51,23 @@ fn the_daemonset_s_rights_are_needed_and_enough() {
     let command = |without: &str, more: &[String]| {
         let script = r#"mount -t tmpfs none "$0" && mkdir "$0/sys" && mount --rbind /sys "$0/sys" && exec "$@""#;
         let kept = only(granted.iter().map(String::as_str).filter(|name| *name != without));
-        let args = strings(&container["args"]).into_iter().map(|arg| match arg.split('=').next() {
-            Some("--listen") => "--listen=127.0.0.1:0".to_owned(),
-            _ => arg.replace("/host", root.path().to_str().unwrap()),
-        });
         let mut command = isolated("unshare");
+        command.env("CGPERF_ROOT", root.path());
         command.args(["--mount", "sh", "-c", script]).arg(root.path());
         command.args(["setpriv", "--no-new-privs", "--inh-caps=-all", "--bounding-set", &kept, CGPERF]);
-        command.args(args).args(more);
+        command.args(["serve", "--listen=127.0.0.1:0"]).args(more);
         command
     };
     for (backend, needed) in [("perf", "PERFMON"), ("bpf", "BPF")] {
         let (parent, args) = workload(backend);
         assert_counts(&mut command("", &args), &parent, backend);
         assert_has(&run(&mut command(needed, &args), "", 1).1, &format!("CAP_{needed}"));
+
+        let daemon = Daemon::start(command(needed, &args).arg("--keep-trying"));
+        let scrape =
+            Exporter { url: daemon.line(), daemon }.scrape_until("the refusal", |it| it.0.contains("not_counting"));
+        assert_has(&scrape.0, &format!("CAP_{needed}"));
+        assert_has(&scrape.0, "cgperf_numa_memory_bytes");
     }
 }
 

@@ -20,6 +20,7 @@ fn promtool_finds_no_fault() {
     };
     assert_eq!(promtool("check metrics", &scrape.0), Default::default());
     promtool("check config prometheus.yml", "");
+    promtool("check config prometheus-kubernetes.yml", "");
     promtool("test rules rules-test.yml", "");
 }
 
@@ -62,7 +63,11 @@ fn the_rules_and_the_dashboard_get_answers() {
     let targets = dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap());
     let exprs: Vec<String> = targets.map(|target| fill(&target["expr"])).collect();
     assert_cpi(&exprs[0]);
-    for expr in &exprs {
+    // The recording has only cycles and instructions. The lab's Kubernetes node tries the panels of software events.
+    let is_recorded = |expr: &&String| {
+        ["task-clock", "context-switches", "page-faults", "not_counting"].iter().all(|it| !expr.contains(it))
+    };
+    for expr in exprs.iter().filter(is_recorded) {
         assert!(query(expr).iter().all(|series| value(series).is_finite()), "{expr}");
     }
     for variable in dashboard["templating"]["list"].as_array().unwrap().iter().filter(|it| it["type"] == "query") {

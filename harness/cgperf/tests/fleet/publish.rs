@@ -11,7 +11,8 @@ use crate::node::{FREE_2MI, Node};
 use crate::rig::{CGPERF, Daemon, assert_has, cgperf, isolated, run};
 use crate::{Test, tests};
 
-pub(crate) const WITHOUT_CLUSTER: &[Test] = tests!([]: broken_settings_are_errors_that_show_no_secret);
+pub(crate) const WITHOUT_CLUSTER: &[Test] =
+    tests!([]: broken_settings_are_errors_that_show_no_secret, a_proxy_is_used_as_kubectl_would);
 pub(crate) const TESTS: &[Test] = tests!(["kubernetes"]:
     from_a_missing_crd_through_a_restart,
     both_versions_arrive_whole,
@@ -134,22 +135,21 @@ fn the_service_account_can_do_nothing_else() {
     assert_eq!(ours, ["noderesourcetopologies.topology.node.k8s.io [] [] [get create patch]", "nodes [] [] [get]"]);
 }
 
-/// Stands in for the kubelet: mounts the token where the DaemonSet says, and runs the container's arguments.
+/// Stands in for the kubelet: mounts the token, and runs the container's arguments.
 fn the_daemonset_s_arguments_work_in_a_pod() {
     let (cluster, node) = (shared(), Node::without_recording());
-    let daemonset = cluster.json("get daemonset cgperf --namespace cgperf");
-    let container = &daemonset["spec"]["template"]["spec"]["containers"][1];
+    let daemonset = cluster.json("get daemonset cgperf-publish --namespace cgperf");
+    let container = &daemonset["spec"]["template"]["spec"]["containers"][0];
     let args =
-        container["args"].as_array().unwrap().iter().map(|arg| {
-            arg.as_str().unwrap().replace("$(NODE_NAME)", "e").replace("/host", node.root().to_str().unwrap())
-        });
+        container["args"].as_array().unwrap().iter().map(|arg| arg.as_str().unwrap().replace("$(NODE_NAME)", "e"));
     let settings = &cluster.json("config view")["clusters"][0]["cluster"];
     let port = settings["server"].as_str().unwrap().strip_prefix("https://127.0.0.1:").unwrap();
     let script = r#"mount -t tmpfs none /var/run && mkdir -p "$MOUNT" && cp "$CA" "$MOUNT/ca.crt" &&
         printf %s "$TOKEN" >"$MOUNT/token" && printf cgperf >"$MOUNT/namespace" && exec "$@""#;
     let mut pod = isolated("unshare");
     pod.args(["--mount", "sh", "-c", script, "sh", CGPERF]).args(args).envs([
-        ("MOUNT", container["volumeMounts"][1]["mountPath"].as_str().unwrap()),
+        ("MOUNT", "/var/run/secrets/kubernetes.io/serviceaccount"),
+        ("CGPERF_ROOT", node.root().to_str().unwrap()),
         ("CA", settings["certificate-authority"].as_str().unwrap()),
         ("TOKEN", &cluster.token("cgperf")),
         ("KUBERNETES_SERVICE_HOST", "127.0.0.1"),
@@ -173,10 +173,7 @@ fn broken_settings_are_errors_that_show_no_secret() {
     let url = format!("http://{address}");
     node.write("torn", "users:\n- name: u\n  user: {token: s3cret\nclusters: [");
     node.write("empty", "");
-    node.write("proxied", config(json!({"server": url, "proxy-url": url})));
-    for (file, cause) in
-        [("missing", "No such file"), ("torn", "cannot use the kubeconfig"), ("empty", "context"), ("proxied", "proxy")]
-    {
+    for (file, cause) in [("missing", "No such file"), ("torn", "cannot use the kubeconfig"), ("empty", "context")] {
         // A pod's settings are there as well, and must not be fallen back on.
         let mut command = command();
         command.env("KUBERNETES_SERVICE_HOST", "127.0.0.1").env("KUBERNETES_SERVICE_PORT", address.port().to_string());
@@ -198,4 +195,42 @@ fn broken_settings_are_errors_that_show_no_secret() {
     waiting.says("will try again");
     waiting.signal(Signal::TERM);
     assert_eq!(waiting.end(), (Some(0), Vec::new()));
+}
+
+fn a_proxy_is_used_as_kubectl_would() {
+    let node = Node::without_recording();
+    let proxy = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", proxy.local_addr().unwrap());
+    let (sender, requests) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        for client in proxy.incoming().flatten() {
+            let mut line = String::new();
+            std::io::BufRead::read_line(&mut std::io::BufReader::new(&client), &mut line).unwrap();
+            sender.send(line).unwrap();
+        }
+    });
+    // A port of our own that hangs up. 0.0.0.0 leads to it, but is not a loopback address by its looks.
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = server.local_addr().unwrap().port();
+    std::thread::spawn(move || server.incoming().for_each(drop));
+
+    for (host, in_kubeconfig, variables, is_proxied) in [
+        ("0.0.0.0", "", &[("HTTPS_PROXY", url.as_str())][..], true),
+        ("0.0.0.0", "", &[("https_proxy", &url), ("NO_PROXY", "127.0.0.1")], true),
+        ("0.0.0.0", "", &[("HTTPS_PROXY", &url), ("no_proxy", ".svc,0.0.0.0/8")], false),
+        ("127.0.0.1", "", &[("HTTPS_PROXY", &url)], false),
+        ("127.0.0.1", &url, &[("NO_PROXY", "*")], true),
+    ] {
+        let cluster = json!({"server": format!("https://{host}:{port}"), "insecure-skip-tls-verify": true, "proxy-url": in_kubeconfig});
+        let contexts = json!([{"name": "c", "context": {"cluster": "c"}}]);
+        node.write(
+            "config",
+            json!({"current-context": "c", "contexts": contexts, "clusters": [{"name": "c", "cluster": cluster}]}),
+        );
+        let mut command = cgperf(node.root(), "topology --publish --node-name a");
+        command.env("KUBECONFIG", node.root().join("config")).envs(variables.iter().copied());
+        assert_has(&run(&mut command, "", 1).1, "cannot publish to");
+        let expected = is_proxied.then(|| format!("CONNECT {host}:{port} HTTP/1.1\r\n"));
+        assert_eq!(requests.try_iter().last(), expected, "{host} {variables:?}");
+    }
 }

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::fit::{self, Accounts};
 use super::table::{Table, csv_line};
 use super::workloads::Identity;
 use super::{Format, json};
@@ -9,29 +10,33 @@ use crate::hugepages::cgroups::{CgroupUsage, TransparentUsage, UsageSource};
 use crate::hugepages::controller::PoolUsage;
 use crate::hugepages::{Hugepages, Transparent};
 use crate::kubernetes::fit::Fit;
+use crate::kubernetes::fit::prediction::Situation;
 use crate::note::Note;
 use crate::text::{UNKNOWN, or_empty, or_unknown, printable, size};
 
-/// `cgroups` is `None` unless they were asked for and the host can tell.
-pub(crate) fn render(
-    hugepages: &Hugepages,
-    cgroups: Option<&[CgroupUsage]>,
-    fit: Option<&Fit>,
-    format: Format,
-    warnings: &[Note],
-) -> String {
-    match (format, fit) {
-        (Format::Json, _) => as_json(hugepages, cgroups, fit, warnings),
-        (Format::Csv, Some(fit)) => fit_csv(fit),
-        (Format::Csv, None) => cgroups.map_or_else(|| pools_csv(hugepages), cgroups_csv),
-        (Format::Table, _) => {
-            let first = fit.map_or_else(|| pools_tables(hugepages), |fit| vec![fit_table(fit)]);
-            first.into_iter().chain(cgroups.into_iter().flat_map(cgroups_tables)).collect::<Vec<_>>().join("\n")
+pub(crate) struct Report<'a> {
+    pub situation: Situation<'a>,
+    /// `None` unless they were asked for and the host can tell.
+    pub cgroups: Option<&'a [CgroupUsage]>,
+    pub fit: Option<&'a Fit>,
+}
+
+pub(crate) fn render(report: &Report<'_>, format: Format, warnings: &[Note]) -> String {
+    let hugepages = report.situation.hugepages;
+    match (format, report.fit) {
+        (Format::Json, _) => as_json(report, warnings),
+        (Format::Csv, Some(fit)) => fit::csv(fit),
+        (Format::Csv, None) => report.cgroups.map_or_else(|| pools_csv(hugepages), cgroups_csv),
+        (Format::Table, fit) => {
+            let mut tables = fit.map_or_else(|| pools_tables(hugepages), |fit| vec![fit::table(fit)]);
+            tables.extend(Accounts::of(&report.situation).filter(|_| fit.is_none()).map(|accounts| accounts.table()));
+            tables.extend(report.cgroups.into_iter().flat_map(cgroups_tables));
+            tables.join("\n")
         }
     }
 }
 
-fn as_json(hugepages: &Hugepages, cgroups: Option<&[CgroupUsage]>, fit: Option<&Fit>, warnings: &[Note]) -> String {
+fn as_json(Report { situation, cgroups, fit }: &Report<'_>, warnings: &[Note]) -> String {
     #[derive(Serialize)]
     struct Cgroup<'a> {
         #[serde(flatten)]
@@ -42,12 +47,13 @@ fn as_json(hugepages: &Hugepages, cgroups: Option<&[CgroupUsage]>, fit: Option<&
         transparent: TransparentUsage,
     }
     #[derive(Serialize)]
-    struct Report<'a> {
+    struct Whole<'a> {
         #[serde(flatten)]
         hugepages: &'a Hugepages,
         cgroups: Option<Vec<Cgroup<'a>>>,
         #[serde(skip_serializing_if = "Option::is_none")]
         fit: Option<&'a Fit>,
+        kubernetes: Option<Accounts>,
     }
     let cgroups = cgroups.map(|usages| {
         let cgroups = usages.iter().map(|CgroupUsage { subject, source, pools, transparent }| Cgroup {
@@ -58,7 +64,7 @@ fn as_json(hugepages: &Hugepages, cgroups: Option<&[CgroupUsage]>, fit: Option<&
         });
         cgroups.collect()
     });
-    json(Report { hugepages, cgroups, fit }, warnings)
+    json(Whole { hugepages: situation.hugepages, cgroups, fit: *fit, kubernetes: Accounts::of(situation) }, warnings)
 }
 
 fn pools_tables(hugepages: &Hugepages) -> Vec<String> {
@@ -190,34 +196,6 @@ fn transparent_table(usages: &[CgroupUsage]) -> Option<String> {
     (!table.is_empty()).then(|| table.render())
 }
 
-fn fit_table(fit: &Fit) -> String {
-    let mut table = Table::new([">NODE", "RESOURCE", ">WANTED", ">ROOM", "FITS", "WHY"]);
-    let word = |fits| if fits { "yes" } else { "no" }.to_owned();
-    for node in &fit.nodes {
-        if node.resources.is_empty() {
-            table.push([node.node.to_string(), UNKNOWN.into(), UNKNOWN.into(), UNKNOWN.into(), word(node.fits)]);
-        }
-        for resource in &node.resources {
-            let amount =
-                |amount| if resource.name == "cpu" { (amount as f64 / 1000.0).to_string() } else { size(amount) };
-            let (wanted, room) = (amount(resource.requested), or_unknown(resource.available, amount));
-            table.push([
-                node.node.to_string(),
-                resource.name.clone(),
-                wanted,
-                room,
-                or_unknown(resource.fits, word),
-                resource.reason.clone(),
-            ]);
-        }
-    }
-    match (table.is_empty(), fit.fits) {
-        (true, _) => "It asks nothing of any NUMA node, so it fits.\n".to_owned(),
-        (_, true) => table.render() + "It fits now.\n",
-        (_, false) => table.render() + "It does not fit now.\n",
-    }
-}
-
 /// The host's pools, with `node` empty, then each node's share.
 fn pools_csv(hugepages: &Hugepages) -> String {
     let mut csv = csv_line([
@@ -298,19 +276,4 @@ fn cgroups_csv(usages: &[CgroupUsage]) -> String {
         csv += &csv_line(lead.into_iter().chain(figures.map(or_empty)).chain([nodes]).chain(more.map(or_empty)));
     }
     csv
-}
-
-fn fit_csv(fit: &Fit) -> String {
-    let rows = fit.nodes.iter().flat_map(|node| {
-        node.resources.iter().map(|resource| {
-            let amounts = [Some(resource.requested), resource.available].map(or_empty);
-            csv_line(
-                [node.node.to_string(), resource.name.clone()]
-                    .into_iter()
-                    .chain(amounts)
-                    .chain([or_empty(resource.fits), resource.reason.clone()]),
-            )
-        })
-    });
-    csv_line(["node", "resource", "requested", "available", "fits", "reason"]) + &rows.collect::<String>()
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod compare;
 pub(crate) mod doctor;
+mod fit;
 pub(crate) mod html;
 pub(crate) mod hugepages;
 pub(crate) mod jobs;

@@ -2,7 +2,7 @@
 
 use super::table::csv_line;
 use super::{Format, bare_json};
-use crate::kubernetes::topology::{Resource, Topology, Zone};
+use crate::kubernetes::topology::{Attribute, Resource, Topology, Zone};
 
 pub(crate) fn render(topology: &Topology, format: Format) -> String {
     match format {
@@ -19,12 +19,18 @@ pub(crate) fn render(topology: &Topology, format: Format) -> String {
     }
 }
 
-fn yaml(Topology { api_version, kind, metadata, topology_policies, zones }: &Topology) -> String {
+fn yaml(Topology { api_version, kind, metadata, attributes, topology_policies, zones }: &Topology) -> String {
     let mut yaml = format!(
         "apiVersion: {api_version}\nkind: {kind}\nmetadata:\n  name: {}\n  labels:\n",
         scalar(&metadata.name.0)
     );
     yaml.extend(metadata.labels.iter().map(|(key, value)| format!("    {key}: {value}\n")));
+    yaml += "  annotations:\n";
+    yaml.extend(metadata.annotations.iter().map(|(key, value)| format!("    {key}: {value}\n")));
+    if !attributes.is_empty() {
+        yaml += "attributes:\n";
+        yaml.extend(attributes.iter().map(|Attribute { name, value }| format!("- name: {name}\n  value: {value}\n")));
+    }
     yaml.extend(topology_policies.iter().map(|[policy]| format!("topologyPolicies:\n- {policy}\n")));
     yaml += "zones:\n";
     for Zone { name, kind, resources } in zones {

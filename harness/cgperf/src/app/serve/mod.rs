@@ -21,12 +21,13 @@ use crate::monitor::{Monitor, Options};
 use crate::note::Code;
 use crate::workload::selection::Selection;
 use crate::workload::target::Target;
-use exporter::{Activity, Exporter};
+use exporter::{Activity, Exporter, Naming};
 
 /// How often requests to release the counters are looked for, whatever the interval.
 const RELEASE_CHECK: Duration = Duration::from_millis(500);
-/// The least time between attempts to open the counters again.
+/// The pause after a failure to open the counters. It doubles up to [`MAX_RETRY`].
 const RETRY: Duration = Duration::from_secs(2);
+const MAX_RETRY: Duration = Duration::from_secs(30);
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "SIGUSR1 closes the counters, for a job that needs the PMU. SIGUSR2 opens them again.")]
@@ -48,9 +49,18 @@ pub(super) struct Args {
     /// Also serve koordlet_container_cpi, with koordlet's labels
     #[arg(long)]
     koordlet: bool,
-    /// That metric's node label [default: the host's name]
-    #[arg(long, value_name = "NAME", requires = "koordlet")]
+    /// The node label of that metric and of cgperf_workload_info [default: the host's name]
+    #[arg(long, value_name = "NAME")]
     node_name: Option<String>,
+    /// Give pods' pause containers no series. Their pods' totals still include them
+    #[arg(long, conflicts_with = "under")]
+    no_pause: bool,
+    /// Also count each of systemd's system services
+    #[arg(long, conflicts_with = "under")]
+    services: bool,
+    /// If the counters cannot be opened, serve hugepages and the reason, and try again
+    #[arg(long)]
+    keep_trying: bool,
 }
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
@@ -65,8 +75,13 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
 
 pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
     let host = context.host.clone();
-    let options = args.how.options()?;
-    let node = args.koordlet.then(|| node_name(args.node_name, &host)).transpose()?;
+    let mut options = args.how.options()?;
+    options.with_services = args.services;
+    let node = args.node_name.or_else(|| host.hostname());
+    if args.koordlet && node.is_none() {
+        let error = Error::not_found("this root does not name its host, and koordlet's metric has a node label");
+        return Err(error.with_fix("add --node-name NAME").into());
+    }
     let release = Release::watch(args.release_while)?;
     let signals = context.catch_signals()?;
     let selection = args.under.map_or(Selection::All, Selection::Under);
@@ -80,10 +95,22 @@ pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
         );
     }
     let mut counting = Counting { host: host.clone(), selection, options, interval: args.interval, running: None };
-    let exporter = Exporter::start(&host, args.listen, args.interval, node)?;
+    let exporter =
+        Exporter::start(&host, args.listen, args.interval, Naming::new(&host, node, args.no_pause), args.koordlet)?;
     let mut is_released = release.is_asked()?;
-    if can_count && !is_released {
-        counting.start(&exporter)?;
+    let failed = |code: Code, error: &Error| {
+        exporter.count_error();
+        host.warn(code, format_args!("{}; fix: {}", error.cause(), error.fix().unwrap_or("run `cgperf doctor`")));
+    };
+    if can_count
+        && !is_released
+        && let Err(error) = counting.start(&exporter)
+    {
+        if !args.keep_trying {
+            return Err(error.into());
+        }
+        failed(Code::NotOpened, &error);
+        exporter.note_refusal(error);
     }
     exporter.announce(counting.activity(is_released))?;
     let url = format!("http://{}/metrics", exporter.address);
@@ -95,16 +122,12 @@ pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
         Format::Table => format!("{url}\n"),
     })?;
 
-    let mut next_attempt = Instant::now();
+    let (mut next_attempt, mut retry) = (Instant::now(), RETRY);
     loop {
         counting.run_until(Instant::now() + RELEASE_CHECK, &signals, &exporter)?;
         if signals.stopped() {
             return Ok(ExitCode::SUCCESS);
         }
-        let failed = |code: Code, error: &Error| {
-            exporter.count_error();
-            host.warn(code, format_args!("{}; fix: {}", error.cause(), error.fix().unwrap_or("run `cgperf doctor`")));
-        };
         if release
             .is_asked()
             .inspect_err(|error| failed(Code::Unreadable, error))
@@ -115,24 +138,20 @@ pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
         }
         if is_released {
             counting.stop(&exporter);
+            retry = RETRY;
         } else if can_count
             && counting.running.is_none()
             && Instant::now() >= next_attempt
             && let Err(error) = counting.start(&exporter)
         {
             failed(Code::NotOpened, &error);
-            next_attempt = Instant::now() + RETRY;
+            exporter.note_refusal(error);
+            next_attempt = Instant::now() + retry;
+            retry = MAX_RETRY.min(retry * 2);
         }
         exporter.announce(counting.activity(is_released))?;
         exporter.count_warnings(&context.take_warnings());
     }
-}
-
-fn node_name(given: Option<String>, host: &Host) -> Result<String> {
-    given.or_else(|| host.hostname()).ok_or_else(|| {
-        Error::not_found("this root does not name its host, and koordlet's metric has a node label")
-            .with_fix("add --node-name NAME")
-    })
 }
 
 /// The counters, which can be closed and opened again.

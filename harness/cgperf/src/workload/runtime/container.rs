@@ -11,7 +11,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::host::{Host, process};
+use crate::host::Host;
+use crate::host::process::{self, option};
 use crate::workload::{Kind, Workload};
 
 const DOCKER_DATA: &str = "/var/lib/docker";
@@ -66,7 +67,7 @@ impl ContainerNames {
 
 fn conmons(host: &Host) -> HashMap<String, Vec<Conmon>> {
     let mut by_id: HashMap<_, Vec<_>> = HashMap::new();
-    for pid in processes_running(host, "conmon") {
+    for pid in host.processes_running("conmon") {
         let arguments = host.arguments(pid);
         if let (Some(id), Some(name)) = (option(&arguments, &["-c", "--cid"]), option(&arguments, &["-n", "--name"])) {
             by_id.entry(id).or_default().push(Conmon { pid, uid: host.credentials(pid).uid, name });
@@ -83,7 +84,7 @@ fn docker_data_folders(host: &Host, uid: u32) -> Vec<PathBuf> {
         data_root: PathBuf,
     }
     let (mut folders, mut settings) = (Vec::new(), Vec::new());
-    for pid in processes_running(host, "dockerd").filter(|&pid| host.credentials(pid).uid == Some(uid)) {
+    for pid in host.processes_running("dockerd").filter(|&pid| host.credentials(pid).uid == Some(uid)) {
         let arguments = host.arguments(pid);
         folders.extend(option(&arguments, &["--data-root"]).map(PathBuf::from));
         settings.extend(option(&arguments, &["--config-file"]).map(PathBuf::from));
@@ -98,21 +99,6 @@ fn docker_data_folders(host: &Host, uid: u32) -> Vec<PathBuf> {
     folders.extend(settings.iter().filter_map(|file| Some(read_json::<Settings>(host, file)?.data_root)));
     folders.extend(defaults);
     folders
-}
-
-fn processes_running<'a>(host: &'a Host, program: &'a str) -> impl Iterator<Item = u32> + 'a {
-    host.pids()
-        .into_iter()
-        .filter(move |&pid| host.title(pid).is_some_and(|title| Path::new(&title).ends_with(program)))
-}
-
-/// The value of the first option with one of these names, given as `NAME VALUE` or `NAME=VALUE`.
-fn option(arguments: &[String], names: &[&str]) -> Option<String> {
-    arguments.iter().enumerate().find_map(|(place, argument)| match argument.split_once('=') {
-        Some((name, value)) if names.contains(&name) => Some(value.to_owned()),
-        None if names.contains(&argument.as_str()) => arguments.get(place + 1).cloned(),
-        _ => None,
-    })
 }
 
 /// A failure is not reported: most users may not read these files, and a parser's message could quote a secret.

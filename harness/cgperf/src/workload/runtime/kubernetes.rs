@@ -7,7 +7,7 @@ use crate::host::Host;
 use crate::workload::Workload;
 
 const POD_LOGS: &str = "/var/log/pods";
-const CONTAINER_LOGS: &str = "/var/log/containers";
+pub(crate) const CONTAINER_LOGS: &str = "/var/log/containers";
 
 /// kubelet cuts a link's stem to this length, which can take the end off the container's id.
 const MAX_STEM: usize = 251;

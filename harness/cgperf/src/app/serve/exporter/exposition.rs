@@ -70,7 +70,7 @@ impl Family<'_> {
             let _ = write!(self.text, "# HELP {name} {help}\n# TYPE {name} {kind}\n");
         }
         self.text.push_str(name);
-        for (at, Labels(pairs)) in labels.iter().enumerate() {
+        for (at, Labels(pairs)) in labels.iter().filter(|labels| !labels.0.is_empty()).enumerate() {
             self.text.push(if at == 0 { '{' } else { ',' });
             self.text.push_str(pairs);
         }

@@ -1,10 +1,13 @@
 //! The hugepage metrics.
 
 use super::exposition::{Exposition, Labels};
-use super::survey::{Survey, User};
+use super::survey::Survey;
+use super::users::Users;
 use crate::hugepages::controller::PoolUsage;
 use crate::hugepages::{Node, NodePool, Pool};
+use crate::kubernetes::kubelet::{Answer, Zone};
 use crate::kubernetes::quantity::binary;
+use crate::kubernetes::resource::{Amounts, ONE_CPU, Resource};
 
 /// A gauge's name, its help text, and where its value is.
 type Gauge<T> = (&'static str, &'static str, fn(&T) -> Option<u64>);
@@ -61,10 +64,35 @@ pub(super) fn render(page: &mut Exposition, survey: &Survey) {
         }
     }
     render_cgroups(page, &survey.users);
+    if let Some(answer) = survey.kubelet.as_ref().filter(|&answer| *answer != Answer::Absent) {
+        render_kubelet(page, answer);
+    }
 }
 
-fn render_cgroups(page: &mut Exposition, users: &[User]) {
+fn render_kubelet(page: &mut Exposition, answer: &Answer) {
+    page.gauge("cgperf_kubelet_up", "1 if the kubelet's last answer was usable.")
+        .set(Some(u8::from(answer.view().is_some())));
+    let Some(view) = answer.view() else { return };
+    let accounts = view.accounts();
+    let mut render = |name: &str, help: &str, amounts: fn(&Zone) -> &Amounts| {
+        let (cpus, bytes) = (format!("cgperf_kubelet_{name}_cpus"), format!("cgperf_kubelet_{name}_bytes"));
+        let mut family = page.gauge(&cpus, help);
+        for zone in view.zones.iter().filter(|_| view.pins_cpus) {
+            family.sample(&[&numa_node(zone.id)], Some(amounts(zone).get(&Resource::Cpu) / ONE_CPU));
+        }
+        let mut family = page.gauge(&bytes, help);
+        for (zone, resource) in accounts.iter().filter(|(_, resource)| resource.is_memory()) {
+            family
+                .sample(&[&numa_node(zone.id), &Labels::new("resource", resource)], Some(amounts(zone).get(resource)));
+        }
+    };
+    render("allocatable", "What the kubelet may pin on a NUMA node.", |zone| &zone.allocatable);
+    render("pinned", "What the kubelet has pinned on a NUMA node.", |zone| &zone.pinned);
+}
+
+fn render_cgroups(page: &mut Exposition, users: &Users) {
     let pools: Vec<(&Labels, Labels, &PoolUsage)> = users
+        .living
         .iter()
         .flat_map(|user| user.pools.iter().map(|pool| (&user.labels, size(pool.size_bytes), pool)))
         .collect();
@@ -73,7 +101,9 @@ fn render_cgroups(page: &mut Exposition, users: &[User]) {
         pools.iter().for_each(|(user, size, pool)| family.sample(&[user, size], value(pool)));
     }
     let mut family = page.counter("cgperf_hugetlb_limit_hits_total", "Refusals by a limit, in a cgroup or below it.");
-    pools.iter().for_each(|(user, size, pool)| family.sample(&[user, size], pool.limit_hits));
+    for user in users.with_hits() {
+        user.pools.iter().for_each(|pool| family.sample(&[&user.labels, &size(pool.size_bytes)], pool.limit_hits));
+    }
     let mut family = page.gauge("cgperf_hugetlb_numa_usage_bytes", "A cgroup's touched hugepages on one NUMA node.");
     for (user, size, pool) in &pools {
         for (&node, bytes) in pool.nodes.iter().flatten() {

@@ -10,9 +10,12 @@ use std::time::Duration;
 use slab::Slab;
 
 use super::exposition::{Exposition, Labels};
+use super::identity::Naming;
 use super::koordlet::{self, Window};
 use crate::host::cgroup::CgroupPath;
 use crate::measure::{Layout, Row, Status};
+use crate::note::Code;
+use crate::workload::Kind;
 use crate::workload::target::Subject;
 
 /// How many ended cgroups keep their totals. One that returns then goes on from where it was: Prometheus notices a
@@ -40,7 +43,14 @@ struct Total {
 
 struct Account {
     subject: Arc<Subject>,
+    /// The row's id, and the time of the first of an unbroken run of rows.
+    row_id: u64,
+    born: Duration,
+    /// Its series are shown from then on, under labels that no longer change.
+    is_published: bool,
+    lacks_owner: bool,
     labels: Labels,
+    join_labels: Labels,
     /// In the order of the events' names.
     totals: Vec<Total>,
     counted: Duration,
@@ -55,8 +65,24 @@ struct Account {
     lingers_since: Option<(Duration, u64)>,
 }
 
+/// The sum of a pod's containers, past and present.
+#[derive(Default)]
+struct PodAccount {
+    /// `None` until it has its name.
+    labels: Option<Labels>,
+    totals: Vec<Total>,
+    /// The last sweep that had a row for it, with the time and the number of scrapes then.
+    last_sweep: u64,
+    last_seen: (Duration, u64),
+    /// Whether all of those rows were added.
+    was_added: bool,
+}
+
 #[derive(Default)]
 pub(super) struct Ledger {
+    naming: Naming,
+    /// By UID.
+    pods: HashMap<String, PodAccount>,
     layout: Option<Arc<Layout>>,
     keeps_windows: bool,
     accounts: Slab<Account>,
@@ -73,13 +99,14 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
-    pub(super) fn new(keeps_windows: bool) -> Self {
-        Self { keeps_windows, ..Self::default() }
+    /// Windows are for koordlet's metric.
+    pub(super) fn new(naming: Naming, keeps_windows: bool) -> Self {
+        Self { naming, keeps_windows, ..Self::default() }
     }
 
     pub(super) fn set_layout(&mut self, layout: &Arc<Layout>) {
         if self.layout.as_ref().is_none_or(|known| known.events != layout.events) {
-            (self.accounts, self.by_cgroup, self.last_rows) = Default::default();
+            (self.accounts, self.pods, self.by_cgroup, self.last_rows) = Default::default();
         }
         self.layout = Some(layout.clone());
     }
@@ -110,6 +137,7 @@ impl Ledger {
             if account.last_sweep + 1 < self.sweeps || account.lingers_since.is_some() {
                 account.window = None;
             }
+            account.name(row, &self.naming, self.sweeps, self.now);
             account.add(row, cpi_columns, self.now);
             account.last_sweep = self.sweeps;
             account.lingers_since = row.ended().then_some((self.now, self.scrapes));
@@ -117,9 +145,39 @@ impl Ledger {
                 let counts = columns.map(|column| row.counts()[column].filter(|_| account.was_added));
                 account.window.get_or_insert_default().add(row.elapsed(), counts[0].zip(counts[1]).map(Into::into));
             }
+            let was_added = account.was_added;
+            self.add_to_pod(row, was_added);
         }
+        self.pods.retain(|_, pod| {
+            let (time, scrapes) = pod.last_seen;
+            // The scrapes up to the first sweep without it have not seen that it has ended.
+            pod.last_sweep + 1 >= self.sweeps
+                || (self.scrapes - scrapes < SCRAPES_AFTER_END && self.now - time < MAX_LINGER)
+        });
         if self.accounts.len() > rows.len() {
             self.forget_ended();
+        }
+    }
+
+    fn add_to_pod(&mut self, row: &Row, was_added: bool) {
+        let Some(member) = &row.subject.workload else { return };
+        let Some(uid) = &member.pod_uid else { return };
+        // Its work is in the row of the pod's sandbox.
+        if row.measurement().why_incomplete().iter().any(|note| note.code == Code::Sandboxed) {
+            return;
+        }
+        let pod = match self.pods.get_mut(uid) {
+            Some(pod) => pod,
+            None => self.pods.entry(uid.clone()).or_default(),
+        };
+        if pod.labels.is_none() {
+            pod.labels = self.naming.of_pod(member);
+        }
+        pod.was_added = was_added && (pod.was_added || pod.last_sweep < self.sweeps);
+        (pod.last_sweep, pod.last_seen) = (self.sweeps, (self.now, self.scrapes));
+        if was_added {
+            pod.totals.resize(row.counts().len(), Total::default());
+            add_counts(&mut pod.totals, row, self.now);
         }
     }
 
@@ -138,11 +196,7 @@ impl Ledger {
             .by_cgroup
             .entry(row.subject.cgroup.clone())
             .or_insert_with(|| self.accounts.insert(Account::new(row)));
-        let account = &mut self.accounts[key];
-        if account.subject != row.subject {
-            account.labels = Labels::of(&row.subject);
-        }
-        account.subject = row.subject.clone();
+        self.accounts[key].subject = row.subject.clone();
         key
     }
 
@@ -166,11 +220,14 @@ impl Ledger {
     }
 
     fn shown(&self) -> impl Iterator<Item = &Account> {
-        let is_shown = |account: &&Account| account.last_sweep == self.sweeps || account.lingers_since.is_some();
+        let is_shown = |account: &&Account| {
+            let is_current = account.last_sweep == self.sweeps || account.lingers_since.is_some();
+            is_current && account.is_published && !self.naming.skips(&account.subject)
+        };
         self.accounts.iter().map(|(_, account)| account).filter(is_shown).filter(|_| !self.is_paused)
     }
 
-    pub(super) fn render(&self, page: &mut Exposition, koordlet_node: Option<&str>) {
+    pub(super) fn render(&self, page: &mut Exposition) {
         page.gauge("cgperf_cpi_available", "1 if both cycles and instructions are among the events.")
             .set(self.layout.as_ref().map(|layout| u8::from(layout.cpi_inputs().is_some())));
         let mut family = page.counter("cgperf_intervals_total", "Intervals of all workloads, by status.");
@@ -181,7 +238,7 @@ impl Ledger {
             self.render_counters(page, layout);
             self.render_gauges(page, layout);
         }
-        if let Some(node) = koordlet_node {
+        if let Some(node) = self.naming.node.as_deref().filter(|_| self.keeps_windows) {
             let living = self.shown().filter(|account| account.lingers_since.is_none());
             koordlet::render(
                 page,
@@ -201,6 +258,17 @@ impl Ledger {
                 family.sample(&[&account.labels, event], total.count.filter(|_| total.withheld_until <= self.now));
             }
         }
+        let mut family =
+            page.counter("cgperf_pod_events_total", "The events of all of a pod's containers, past and present.");
+        let mut pods: Vec<_> =
+            self.pods.iter().filter(|(_, pod)| pod.was_added || pod.last_sweep < self.sweeps).collect();
+        pods.sort_unstable_by_key(|&(uid, _)| uid);
+        for (_, pod) in pods.into_iter().filter(|_| !self.is_paused) {
+            let Some(labels) = &pod.labels else { continue };
+            for (event, total) in events.iter().zip(&pod.totals) {
+                family.sample(&[labels, event], total.count.filter(|_| total.withheld_until <= self.now));
+            }
+        }
         let mut family = page.counter("cgperf_counted_seconds_total", "The time that cgperf_events_total covers.");
         for account in self.shown() {
             family.sample(&[&account.labels], Some(account.counted.as_secs_f64()));
@@ -208,6 +276,10 @@ impl Ledger {
     }
 
     fn render_gauges(&self, page: &mut Exposition, layout: &Layout) {
+        let mut family = page.gauge("cgperf_workload_info", "Always 1. Its labels are for joins.");
+        for account in self.shown() {
+            family.sample(&[&account.labels, &account.join_labels], Some(1));
+        }
         let help = "The share of the last interval's CPU time for which the least served group was on the PMU.";
         let mut family = page.gauge("cgperf_running_ratio", help);
         for account in self.shown() {
@@ -233,7 +305,12 @@ impl Account {
     fn new(row: &Row) -> Self {
         Self {
             subject: row.subject.clone(),
-            labels: Labels::of(&row.subject),
+            row_id: row.id,
+            born: Duration::ZERO,
+            is_published: false,
+            lacks_owner: false,
+            labels: Labels::default(),
+            join_labels: Labels::default(),
             totals: vec![Total::default(); row.counts().len()],
             counted: Duration::ZERO,
             last_sweep: 0,
@@ -243,6 +320,24 @@ impl Account {
             incomplete: Vec::new(),
             window: None,
             lingers_since: None,
+        }
+    }
+
+    /// Settles its labels, once it has its names or has waited long enough.
+    fn name(&mut self, row: &Row, naming: &Naming, sweep: u64, now: Duration) {
+        if self.last_sweep == 0 || self.last_sweep + 1 < sweep || self.row_id != row.id {
+            (self.row_id, self.born, self.is_published) = (row.id, now, false);
+        }
+        let is_due = || row.ended() || now - self.born >= naming.wait_for(&row.subject);
+        // A job's owner comes with its first task, which may be hours later.
+        let has_new_owner = || {
+            let job = row.subject.workload.as_ref().filter(|workload| workload.kind == Kind::Slurm);
+            job.is_some_and(|job| job.uid.is_some()) && self.lacks_owner
+        };
+        if (!self.is_published && is_due()) || (self.is_published && has_new_owner()) {
+            self.is_published = true;
+            self.lacks_owner = row.subject.workload.as_ref().is_some_and(|workload| workload.uid.is_none());
+            (self.labels, self.join_labels) = (Labels::of(&row.subject), naming.for_joins(&row.subject));
         }
     }
 
@@ -258,11 +353,16 @@ impl Account {
             return;
         }
         self.counted += row.elapsed();
-        for (column, (total, count)) in self.totals.iter_mut().zip(row.counts()).enumerate() {
-            match count.filter(|_| is_sound(column)) {
-                Some(count) => total.count = Some(total.count.unwrap_or(0).saturating_add(count)),
-                None => total.withheld_until = now + WITHHELD_FOR,
-            }
+        add_counts(&mut self.totals, row, now);
+    }
+}
+
+fn add_counts(totals: &mut [Total], row: &Row, now: Duration) {
+    let sound_counts = row.measurement().sound_counts;
+    for (column, (total, count)) in totals.iter_mut().zip(row.counts()).enumerate() {
+        match count.filter(|_| sound_counts >> column & 1 == 1) {
+            Some(count) => total.count = Some(total.count.unwrap_or(0).saturating_add(count)),
+            None => total.withheld_until = now + WITHHELD_FOR,
         }
     }
 }
@@ -275,7 +375,7 @@ mod tests {
     const SECOND: Duration = Duration::from_secs(1);
 
     fn ledger(events: &str) -> (Ledger, Arc<Layout>) {
-        let (mut ledger, layout) = (Ledger::new(false), layout(events));
+        let (mut ledger, layout) = (Ledger::new(Naming::default(), false), layout(events));
         ledger.set_layout(&layout);
         (ledger, layout)
     }
@@ -287,7 +387,7 @@ mod tests {
     /// The values of a workload's series whose names begin with `metric`.
     fn shown(ledger: &Ledger, metric: &str) -> Vec<f64> {
         let mut page = Exposition::default();
-        ledger.render(&mut page, None);
+        ledger.render(&mut page);
         let samples = page.0.lines().filter(|line| line.starts_with(metric) && line.contains("{cgroup="));
         samples.map(|line| line.rsplit(' ').next().unwrap().parse().unwrap()).collect()
     }
@@ -305,7 +405,7 @@ mod tests {
 
     #[test]
     fn one_entry_in_the_table_of_metrics_gets_a_series() {
-        let (mut ledger, layout) = (Ledger::new(false), layout_with_new_metric());
+        let (mut ledger, layout) = (Ledger::new(Naming::default(), false), layout_with_new_metric());
         ledger.set_layout(&layout);
         ledger.add(&[row(&layout, "/a", &[sound(50, 20)], false)], SECOND);
         assert_eq!(shown(&ledger, r#"cgperf_metric{cgroup="/a",workload="/a",metric="ns_per_cycle"}"#), [2.5]);

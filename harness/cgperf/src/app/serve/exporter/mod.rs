@@ -3,10 +3,12 @@
 mod exposition;
 mod gauges;
 mod http;
+mod identity;
 mod koordlet;
 mod ledger;
 mod page;
 mod survey;
+mod users;
 
 use std::collections::BTreeMap;
 use std::net::{SocketAddr, TcpListener};
@@ -21,6 +23,7 @@ use crate::host::Host;
 use crate::measure::Source;
 use crate::monitor::Monitor;
 use crate::note::Note;
+pub(super) use identity::Naming;
 use ledger::Ledger;
 use survey::{Survey, Surveyor};
 
@@ -55,8 +58,8 @@ struct State {
     source: Option<Source>,
     scope: Option<&'static str>,
     has_pmu: Option<bool>,
-    /// The `node` label of koordlet's metric, if that is wanted.
-    koordlet_node: Option<String>,
+    /// Why the counters last failed to open, until they do.
+    refusal: Option<Error>,
     ledger: Ledger,
     survey: Survey,
     sweeps: Effort,
@@ -92,7 +95,8 @@ impl Exporter {
         host: &Host,
         address: SocketAddr,
         interval: Duration,
-        koordlet_node: Option<String>,
+        naming: Naming,
+        with_koordlet: bool,
     ) -> Result<Self> {
         let (listener, address) = listen(address)?;
         let shared = Shared(Arc::new(Mutex::new(State {
@@ -102,13 +106,13 @@ impl Exporter {
             source: None,
             scope: None,
             has_pmu: host.has_live_counters().then(|| !probe::lacks_pmu()),
-            ledger: Ledger::new(koordlet_node.is_some()),
-            koordlet_node,
+            ledger: Ledger::new(naming.clone(), with_koordlet),
+            refusal: None,
             survey: Survey::default(),
             sweeps: Effort::default(),
             warnings: BTreeMap::new(),
         })));
-        let mut surveyor = Surveyor::new(host.clone(), shared.clone(), interval);
+        let mut surveyor = Surveyor::new(host.clone(), shared.clone(), naming, interval);
         surveyor.read();
         let site = page::Pages::new(shared.clone());
         let threads = [spawn("hugepages", || surveyor.run())?, spawn("http", || http::serve(listener, site))?];
@@ -134,6 +138,7 @@ impl Exporter {
     /// Takes note of what a new monitor counts.
     pub(crate) fn adopt(&self, monitor: &Monitor) {
         self.shared.update(|state| {
+            state.refusal = None;
             state.ledger.set_layout(monitor.layout());
             if monitor.layout().cpi_inputs().is_some() {
                 state.has_pmu = Some(true);
@@ -159,6 +164,10 @@ impl Exporter {
         for warning in warnings {
             self.shared.update(|state| *state.warnings.entry(warning.code()).or_default() += 1);
         }
+    }
+
+    pub(crate) fn note_refusal(&self, error: Error) {
+        self.shared.update(|state| state.refusal = Some(error));
     }
 
     pub(crate) fn count_error(&self) {

@@ -95,7 +95,12 @@ fn render(page: &mut Exposition, state: &State, bad_clients: u64) {
         .set(Some(u8::from(state.activity == Activity::Counting)));
     page.gauge("cgperf_released", "1 while the counters are closed on request.")
         .set(Some(u8::from(state.activity == Activity::Released)));
-    state.ledger.render(page, state.koordlet_node.as_deref());
+    if let Some(error) = &state.refusal {
+        let why =
+            Labels::new("kind", error.kind().as_str()).with("cause", error.cause()).with_known("fix", error.fix());
+        page.gauge("cgperf_not_counting_info", "Why the counters cannot be opened.").sample(&[&why], Some(1));
+    }
+    state.ledger.render(page);
     gauges::render(page, &state.survey);
 
     let parts = [("counters", state.sweeps), ("pools", state.survey.pool_reads), ("hugetlb", state.survey.walks)]
@@ -132,7 +137,7 @@ mod tests {
     #[test]
     fn a_stall_is_an_error_and_not_old_figures() {
         let (_dir, host) = crate::host::testing::host(&[]);
-        let exporter = Exporter::start(&host, ([127, 0, 0, 1], 0).into(), PATIENCE, None).unwrap();
+        let exporter = Exporter::start(&host, ([127, 0, 0, 1], 0).into(), PATIENCE, Default::default(), false).unwrap();
         let mut pages = Pages::new(exporter.shared.clone());
         let mut statuses = || ["/metrics", "/healthz"].map(|path| pages.get(path, false).status);
         exporter.shared.lock().heard -= 2 * PATIENCE;

@@ -3,54 +3,23 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
+use super::prediction::Situation;
+use super::{Fit, NodeFit, ResourceFit, against_account, against_zone, pages_to_grow_into, unknown};
 use crate::error::{Error, Result};
 use crate::hugepages::{Hugepages, Node};
-use crate::kubernetes::quantity::{self, binary};
+use crate::kubernetes::resource::{Amounts, ONE_CPU, Resource};
 
 const EXAMPLE: &str = r#"{"numaNodeResources":[{"node":1,"resources":{"hugepages-1Gi":"2Gi"}}]}"#;
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-enum Resource {
-    Cpu,
-    Memory,
-    /// Of this page size.
-    Hugepages(u64),
-    Other(String),
-}
-
-/// Amounts by node and resource, in thousandths.
+/// Amounts by NUMA node.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Request(BTreeMap<u32, BTreeMap<Resource, u128>>);
-
-#[derive(Debug, Serialize)]
-pub(crate) struct Fit {
-    pub fits: bool,
-    pub nodes: Vec<NodeFit>,
-}
-
-#[derive(Debug, Serialize)]
-pub(crate) struct NodeFit {
-    pub node: u32,
-    pub fits: bool,
-    pub resources: Vec<ResourceFit>,
-}
-
-#[derive(Debug, Serialize)]
-pub(crate) struct ResourceFit {
-    pub name: String,
-    /// Bytes, or thousandths of a CPU.
-    pub requested: u64,
-    pub available: Option<u64>,
-    /// `None` for a resource that cgperf knows nothing about.
-    pub fits: Option<bool>,
-    pub reason: String,
-}
+pub(crate) struct Annotation(BTreeMap<u32, Amounts>);
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Annotation {
+struct Status {
     cpuset: Option<String>,
     numa_node_resources: Option<Vec<NodeResources>>,
 }
@@ -62,7 +31,7 @@ struct NodeResources {
     resources: Option<BTreeMap<String, serde_json::Value>>,
 }
 
-impl FromStr for Request {
+impl FromStr for Annotation {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
@@ -70,57 +39,44 @@ impl FromStr for Request {
             Error::usage(format!("this is not a resource-status annotation: {why}"))
                 .with_fix(format!("give its JSON value, such as '{EXAMPLE}'"))
         };
-        let annotation: Annotation =
+        let annotation: Status =
             serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| refuse(error.to_string()))?;
         let nodes = annotation.numa_node_resources.or(annotation.cpuset.map(|_| Vec::new()));
-        let mut request: BTreeMap<u32, BTreeMap<Resource, u128>> = BTreeMap::new();
+        let mut request: BTreeMap<u32, Amounts> = BTreeMap::new();
         for NodeResources { node, resources } in
             nodes.ok_or_else(|| refuse("it has neither numaNodeResources nor cpuset".to_owned()))?
         {
-            let amounts = request.entry(node).or_default();
-            for (name, value) in resources.into_iter().flatten() {
-                let amount = quantity::parse_millis(&value.as_str().map_or_else(|| value.to_string(), str::to_owned));
-                let amount = amount.ok_or_else(|| refuse(format!("{name} is {value}, which is no quantity")))?;
-                let resource = match (name.as_str(), name.strip_prefix("hugepages-")) {
-                    ("cpu", _) => Resource::Cpu,
-                    ("memory", _) => Resource::Memory,
-                    (_, Some(size)) => {
-                        let bytes = quantity::parse_millis(size).map(whole).filter(|&bytes| bytes > 0);
-                        Resource::Hugepages(bytes.ok_or_else(|| refuse(format!("{name} names no page size")))?)
-                    }
-                    _ => Resource::Other(name),
-                };
-                *amounts.entry(resource).or_default() += amount;
-            }
+            request.entry(node).or_default().add_all(&Amounts::parse(resources.iter().flatten()).map_err(refuse)?);
         }
         Ok(Self(request))
     }
 }
 
-fn whole(millis: u128) -> u64 {
-    millis.div_ceil(1000).try_into().unwrap_or(u64::MAX)
-}
-
-impl Request {
-    /// Fails where the host's files do not tell.
-    pub(crate) fn check(&self, host: &Hugepages) -> Result<Fit> {
+impl Annotation {
+    /// Against the free pages and, where they are known, the accounts of the kubelet and the scheduler. Fails where the
+    /// host's files do not tell.
+    pub(crate) fn check(&self, situation: &Situation<'_>) -> Result<Fit> {
+        let host = situation.hugepages;
         if host.nodes.is_empty() && !self.0.is_empty() {
             return Err(unknown("NUMA nodes (sys/devices/system/node)"));
         }
-        let node_fit = |(&id, amounts): (&u32, &BTreeMap<Resource, u128>)| {
+        let (mut nodes, mut total) = (Vec::new(), Amounts::default());
+        for (&id, amounts) in &self.0 {
             let node = host.nodes.iter().find(|node| node.id == id);
-            let resources = amounts
-                .iter()
-                .map(|(resource, &amount)| self.resource_fit(host, node, resource, amount))
-                .collect::<Result<Vec<_>>>()?;
-            Ok(NodeFit {
-                node: id,
-                fits: node.is_some() && resources.iter().all(|resource| resource.fits != Some(false)),
-                resources,
-            })
-        };
-        let nodes = self.0.iter().map(node_fit).collect::<Result<Vec<_>>>()?;
-        Ok(Fit { fits: nodes.iter().all(|node| node.fits), nodes })
+            let row = |(resource, amount)| {
+                let row = self.resource_fit(host, node, resource, amount)?;
+                let zone = situation.kubelet.view().and_then(|view| view.zone_for(id, resource));
+                Ok(zone.map(|zone| against_zone(zone, resource, amount)).into_iter().fold(row, ResourceFit::or_tighter))
+            };
+            let fit = NodeFit::new(id, amounts.iter().map(row).collect::<Result<_>>()?);
+            nodes.push(NodeFit { fits: fit.fits && node.is_some(), ..fit });
+            total.add_all(amounts);
+        }
+        let accounts = &situation.requests.accounts;
+        let whole = total.iter().filter_map(|(it, amount)| Some(against_account(*accounts.get(it)?, it, amount)));
+        let host: Vec<_> = whole.collect();
+        let fits = nodes.iter().all(|node| node.fits) && !host.iter().any(ResourceFit::fails);
+        Ok(Fit { fits, nodes, host, verdict: None })
     }
 
     fn resource_fit(
@@ -128,27 +84,21 @@ impl Request {
         host: &Hugepages,
         node: Option<&Node>,
         resource: &Resource,
-        amount: u128,
+        requested: u64,
     ) -> Result<ResourceFit> {
-        let (name, requested) = match resource {
-            Resource::Cpu => ("cpu".to_owned(), amount.try_into().unwrap_or(u64::MAX)),
-            Resource::Memory => ("memory".to_owned(), whole(amount)),
-            Resource::Hugepages(size) => (format!("hugepages-{}", binary(*size)), whole(amount)),
-            Resource::Other(name) => (name.clone(), whole(amount)),
-        };
         let of_capacity = |capacity: Option<u64>| {
             capacity
                 .map(|capacity| (Some(capacity), "capacity; other pods' use is not known".to_owned()))
-                .ok_or_else(|| unknown(&format!("the node's {name}")))
+                .ok_or_else(|| unknown(&format!("the node's {resource}")))
         };
         let (available, reason) = match (node, resource) {
             (None, _) => (Some(0), "there is no such node".to_owned()),
-            (Some(node), Resource::Cpu) => of_capacity(node.cpus.as_ref().map(|cpus| cpus.len() as u64 * 1000))?,
+            (Some(node), Resource::Cpu) => of_capacity(node.cpus.as_ref().map(|cpus| cpus.len() as u64 * ONE_CPU))?,
             (Some(node), Resource::Memory) => of_capacity(node.memory_without_hugepages_bytes)?,
             (Some(node), &Resource::Hugepages(size)) => self.room(host, node, size, requested)?,
             (Some(_), Resource::Other(_)) => (None, "not checked".to_owned()),
         };
-        Ok(ResourceFit { name, requested, available, fits: available.map(|available| requested <= available), reason })
+        Ok(ResourceFit::new(resource, requested, available, reason))
     }
 
     /// The bytes that a node can give. Reservations and overcommit have no node, so they bound the sum over all nodes.
@@ -187,20 +137,10 @@ impl Request {
     /// The free pages and the overcommitted ones that the request takes on the other nodes where it fits.
     fn taken_elsewhere(&self, host: &Hugepages, node: &Node, size: u64, growth: u64) -> (u64, u64) {
         let taken = host.nodes.iter().filter(|other| other.id != node.id).filter_map(|other| {
-            let pages = whole(*self.0.get(&other.id)?.get(&Resource::Hugepages(size))?).div_ceil(size);
+            let pages = self.0.get(&other.id)?.get(&Resource::Hugepages(size)).div_ceil(size);
             let free = other.pool(size)?.free?.min(pages);
             (pages - free <= growth.min(pages_to_grow_into(other, size))).then_some((free, pages - free))
         });
         taken.fold((0, 0), |(free, grown), (more_free, more_grown)| (free + more_free, grown + more_grown))
     }
-}
-
-/// An upper bound, since the memory must also be contiguous.
-fn pages_to_grow_into(node: &Node, size: u64) -> u64 {
-    node.spare_bytes.or(node.memory_without_hugepages_bytes).map_or(0, |bytes| bytes / size)
-}
-
-fn unknown(what: &str) -> Error {
-    Error::not_found(format!("cannot tell whether it fits: the root does not give {what}"))
-        .with_fix("save the host with `cgperf capture`")
 }
