@@ -35,8 +35,8 @@ live_tests() {
   # The tests that count as an ordinary user are written for the mainline default.
   sysctl -q kernel.perf_event_paranoid=2
   cd harness/cgperf || return
-  # A task that never yields starves the other emulated CPU for minutes. The host runs that test.
-  CGPERF_BIN=/usr/local/bin/cgperf live-tests --skip never_yields --test-threads 1 --color never "$@"
+  # A task that never yields starves the other emulated CPU for minutes. The host runs those tests.
+  CGPERF_BIN=/usr/local/bin/cgperf live-tests --skip never_yields --skip names_a_neighbour --test-threads 1 --color never "$@"
 }
 
 cd /repo || exit

@@ -78,7 +78,7 @@ fn read_text(path: &Path) -> Result<String> {
     std::fs::File::open(path).and_then(|file| file.take(MAX_MANIFEST_BYTES + 1).read_to_end(&mut bytes)).map_err(
         |error| {
             Error::usage(format!("cannot read {}: {error}", path.display()))
-                .with_fix("give --fit a pod's manifest, or amounts such as hugepages-2Mi=24Mi")
+                .with_fix("give a pod's manifest, amounts such as hugepages-2Mi=24Mi, or a resource-status annotation")
         },
     )?;
     if bytes.len() as u64 > MAX_MANIFEST_BYTES {
