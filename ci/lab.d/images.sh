@@ -170,14 +170,14 @@ build_kubelet() {
   conda_install kubernetes "${KUBERNETES_PACKAGES[@]}"
   # Debian builds Prometheus without its discovery of pods.
   conda_install prometheus prometheus
-  install -D -s -t "$2/usr/local/bin" "$TOOLS"/kubernetes/bin/{kubectl,kubelet} "$TOOLS/prometheus/bin/prometheus"
+  install -D -t "$2/usr/local/bin" "$TOOLS"/kubernetes/bin/{kubectl,kubelet} "$TOOLS/prometheus/bin/prometheus"
 }
 
 # build_programs ARCH: puts our programs and the live tests, built for the guest, in $WORK/ARCH/.
 build_programs() {
   local bin=$WORK/$1 strip=strip cargo=(cargo build --manifest-path "$REPO/Cargo.toml" --no-default-features) program
   step "Building the programs for $1"
-  cargo+=(--bins --example demo-load --test live)
+  cargo+=(--features cgperf/serve --bins --example demo-load --test live)
   if [[ $1 == arm64 ]]; then
     local target=aarch64-unknown-linux-gnu
     apt_install gcc-aarch64-linux-gnu libc6-dev-arm64-cross
