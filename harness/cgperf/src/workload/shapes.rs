@@ -202,6 +202,19 @@ mod tests {
     }
 
     #[test]
+    fn system_services_lie_in_slices_alone() {
+        for (path, expected) in [
+            ("/system.slice/kubelet.service", true),
+            ("/system.slice/system-getty.slice/getty@tty1.service", true),
+            ("/system.slice/udev.service/udev", false),
+            ("/system.slice/docker-1.scope/system.slice/cron.service", false),
+            ("/user.slice/user-1.slice/user@1.service", false),
+        ] {
+            assert_eq!(is_system_service(&CgroupPath::new(path).unwrap()), expected, "{path}");
+        }
+    }
+
+    #[test]
     fn monitors_and_inner_cgroups_are_no_workloads() {
         for path in [
             "/",

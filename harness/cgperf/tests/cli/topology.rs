@@ -77,7 +77,10 @@ fn versions_and_names() {
         json!([object["apiVersion"], object["schema"], object["topologyPolicies"]]),
         json!(["topology.node.k8s.io/v1alpha2", null, null])
     );
-    assert_eq!(object["metadata"], json!({"name": "n1", "labels": {"app.kubernetes.io/managed-by": "cgperf"}, "annotations": {"cgperf/source": "koordlet"}}));
+    assert_eq!(
+        object["metadata"],
+        json!({"name": "n1", "labels": {"app.kubernetes.io/managed-by": "cgperf"}, "annotations": {"cgperf/source": "koordlet"}})
+    );
     assert_eq!(root.json("topology --node-name n1 --api-version v1alpha1")["topologyPolicies"], json!(["None"]));
     for name in ["no", "10.0", "1e3"] {
         root.run(&format!("topology --node-name {name}")).stdout(contains(format!("name: \"{name}\"\n")));

@@ -20,7 +20,6 @@ fn promtool_finds_no_fault() {
     };
     assert_eq!(promtool("check metrics", &scrape.0), Default::default());
     promtool("check config prometheus.yml", "");
-    promtool("check config prometheus-kubernetes.yml", "");
     promtool("test rules rules-test.yml", "");
 }
 

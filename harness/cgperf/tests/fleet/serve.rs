@@ -85,9 +85,11 @@ fn hugepages_are_served_by_size_node_and_cgroup() {
     }
     node.write(FREE_2MI, 7);
     std::fs::rename(node.root().join(format!("sys/fs/cgroup{}", cgroup(1))), node.root().join("removed")).unwrap();
-    exporter.scrape_until("the changes", |scrape| {
-        scrape.get("cgperf_numa_hugepages_free_pages", &[r#""0""#, "2Mi"]) == Some(7.0) && !scrape.0.contains("shop/db")
+    let scrape = exporter.scrape_until("the changes", |scrape| {
+        scrape.get("cgperf_numa_hugepages_free_pages", &[r#""0""#, "2Mi"]) == Some(7.0)
+            && scrape.get("cgperf_hugetlb_usage_bytes", &[]).is_none()
     });
+    assert_eq!(scrape.get("cgperf_hugetlb_limit_hits_total", &["pod:shop/db/app"]), Some(3.0));
 }
 
 fn a_failed_read_is_absent_and_counted() {
@@ -95,10 +97,14 @@ fn a_failed_read_is_absent_and_counted() {
     let exporter = Exporter::start(node.root(), "");
     node.write(FREE_2MI, "many");
     let scrape = exporter.scrape_until("an error", |scrape| scrape.get("cgperf_errors_total", &["pools"]) > Some(0.0));
-    assert!(!scrape.0.contains("_pages") && !scrape.0.contains("cgperf_hugetlb"), "{}", scrape.0);
+    let free = |scrape: &Scrape, node| scrape.get("cgperf_numa_hugepages_free_pages", &[node, "2Mi"]);
+    assert!(free(&scrape, r#""0""#).is_none() && free(&scrape, r#""1""#).is_some(), "{}", scrape.0);
+    assert_has(&scrape.0, "cgperf_hugetlb_usage_bytes");
     exporter.daemon.says("free_hugepages: expected");
     node.write(FREE_2MI, 400);
-    exporter.scrape_until("recovery", |scrape| scrape.0.contains("_pages") && cpi(scrape, "shop/db") == Some(2.5));
+    exporter.scrape_until("recovery", |scrape| {
+        free(scrape, r#""0""#) == Some(400.0) && cpi(scrape, "shop/db") == Some(2.5)
+    });
 }
 
 fn koordlet_s_metric_has_its_labels() {

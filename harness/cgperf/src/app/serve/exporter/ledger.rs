@@ -3,7 +3,7 @@
 //! Any two counters that a scrape shows for a workload cover the same time, so their ratio is right. An interval is
 //! added if it is complete, or if its CPI is sound; an event that it then lacks is withheld until that is long past.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -148,12 +148,7 @@ impl Ledger {
             let was_added = account.was_added;
             self.add_to_pod(row, was_added);
         }
-        self.pods.retain(|_, pod| {
-            let (time, scrapes) = pod.last_seen;
-            // The scrapes up to the first sweep without it have not seen that it has ended.
-            pod.last_sweep + 1 >= self.sweeps
-                || (self.scrapes - scrapes < SCRAPES_AFTER_END && self.now - time < MAX_LINGER)
-        });
+        self.forget_ended_pods();
         if self.accounts.len() > rows.len() {
             self.forget_ended();
         }
@@ -219,6 +214,23 @@ impl Ledger {
         }
     }
 
+    fn shows_pod(&self, pod: &PodAccount) -> bool {
+        let (time, scrapes) = pod.last_seen;
+        if pod.last_sweep == self.sweeps {
+            return pod.was_added;
+        }
+        self.scrapes - scrapes <= SCRAPES_AFTER_END && self.now - time < MAX_LINGER
+    }
+
+    fn forget_ended_pods(&mut self) {
+        // A pod is remembered for as long as any of its containers is.
+        if self.pods.len() > self.accounts.len() + REMEMBERED {
+            let known: HashSet<_> =
+                self.accounts.iter().filter_map(|(_, it)| it.subject.workload.as_ref()?.pod_uid.as_ref()).collect();
+            self.pods.retain(|uid, _| known.contains(uid));
+        }
+    }
+
     fn shown(&self) -> impl Iterator<Item = &Account> {
         let is_shown = |account: &&Account| {
             let is_current = account.last_sweep == self.sweeps || account.lingers_since.is_some();
@@ -260,8 +272,7 @@ impl Ledger {
         }
         let mut family =
             page.counter("cgperf_pod_events_total", "The events of all of a pod's containers, past and present.");
-        let mut pods: Vec<_> =
-            self.pods.iter().filter(|(_, pod)| pod.was_added || pod.last_sweep < self.sweeps).collect();
+        let mut pods: Vec<_> = self.pods.iter().filter(|(_, pod)| self.shows_pod(pod)).collect();
         pods.sort_unstable_by_key(|&(uid, _)| uid);
         for (_, pod) in pods.into_iter().filter(|_| !self.is_paused) {
             let Some(labels) = &pod.labels else { continue };

@@ -62,7 +62,7 @@ impl Surveyor {
         });
         self.shared.update(|state| {
             let (survey, now) = (&mut state.survey, Instant::now());
-            survey.pool_reads.add(read - start, hugepages.is_some());
+            survey.pool_reads.add(read - start, hugepages.as_ref().is_some_and(has_every_count));
             survey.users.remove(|subject| hugepages.is_none() || ended.contains(subject), now);
             survey.hugepages = hugepages;
             if let Some((usages, cost)) = walk {
@@ -93,6 +93,12 @@ impl Surveyor {
         });
         subjects
     }
+}
+
+fn has_every_count(hugepages: &Hugepages) -> bool {
+    let mut shares = hugepages.nodes.iter().flat_map(|node| &node.pools);
+    let are_pools_known = hugepages.unknown_sizes.is_empty() && hugepages.pools.iter().all(|it| it.available.is_some());
+    are_pools_known && shares.all(|share| share.free.is_some())
 }
 
 impl Effort {
