@@ -177,7 +177,9 @@ fn hugepages_short(facts: &Facts, _: &Metrics) -> Verdict {
         if needed > obtainable {
             let (pages, needed_text, left) = (size(size_bytes), size(needed), size(obtainable));
             return found(
-                format!("it may still take {needed_text} of {pages} pages, but only {left} is there for it"),
+                format!(
+                    "it may still take {needed_text} of {pages} pages, but only {left} is there for it: it risks SIGBUS"
+                ),
                 None,
                 json!({"usage_bytes": used, "reserved_bytes": reserved_bytes, "limit_bytes": limit_bytes,
                     "available_bytes": available, "local_free_bytes": local}),
