@@ -24,7 +24,7 @@ pub(crate) struct Requests {
     pub accounts: BTreeMap<Resource, Account>,
     /// Whether a resource without an account is one that the node does not have.
     pub is_complete: bool,
-    /// The pods whose init containers may still hold more than the kubelet reports.
+    /// The pods whose init containers may still hold more CPUs than the kubelet reports.
     pub with_large_init_containers: Vec<String>,
 }
 
@@ -61,7 +61,8 @@ impl Requests {
             requested.add_all(&pod.requests());
             requested.add(&Resource::Other(PODS.to_owned()), 1);
             let lasting = pod.peak(|container| container.requests.only(|_, _| container.role == Role::Lasting));
-            if pod.is_guaranteed && lasting != pod.peak(|container| container.requests.clone()) {
+            let all = pod.peak(|container| container.requests.clone());
+            if pod.is_guaranteed && all.get(&Resource::Cpu) > lasting.get(&Resource::Cpu) {
                 with_large_init_containers.extend(object["metadata"]["name"].as_str().map(str::to_owned));
             }
         }

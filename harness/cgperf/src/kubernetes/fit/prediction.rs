@@ -118,7 +118,9 @@ impl Situation<'_> {
         }
         if !self.requests.with_large_init_containers.is_empty() {
             let pods = listing(&self.requests.with_large_init_containers);
-            unchecked.push(format!("what the init containers of {pods} still hold, which the kubelet does not report"));
+            unchecked.push(format!(
+                "the CPUs that the init containers of {pods} may still hold, which the kubelet does not report"
+            ));
         }
         if pod.requests().0.keys().any(|resource| matches!(resource, Resource::Other(name) if name.contains('/'))) {
             unchecked.push("the NUMA nodes of its devices".to_owned());

@@ -15,8 +15,8 @@ use super::koordlet::{self, Window};
 use crate::host::cgroup::CgroupPath;
 use crate::measure::{Layout, Row, Status};
 use crate::note::Code;
-use crate::workload::Kind;
 use crate::workload::target::Subject;
+use crate::workload::{Kind, Workload};
 
 /// How many ended cgroups keep their totals. One that returns then goes on from where it was: Prometheus notices a
 /// reset only in a counter that is lower than at the last scrape, which may hold for cycles and not for instructions.
@@ -336,10 +336,13 @@ impl Account {
 
     /// Settles its labels, once it has its names or has waited long enough.
     fn name(&mut self, row: &Row, naming: &Naming, sweep: u64, now: Duration) {
-        if self.last_sweep == 0 || self.last_sweep + 1 < sweep || self.row_id != row.id {
+        let has_lapsed = self.last_sweep + 1 < sweep && !naming.awaits_link(&row.subject);
+        if self.last_sweep == 0 || self.row_id != row.id || has_lapsed {
             (self.row_id, self.born, self.is_published) = (row.id, now, false);
         }
-        let is_due = || row.ended() || now - self.born >= naming.wait_for(&row.subject);
+        // A pod's own row ends when its first container starts, and comes back after its last.
+        let is_over = || row.ended() && !row.subject.workload.as_ref().is_some_and(Workload::is_pod);
+        let is_due = || is_over() || now - self.born >= naming.wait_for(&row.subject);
         // A job's owner comes with its first task, which may be hours later.
         let has_new_owner = || {
             let job = row.subject.workload.as_ref().filter(|workload| workload.kind == Kind::Slurm);
