@@ -5,7 +5,7 @@ REPO=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 # Programs that the scripts install for themselves.
 TOOLS=${CI_TOOLS:-$REPO/target/tools}
 # shellcheck disable=SC2034 # ci/fleet and ci/lab use it.
-KUBERNETES_PACKAGES=(kubernetes-{server,client,node}=1.34 etcd)
+KUBERNETES_PACKAGES=(kubernetes-{server,client,node}"=1.34" etcd)
 
 step() { printf '\n== [%dm%02ds] %s\n' $((SECONDS / 60)) $((SECONDS % 60)) "$*" >&2; }
 
