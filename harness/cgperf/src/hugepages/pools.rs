@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::{MAX_BYTES, Transparent, transparent};
+use super::{MAX_BYTES, Transparent};
 use crate::error::{Error, Result, listing};
 use crate::host::Host;
 use crate::host::cpus::CpuSet;
@@ -112,6 +112,13 @@ impl Host {
     ///
     /// A figure that is malformed or impossible is unknown, with a warning.
     pub fn hugepages(&self) -> Result<Hugepages> {
+        let mut hugepages = self.hugepages_without_settings()?;
+        hugepages.transparent.read_settings(self);
+        Ok(hugepages)
+    }
+
+    /// The same without the dozens of settings of transparent hugepages, for those who look often.
+    pub(crate) fn hugepages_without_settings(&self) -> Result<Hugepages> {
         let meminfo = match self.meminfo(MEMINFO) {
             Err(error) if !self.exists(POOLS) => return Err(error),
             read => self.tolerate(read).unwrap_or_default(),
@@ -154,7 +161,7 @@ impl Host {
         }
         let hidden = self.has_unlisted_sizes(&meminfo, &pools) || !unknown_sizes.is_empty();
         self.subtract_pools(&mut nodes, &pools, hidden);
-        Ok(Hugepages { pools, nodes, transparent: transparent::read(self, &meminfo), unknown_sizes })
+        Ok(Hugepages { pools, nodes, transparent: Transparent::in_use(self, &meminfo), unknown_sizes })
     }
 
     /// A kernel built without NUMA has one node and no folder for it.

@@ -35,24 +35,30 @@ pub(crate) struct SizeModes {
     pub shmem_mode: Option<String>,
 }
 
-pub(super) fn read(host: &Host, meminfo: &Meminfo) -> Transparent {
-    let setting = |dir: &Path, name: &str| {
-        let expected = "modes with one in brackets, such as `always [madvise] never`";
-        host.known(host.parse(dir.join(name), expected, selected))
-    };
-    let top = Path::new(THP);
-    let sizes = host.tolerate(host.pool_dirs(top)).unwrap_or_default().into_iter().map(|(size_bytes, dir)| SizeModes {
-        size_bytes,
-        mode: setting(&dir, "enabled"),
-        shmem_mode: setting(&dir, "shmem_enabled"),
-    });
-    Transparent {
-        mode: setting(top, "enabled"),
-        anon_bytes: host.known(meminfo.bytes("AnonHugePages")),
-        shmem_bytes: host.known(meminfo.bytes("ShmemHugePages")),
-        file_bytes: host.known(meminfo.bytes("FileHugePages")),
-        shmem_mode: setting(top, "shmem_enabled"),
-        defrag: setting(top, "defrag"),
-        sizes: sizes.collect(),
+impl Transparent {
+    pub(super) fn in_use(host: &Host, meminfo: &Meminfo) -> Self {
+        Self {
+            mode: None,
+            anon_bytes: host.known(meminfo.bytes("AnonHugePages")),
+            shmem_bytes: host.known(meminfo.bytes("ShmemHugePages")),
+            file_bytes: host.known(meminfo.bytes("FileHugePages")),
+            shmem_mode: None,
+            defrag: None,
+            sizes: Vec::new(),
+        }
+    }
+
+    pub(super) fn read_settings(&mut self, host: &Host) {
+        let setting = |dir: &Path, name: &str| {
+            let expected = "modes with one in brackets, such as `always [madvise] never`";
+            host.known(host.parse(dir.join(name), expected, selected))
+        };
+        let top = Path::new(THP);
+        [self.mode, self.shmem_mode, self.defrag] =
+            ["enabled", "shmem_enabled", "defrag"].map(|name| setting(top, name));
+        for (size_bytes, dir) in host.tolerate(host.pool_dirs(top)).unwrap_or_default() {
+            let [mode, shmem_mode] = ["enabled", "shmem_enabled"].map(|name| setting(&dir, name));
+            self.sizes.push(SizeModes { size_bytes, mode, shmem_mode });
+        }
     }
 }

@@ -79,7 +79,7 @@ fn tightest_limit(Place { tree, cgroup }: &Place, size_bytes: u64, matters: bool
 
 fn add_supply(machine: &Machine, nodes: &BTreeSet<u32>, facts: &mut Hugetlb) {
     let (host, size_bytes) = (&machine.host, facts.size_bytes);
-    let Some(hugepages) = host.tolerate(host.hugepages()) else { return };
+    let Some(hugepages) = host.tolerate(host.hugepages_without_settings()) else { return };
     let Some(pool) = hugepages.pools.iter().find(|pool| pool.size_bytes == size_bytes) else { return };
     let growth = pool.growth().unwrap_or(0);
     let in_bytes = |pages: Option<u64>| Some(pages?.saturating_add(growth).saturating_mul(size_bytes));

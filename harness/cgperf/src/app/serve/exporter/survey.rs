@@ -51,7 +51,7 @@ impl Surveyor {
 
     pub(super) fn read(&mut self) {
         let start = thread_cpu();
-        let hugepages = self.host.tolerate(self.host.hugepages());
+        let hugepages = self.host.tolerate(self.host.hugepages_without_settings());
         let ended = self.ended();
         let read = thread_cpu();
         let walk = hugepages.as_ref().filter(|_| Instant::now() >= self.next_walk).map(|hugepages| {
