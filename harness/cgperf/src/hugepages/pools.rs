@@ -119,10 +119,15 @@ impl Host {
 
     /// The same without the dozens of settings of transparent hugepages, for those who look often.
     pub(crate) fn hugepages_without_settings(&self) -> Result<Hugepages> {
-        let meminfo = match self.meminfo(MEMINFO) {
-            Err(error) if !self.exists(POOLS) => return Err(error),
-            read => self.tolerate(read).unwrap_or_default(),
-        };
+        let meminfo = self.meminfo(MEMINFO);
+        if !self.exists(POOLS) {
+            // Then nothing else says whether there are pools.
+            let only_source = meminfo.as_ref().map_err(Error::clone)?;
+            if only_source.bytes("Hugepagesize")?.is_none() && only_source.pages("HugePages_Total")? > Some(0) {
+                return Err(Error::malformed(self.shown(MEMINFO).display(), "the pages' size after Hugepagesize", ""));
+            }
+        }
+        let meminfo = self.tolerate(meminfo).unwrap_or_default();
         let default_size = self.known(meminfo.bytes("Hugepagesize")).filter(|&size| size > 0);
         let online = self.known(self.online_cpus());
         let node = |(id, dir): (u32, std::path::PathBuf)| self.node(id, &dir, default_size, online.as_ref());

@@ -17,6 +17,8 @@ fn a_malformed_file_gives_its_path_and_what_was_expected() {
         Root::v2().file(path, text).fails("hugepages --cgroups", "malformed", &[path, expected]);
     };
     fails("proc/meminfo", "\u{1}ELF", "MemTotal");
+    fails("proc/meminfo", "Hugepagesize: 2 MB", "a size in kB after Hugepagesize");
+    fails("proc/meminfo", "HugePages_Total: 4\nHugePages_Free: 4\n", "size after Hugepagesize");
     fails("proc/self/mountinfo", "not a table", "a mount table");
 
     // These lose one figure, and the rest is printed.
