@@ -50,17 +50,43 @@ impl ErrorKind {
     }
 }
 
+/// What an error is about, where the entry for its kind in the guide's Troubleshooting would be about something else.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(test, derive(clap::ValueEnum))]
+pub(crate) enum Topic {
+    Captures,
+    Cluster,
+    Command,
+    Kubelet,
+    Listening,
+    Reports,
+}
+
+impl Topic {
+    fn anchor(self) -> &'static str {
+        match self {
+            Self::Captures => "captures",
+            Self::Cluster => "cluster",
+            Self::Command => "command",
+            Self::Kubelet => "kubelet",
+            Self::Listening => "listening",
+            Self::Reports => "reports",
+        }
+    }
+}
+
 /// A failure, with its cause and, where one is known, its fix.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Error {
     kind: ErrorKind,
     cause: String,
     fix: Option<String>,
+    topic: Option<Topic>,
 }
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, cause: impl Into<String>) -> Self {
-        Self { kind, cause: printable(&cause.into()).into_owned(), fix: None }
+        Self { kind, cause: printable(&cause.into()).into_owned(), fix: None, topic: None }
     }
 
     pub(crate) fn usage(cause: impl Into<String>) -> Self {
@@ -111,6 +137,16 @@ impl Error {
         self
     }
 
+    pub(crate) fn about(mut self, topic: Topic) -> Self {
+        self.topic = Some(topic);
+        self
+    }
+
+    /// The anchor of its entry in the guide's Troubleshooting.
+    pub(crate) fn entry(&self) -> &'static str {
+        self.topic.map_or(self.kind.as_str(), Topic::anchor)
+    }
+
     /// Adds an indented line to the cause.
     pub(crate) fn with_detail(mut self, detail: impl fmt::Display) -> Self {
         self.cause = format!("{}\n  {}", self.cause, printable(&detail.to_string()));
@@ -151,5 +187,25 @@ pub(crate) fn listing(items: impl IntoIterator<Item = impl fmt::Display>) -> Str
         0 if shown.is_empty() => "none".to_owned(),
         0 => shown.join(", "),
         more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::ValueEnum;
+
+    use super::ErrorKind::*;
+    use super::*;
+
+    #[test]
+    fn every_error_names_an_entry_of_the_guide() {
+        let page = concat!(env!("CARGO_MANIFEST_DIR"), "/../../book/src/troubleshooting.md");
+        let page = std::fs::read_to_string(page).unwrap();
+        let by_kind =
+            [Usage, Denied, Unsupported, NotFound, Ambiguous, Malformed, Limit, Io].map(|it| Error::new(it, ""));
+        let by_topic = Topic::value_variants().iter().map(|topic| Error::new(Io, "").about(*topic));
+        for error in by_kind.into_iter().chain(by_topic) {
+            assert!(page.contains(&format!(" {{#{}}}\n", error.entry())), "no entry for {error:?}");
+        }
     }
 }

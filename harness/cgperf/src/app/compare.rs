@@ -7,7 +7,7 @@ use super::archive::read::read_file;
 use super::options::Counted;
 use super::run::runner::{Failure, Runner};
 use super::{Context, Outcome, output};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Topic};
 use crate::report::{Report, compare};
 
 #[derive(Debug, clap::Args)]
@@ -59,7 +59,9 @@ fn alternate(runner: &mut Runner, commands: [&String; 2], rounds: u32) -> Result
             }
             if let Some(exit) = report.exit.filter(|_| report.has_failed()) {
                 let cause = format!("`{text}` ended with {}", exit.describe());
-                return Err(Error::new(ErrorKind::Io, cause).with_fix("mend it, or add `|| true` if that is expected"));
+                return Err(Error::new(ErrorKind::Io, cause)
+                    .about(Topic::Command)
+                    .with_fix("mend it, or add `|| true` if that is expected"));
             }
             // The first round warms caches up.
             sides[side].extend((round > 0).then_some(report));

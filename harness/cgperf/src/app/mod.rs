@@ -212,14 +212,14 @@ fn finish(
         Err(Stop::PipeClosed) => return ExitCode::SUCCESS,
         Err(Stop::Failed(error)) => error,
     };
-    let kind = error.kind().as_str();
+    let (kind, entry) = (error.kind().as_str(), error.entry());
     // There is nowhere left to report a failure of these writes.
     if format == Format::Json {
         let message = [Some(error.cause()), error.fix()].into_iter().flatten().collect::<Vec<_>>().join("; fix: ");
         let object = serde_json::json!({"error": {"kind": kind, "message": message}});
         let _ = out.write_all(output::json(object, warnings).as_bytes());
     }
-    let _ = errors.write_all(format!("error: {error}\n  see: troubleshooting.html#{kind} in the guide\n").as_bytes());
+    let _ = errors.write_all(format!("error: {error}\n  see: troubleshooting.html#{entry} in the guide\n").as_bytes());
     ExitCode::from(if error.kind() == ErrorKind::Usage { 2 } else { 1 })
 }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::options::duration;
 use super::{Context, Outcome};
 use crate::app::output::{self, Format};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Topic};
 use crate::kubernetes::kubelet::Answer;
 use crate::kubernetes::publish::{Change, Failure, Publisher};
 use crate::kubernetes::topology::{ApiVersion, Topology};
@@ -43,7 +43,7 @@ pub(super) fn run(
         let (topology, kubelet) = read().map_err(Failure::Refused)?;
         // Without it everything would seem available, and the scheduler would act on that.
         if let (Answer::Down(_), Some(trouble)) = (&kubelet, kubelet.trouble()) {
-            let error = Error::new(ErrorKind::Io, format!("{trouble}, so nothing was published"));
+            let error = Error::new(ErrorKind::Io, format!("{trouble}, so nothing was published")).about(Topic::Kubelet);
             return Err(Failure::Unreachable(error.with_fix("start the kubelet, or add --no-kubelet")));
         }
         kubelet.warn(&publisher.host, "the figures are koordlet's, which leave out pods' requests");

@@ -9,7 +9,7 @@ use super::archive::read::{Filter, each_run, read_file};
 use super::options::{last_moment, moment};
 use super::output::{self, Format};
 use super::{Context, Outcome};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Topic};
 use crate::host::Host;
 use crate::note::Code;
 use crate::report::{Report, merge, runs};
@@ -86,6 +86,7 @@ fn uid_of(user: &str) -> Result<u32> {
     let by_name = || Some(nix::unistd::User::from_name(user).ok()??.uid.as_raw());
     let unknown = || {
         Error::not_found(format!("this host knows no user {user:?}"))
+            .about(Topic::Reports)
             .with_fix("give the number that `id -u USER` prints")
     };
     user.parse().ok().or_else(by_name).ok_or_else(unknown)
@@ -124,6 +125,7 @@ fn nothing_found(dir: &Path, filter: &Filter, has_others: bool) -> Error {
     let (yours, fitting) =
         (if has_others { " of yours" } else { "" }, if is_narrowed { " that fits the filters" } else { "" });
     Error::not_found(format!("{} holds no such report{yours}{fitting}", dir.display()))
+        .about(Topic::Reports)
         .with_fix("a report is saved within seconds of the end; with no target, they are listed")
 }
 

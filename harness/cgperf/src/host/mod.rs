@@ -31,7 +31,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Topic};
 
 /// Where a root keeps its recorded counters.
 pub(crate) const RECORDING: &str = "/counters.jsonl";
@@ -81,6 +81,7 @@ impl Host {
         let host = Self { shared: Arc::new(shared), journal: None };
         if !host.is_local() && host.exists(UNFINISHED_CAPTURE) {
             return Err(Error::not_found(format!("the capture in {} is unfinished", host.shared.shown.display()))
+                .about(Topic::Captures)
                 .with_fix("wait for `cgperf capture` to end, or run it again"));
         }
         Ok(host)

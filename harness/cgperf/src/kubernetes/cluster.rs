@@ -12,7 +12,7 @@ use kube::{Api, Client, Config};
 use serde_json::json;
 
 use super::requests::Requests;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Topic};
 
 pub(super) const TIME_LIMIT: Duration = Duration::from_secs(10);
 
@@ -37,6 +37,7 @@ pub(super) async fn connect(kubeconfig: Option<&Path>) -> Result<(Client, String
             return Err(Error::not_found(
                 "there is no cluster to publish to or ask: no kubeconfig, and this is not a pod",
             )
+            .about(Topic::Cluster)
             .with_fix("give --kubeconfig FILE, or set KUBECONFIG"));
         }
     };
@@ -68,7 +69,9 @@ fn proxy(server: &http::Uri, in_kubeconfig: Option<String>) -> Result<Option<htt
     let parse = |url: String| {
         // The URL is not quoted, since it may hold a password.
         if url.contains("://") { url } else { format!("http://{url}") }.parse().map_err(|_| {
-            Error::usage("the proxy's address is no URL").with_fix("check HTTPS_PROXY, and the kubeconfig's proxy-url")
+            Error::usage("the proxy's address is no URL")
+                .about(Topic::Cluster)
+                .with_fix("check HTTPS_PROXY, and the kubeconfig's proxy-url")
         })
     };
     in_kubeconfig.or_else(from_environment).map(parse).transpose()
@@ -76,7 +79,9 @@ fn proxy(server: &http::Uri, in_kubeconfig: Option<String>) -> Result<Option<htt
 
 /// The scheduler's account of a node.
 pub(crate) fn requests(kubeconfig: Option<&Path>, node: &str) -> Result<Requests> {
-    let failed = |kind, why: String| Error::new(kind, format!("cannot get the requests on node {node}: {why}"));
+    let failed = |kind, why: String| {
+        Error::new(kind, format!("cannot get the requests on node {node}: {why}")).about(Topic::Cluster)
+    };
     let explain = |error: kube::Error| match error {
         kube::Error::Api(status) if status.code == 404 => {
             failed(ErrorKind::NotFound, status.message).with_fix("use the name that `kubectl get nodes` shows")
@@ -112,8 +117,10 @@ fn unusable(kubeconfig: Option<&Path>, error: &dyn std::error::Error) -> Error {
     let why = error.to_string().lines().next().unwrap_or_default().to_owned();
     match kubeconfig {
         Some(file) => Error::new(ErrorKind::Malformed, format!("cannot use the kubeconfig {}: {why}", file.display()))
+            .about(Topic::Cluster)
             .with_fix("check it with `kubectl config view --minify`"),
         None => Error::not_found(format!("cannot use this pod's service account: {why}"))
+            .about(Topic::Cluster)
             .with_fix("mount its token, ca.crt and namespace, as the guide's publish/daemonset.yaml does"),
     }
 }

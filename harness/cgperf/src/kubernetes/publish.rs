@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::cluster::{self, TIME_LIMIT, root_cause};
 use super::topology::{ApiVersion, GROUP, KIND, MANAGED_BY, Topology};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Topic};
 use crate::host::Host;
 use crate::note::Code;
 
@@ -156,6 +156,7 @@ impl Exchange<'_> {
         let name = self.name();
         Failure::Foreign(
             Error::new(ErrorKind::Denied, format!("{KIND} {name} is another agent's, and was left as it is: {sign}"))
+                .about(Topic::Cluster)
                 .with_fix(format!("keep that agent; or stop it, then run `kubectl delete {PLURAL} {name}`")),
         )
     }
@@ -163,6 +164,7 @@ impl Exchange<'_> {
     fn unreachable(&self, why: &str) -> Failure {
         Failure::Unreachable(
             Error::new(ErrorKind::Io, format!("cannot publish to {}: {why}", self.server))
+                .about(Topic::Cluster)
                 .with_fix("check that `kubectl get --raw /readyz` works with the same settings"),
         )
     }
@@ -170,7 +172,7 @@ impl Exchange<'_> {
     fn explain(&self, error: kube::Error) -> Failure {
         let kube::Error::Api(status) = error else { return self.unreachable(&root_cause(&error)) };
         let message = status.message.trim();
-        let refused = |kind| Error::new(kind, format!("the API server refused: {message}"));
+        let refused = |kind| Error::new(kind, format!("the API server refused: {message}")).about(Topic::Cluster);
         Failure::Refused(match status.code {
             401 => refused(ErrorKind::Denied).with_fix("renew the token or certificate in the kubeconfig"),
             403 => refused(ErrorKind::Denied).with_fix(format!(
@@ -180,6 +182,7 @@ impl Exchange<'_> {
                 "the cluster does not serve {KIND} in {GROUP}/{}",
                 self.publisher.version.as_str()
             ))
+            .about(Topic::Cluster)
             .with_fix("install the CRD of the noderesourcetopology-api project, or try the other --api-version"),
             409 => return self.foreign(message.lines().next().unwrap_or_default()),
             408 | 429 | 500.. => return self.unreachable(message),

@@ -13,7 +13,7 @@ use super::{Monitor, Options};
 use crate::counter::recording::read::Recording;
 use crate::counter::recording::replay::ReplayCounters;
 use crate::counter::recording::timeline::{Playhead, Timeline};
-use crate::error::{Error, Result, listing};
+use crate::error::{Error, Result, Topic, listing};
 use crate::host::cgroup::CgroupPath;
 use crate::host::{Host, RECORDING};
 use crate::measure::Layout;
@@ -47,7 +47,7 @@ impl Replay {
         let timeline = Timeline::new(recording, &cgroups, options.replay_whole);
         if timeline.interval_ends.is_empty() {
             let cause = format!("{} holds no interval: counts need two readings", host.shown(RECORDING).display());
-            return Err(Error::not_found(cause).with_fix("capture for longer"));
+            return Err(Error::not_found(cause).about(Topic::Captures).with_fix("capture for longer"));
         }
         Ok(Self { host: host.clone(), timeline: Arc::new(timeline), layout, rule, workloads })
     }
@@ -150,6 +150,7 @@ fn select<'a>(
         let title =
             |cgroup: &&CgroupPath| owners.get(cgroup).map_or_else(|| cgroup.to_string(), |owner| owner.target());
         Error::not_found(format!("the recording holds no {what}; candidates: {}", listing(recorded.iter().map(title))))
+            .about(Topic::Captures)
             .with_fix("name one of those, or capture again")
     };
     let mut cgroups: Vec<&CgroupPath> = recorded.iter().copied().collect();

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{Report, SCHEMA};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Topic};
 
 /// About thirty thousand reports.
 pub(crate) const MAX_BYTES: u64 = 64 << 20;
@@ -25,11 +25,13 @@ pub(crate) fn parse(name: &str, bytes: &[u8]) -> Result<Vec<Report>> {
         };
         reports.push(report.map_err(|(kind, why, fix)| {
             let line = 1 + text[..start].matches('\n').count();
-            Error::new(kind, format!("{name}, line {line}: {why}")).with_fix(fix)
+            Error::new(kind, format!("{name}, line {line}: {why}")).about(Topic::Reports).with_fix(fix)
         })?);
     }
     if reports.is_empty() {
-        return Err(Error::new(ErrorKind::Malformed, format!("{name} holds no report")).with_fix(HOW_TO_SAVE));
+        return Err(Error::new(ErrorKind::Malformed, format!("{name} holds no report"))
+            .about(Topic::Reports)
+            .with_fix(HOW_TO_SAVE));
     }
     Ok(reports)
 }

@@ -11,7 +11,7 @@ use rustix::io::Errno;
 
 use super::name::{FolderName, Wanted};
 use super::{EXTENSION, NOTICE, changed, names_in, open_folder, open_top, users};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Topic};
 use crate::host::Host;
 use crate::note::{Code, Note};
 use crate::report::saved::{self, MAX_BYTES};
@@ -39,7 +39,9 @@ fn parse(file: File, path: &Path, limit: u64, unreadable: impl Fn(std::io::Error
     let mut bytes = Vec::with_capacity(16 << 10);
     if file.take(limit + 1).read_to_end(&mut bytes).map_err(unreadable)? as u64 > limit {
         let cause = format!("{} is over the limit of {} MiB", path.display(), limit >> 20);
-        return Err(Error::new(ErrorKind::Limit, cause).with_fix("keep fewer reports in one file"));
+        return Err(Error::new(ErrorKind::Limit, cause)
+            .about(Topic::Reports)
+            .with_fix("keep fewer reports in one file"));
     }
     saved::parse(&path.display().to_string(), &bytes)
 }
@@ -68,6 +70,7 @@ pub(in crate::app) fn each_run(host: &Host, dir: &Path, filter: &Filter, mut eac
     let (users, mut has_others) = (users(&top).map_err(unreadable)?, false);
     if users.is_empty() && !dir.join(NOTICE).exists() {
         return Err(Error::not_found(format!("no recorder has written to {}", dir.display()))
+            .about(Topic::Reports)
             .with_fix(format!("give the folder that `cgperf record` writes, which holds {NOTICE}")));
     }
     for user in users.into_iter().filter(|&user| filter.uid.is_none_or(|uid| uid == user)) {

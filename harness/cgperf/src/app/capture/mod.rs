@@ -17,7 +17,7 @@ use super::output::{self, Format};
 use super::signals::Signals;
 use super::{Context, Outcome, Stop, stat};
 use crate::counter::recording::MAX_BYTES;
-use crate::error::Error;
+use crate::error::{Error, Topic};
 use crate::host::RECORDING;
 use crate::measure::Source;
 use crate::monitor::Monitor;
@@ -51,6 +51,7 @@ pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
     let monitor = selection.as_ref().map(|selection| Monitor::start(&host, selection, &options)).transpose()?;
     if monitor.as_ref().is_some_and(|monitor| monitor.source() == Some(Source::Replay)) {
         return Err(Error::unsupported("a recording cannot be recorded again")
+            .about(Topic::Captures)
             .with_fix("copy its folder, or leave out --root and CGPERF_ROOT")
             .into());
     }

@@ -8,7 +8,7 @@ use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Topic};
 use crate::host::UNFINISHED_CAPTURE;
 
 pub(super) struct Staging {
@@ -35,12 +35,16 @@ impl Staging {
             }
             _ => {
                 let cause = format!("{} already exists, and a capture never overwrites", destination.display());
-                return Err(Error::new(ErrorKind::Io, cause).with_fix("name a new or empty folder"));
+                return Err(Error::new(ErrorKind::Io, cause)
+                    .about(Topic::Captures)
+                    .with_fix("name a new or empty folder"));
             }
         };
         if File::open(&folder).is_ok_and(|left| matches!(left.try_lock(), Err(TryLockError::WouldBlock))) {
             let cause = format!("another capture is being written to {}", destination.display());
-            return Err(Error::new(ErrorKind::Io, cause).with_fix("wait for it, or name another folder"));
+            return Err(Error::new(ErrorKind::Io, cause)
+                .about(Topic::Captures)
+                .with_fix("wait for it, or name another folder"));
         }
         let lock = make_anew(&folder).map_err(|error| Error::file("create", destination, error))?;
         // Some network file systems cannot lock a folder, which only loses the check above.

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::{FORMAT, Header, Line, MAX_BYTES, MAX_LINE_BYTES};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Topic};
 use crate::event::{Event, Events, MAX_EVENTS, Scope};
 use crate::host::cgroup::CgroupPath;
 use crate::host::{Host, RECORDING};
@@ -56,7 +56,7 @@ impl Recording {
     pub(crate) fn load(host: &Host) -> Result<Self> {
         let shown = host.shown(RECORDING);
         let file = host.open_file(Path::new(RECORDING), MAX_BYTES)?.ok_or_else(|| {
-            Error::not_found(format!("there is nothing to count: {} is missing, and the root has no live cgroup mount", shown.display()))
+            Error::not_found(format!("there is nothing to count: {} is missing, and the root has no live cgroup mount", shown.display())).about(Topic::Captures)
                 .with_fix("record counters with `cgperf capture DIR TARGET -d 5s`, or count this host by leaving out --root and CGPERF_ROOT")
         })?;
         let recording = Self::parse(BufReader::new(file), &shown)?;
@@ -155,10 +155,12 @@ impl Recording {
         if let Some(missing) =
             wanted.list.iter().find(|event| !self.events.list.iter().any(|recorded| same(recorded, event)))
         {
-            return Err(Error::unsupported(format!("the recording does not hold {}", missing.name)).with_fix(format!(
-                "choose from {}, or capture again with -e",
-                self.events.names().collect::<Vec<_>>().join(",")
-            )));
+            return Err(Error::unsupported(format!("the recording does not hold {}", missing.name))
+                .about(Topic::Captures)
+                .with_fix(format!(
+                    "choose from {}, or capture again with -e",
+                    self.events.names().collect::<Vec<_>>().join(",")
+                )));
         }
         let is_kept =
             |at: usize| also.contains(&at) || wanted.list.iter().any(|event| same(&self.events.list[at], event));
@@ -276,6 +278,7 @@ impl<R: BufRead> Lines<'_, R> {
                         MAX_LINE_BYTES >> 10
                     );
                     return Err(Error::new(ErrorKind::Limit, cause)
+                        .about(Topic::Captures)
                         .with_fix("check that the file has one reading on each line"));
                 }
                 _ if self.trimmed().is_empty() => {}
@@ -302,7 +305,7 @@ impl<R: BufRead> Lines<'_, R> {
         if let Some(format) = value["format"].as_u64().filter(|&format| format > FORMAT) {
             let cause =
                 format!("{} is in format {format}, and this cgperf reads up to format {FORMAT}", self.shown.display());
-            return Err(Error::unsupported(cause).with_fix("upgrade cgperf"));
+            return Err(Error::unsupported(cause).about(Topic::Captures).with_fix("upgrade cgperf"));
         }
         let is_sound = |header: &Header| {
             header.format == FORMAT

@@ -7,7 +7,7 @@ pub(crate) mod prediction;
 use serde::Serialize;
 
 use super::resource::Resource;
-use crate::error::Error;
+use crate::error::{Error, Topic};
 use crate::hugepages::Node;
 
 #[derive(Debug, Serialize)]
@@ -121,5 +121,6 @@ fn pages_to_grow_into(node: &Node, size: u64) -> u64 {
 
 fn unknown(what: &str) -> Error {
     Error::not_found(format!("cannot tell whether it fits: the root does not give {what}"))
+        .about(Topic::Captures)
         .with_fix("save the host with `cgperf capture`")
 }

@@ -4,7 +4,7 @@ use clap::ValueEnum;
 
 use super::admission::{self, MAX_NODES, Placement, Rejection};
 use super::{Fit, NodeFit, Outcome, ResourceFit, Verdict, against_account, against_zone, pages_to_grow_into, unknown};
-use crate::error::{Error, Result, listing};
+use crate::error::{Error, Result, Topic, listing};
 use crate::hugepages::Hugepages;
 use crate::kubernetes::kubelet::{Alignment, Answer, Policy, Scope, Settings, View};
 use crate::kubernetes::pod::Pod;
@@ -92,8 +92,9 @@ impl Situation<'_> {
     }
 
     fn by_kubelet(&self, pod: &Pod, unchecked: &mut Vec<String>) -> Result<Result<Placement, (Alignment, Rejection)>> {
-        let cannot_tell =
-            |why: &str| Error::unsupported(format!("cannot tell whether the kubelet would admit it: {why}"));
+        let cannot_tell = |why: &str| {
+            Error::unsupported(format!("cannot tell whether the kubelet would admit it: {why}")).about(Topic::Kubelet)
+        };
         if let Some(trouble) = self.kubelet.trouble().filter(|_| pod.is_guaranteed) {
             return Err(cannot_tell(&trouble)
                 .with_fix("ask as root while it runs, or add --no-kubelet to check the pages alone"));

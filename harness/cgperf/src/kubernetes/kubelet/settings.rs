@@ -7,7 +7,7 @@ use clap::ValueEnum;
 use serde::Deserialize;
 
 use super::DEFAULT_DIR;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Topic};
 use crate::host::Host;
 use crate::host::process::option;
 
@@ -76,7 +76,7 @@ pub(super) fn read(host: &Host, arguments: Option<&[String]>) -> Result<Settings
         let Some(text) = host.read(&file)?.filter(|text| !text.is_empty()) else { return Ok(Settings::default()) };
         let found: Configuration = serde_saphyr::from_str(&text).map_err(|error| {
             let why = error.to_string().lines().next().unwrap_or_default().to_owned();
-            Error::new(ErrorKind::Malformed, format!("{}: {why}", host.shown(&file).display()))
+            Error::new(ErrorKind::Malformed, format!("{}: {why}", host.shown(&file).display())).about(Topic::Kubelet)
         })?;
         policy.alignment = found.topology_manager_policy.unwrap_or(policy.alignment);
         policy.scope = found.topology_manager_scope.unwrap_or(policy.scope);
@@ -84,7 +84,8 @@ pub(super) fn read(host: &Host, arguments: Option<&[String]>) -> Result<Settings
             found.cpu_manager_policy_options.into_iter().chain(found.topology_manager_policy_options).flatten(),
         );
     }
-    let unknown = |why: String| Error::new(ErrorKind::Malformed, format!("in kubelet's arguments: {why}"));
+    let unknown =
+        |why: String| Error::new(ErrorKind::Malformed, format!("in kubelet's arguments: {why}")).about(Topic::Kubelet);
     if let Some(text) = flag("--topology-manager-policy") {
         policy.alignment = Alignment::from_str(&text, false).map_err(unknown)?;
     }

@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::counter::probe;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Topic};
 use crate::host::Host;
 use crate::measure::Source;
 use crate::monitor::Monitor;
@@ -184,6 +184,7 @@ fn listen(address: SocketAddr) -> Result<(TcpListener, SocketAddr)> {
     };
     bind().map_err(|error: std::io::Error| {
         Error::system(format_args!("listen on {address}"), error)
+            .about(Topic::Listening)
             .with_fix("give --listen an address of this host and a free port above 1023; port 0 picks one")
     })
 }
