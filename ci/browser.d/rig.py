@@ -17,6 +17,8 @@ from selenium.webdriver.remote.webelement import WebElement
 
 OUT = Path(os.environ["BROWSER_OUT"])
 DESKTOP, PHONE = 1280, 375
+# A4, less the margins that Chromium gives it.
+PAPER = 718
 
 
 class QuietHandler(SimpleHTTPRequestHandler):
@@ -76,6 +78,10 @@ class BrowserTest(unittest.TestCase):
     def emulate(self, width: int, scheme: str) -> None:
         self.resize(width)
         self.devtools("Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": scheme}])
+
+    def emulate_paper(self) -> None:
+        self.resize(PAPER)
+        self.devtools("Emulation.setEmulatedMedia", media="print")
 
     def open(self, page: str) -> None:
         self.browser.get(f"{self.origin}/{page}")

@@ -1,19 +1,17 @@
 """The built book, as a reader's browser shows it. ci/browser runs this."""
 
 import re
-from collections.abc import Iterator
 from html.parser import HTMLParser
 from urllib.parse import unquote, urljoin, urlsplit
 
-from rig import DESKTOP, OUT, PHONE, BrowserTest
+from rig import DESKTOP, PHONE
 from selenium.webdriver.common.by import By
-from selenium.webdriver.remote.webelement import WebElement
 from selenium.webdriver.support.select import Select
 from selenium.webdriver.support.wait import WebDriverWait
+from site_rig import PAGES, SITE, SiteTest, contrast, rgb
 
-SITE = OUT / "site"
-PAGES = sorted(str(page.relative_to(SITE)) for page in SITE.rglob("*.html"))
-CHAPTERS = [page for page in PAGES if page not in ("404.html", "index.html", "print.html", "toc.html")]
+WITHOUT_PROMPTS = """
+return [...arguments[0].childNodes].filter(n => !n.matches?.('.proof-prompt')).map(n => n.textContent).join('')"""
 
 
 class Markup(HTMLParser):
@@ -33,33 +31,7 @@ class Markup(HTMLParser):
                 self.links.append(value)
 
 
-def contrast(first: list[float], second: list[float]) -> float:
-    """The WCAG contrast ratio of two sRGB colours."""
-
-    def luminance(colour: list[float]) -> float:
-        parts = (part / 255 for part in colour)
-        linear = (p / 12.92 if p <= 0.04045 else ((p + 0.055) / 1.055) ** 2.4 for p in parts)
-        return sum(weight * part for weight, part in zip((0.2126, 0.7152, 0.0722), linear, strict=True))
-
-    darker, lighter = sorted((luminance(first), luminance(second)))
-    return (lighter + 0.05) / (darker + 0.05)
-
-
-def rgb(element: WebElement, css_property: str) -> list[float]:
-    colour = element.value_of_css_property(css_property)
-    scale = 255 if colour.startswith("color(srgb") else 1
-    return [float(part) * scale for part in re.findall(r"[\d.]+", colour)[:3]]
-
-
-class BookTest(BrowserTest):
-    folder = SITE
-
-    def each_chapter(self) -> Iterator[str]:
-        self.assertTrue(CHAPTERS)
-        for page in CHAPTERS:
-            self.open(page)
-            yield page
-
+class BookTest(SiteTest):
     def test_every_link_and_anchor_resolves(self) -> None:
         pages = {page: Markup(page) for page in PAGES}
         broken = []
@@ -83,6 +55,13 @@ class BookTest(BrowserTest):
         wait.until(lambda _: self.all("#mdbook-searchresults a[href*='snippets.html']"))[0].click()
         wait.until(lambda _: self.all(".proof samp mark"))
 
+    def test_no_heading_loses_its_words_among_the_search_results(self) -> None:
+        """mdBook puts a hit's heading into the page as HTML, so words between angle brackets would vanish."""
+        self.open("print.html")
+        headings = self.browser.execute_script("return [...document.querySelectorAll('a.header')].map(a => a.text)")
+        self.assertTrue(headings)
+        self.assertEqual([heading for heading in headings if "<" in heading], [])
+
     def test_every_snippet_has_a_badge_and_copies_only_commands(self) -> None:
         self.devtools("Browser.grantPermissions", origin=self.origin, permissions=["clipboardReadWrite"])
         tried = 0
@@ -94,7 +73,7 @@ class BookTest(BrowserTest):
                 fixture = re.search(r"Fixture ([\w.-]+)", badge)
                 self.assertTrue(fixture or "Live" in badge or "Not checked" in badge, badge)
                 first = f'export CGPERF_ROOT="$FIXTURES/{fixture[1]}"' if fixture else "unset CGPERF_ROOT"
-                commands = [str(kbd.get_property("textContent")) for kbd in self.all("kbd", figure)]
+                commands = [self.browser.execute_script(WITHOUT_PROMPTS, kbd) for kbd in self.all("kbd", figure)]
 
                 self.browser.execute_script(
                     "arguments[0].closest('details')?.setAttribute('open', '');"
@@ -132,19 +111,6 @@ class BookTest(BrowserTest):
     def permission_table(self) -> list[list[str]]:
         rows = self.browser.find_elements(By.XPATH, "(//*[@class='permission-explorer']/following::table)[1]/tbody/tr")
         return [[cell.text.replace("−", "-") for cell in self.all("td", row)] for row in rows]
-
-    def choose(self, level: str, capability: str, scope: int) -> str:
-        """Sets the explorer's three menus, and gives its answer."""
-        answer: str = self.browser.execute_script(
-            """const menus = document.querySelectorAll('.permission-explorer select');
-            [menus[0].value, menus[1].value, menus[2].selectedIndex] = arguments;
-            menus[0].dispatchEvent(new Event('change', {bubbles: true}));
-            return document.querySelector('.explorer-answer').innerText""",
-            level,
-            capability,
-            scope,
-        )
-        return answer
 
     def test_explorer_agrees_with_the_table_and_each_fix_leads_to_a_yes(self) -> None:
         self.open("permissions.html")

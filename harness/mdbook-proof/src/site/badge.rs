@@ -7,13 +7,10 @@ use crate::report::evidence::Verdict;
 use crate::report::markup::escape;
 use crate::site::{Site, appearance, describe, transcript};
 
-/// The text to copy travels in an attribute, where mdBook's search does not index it a second time.
-const FILL_IN: &str = "addEventListener('DOMContentLoaded', () => document.querySelectorAll('.proof code[data-copy]')\
-                       .forEach(code => { code.textContent = code.dataset.copy; }));";
-
 /// They travel in the page, so a book has no copy to install or to keep up to date.
 pub(super) fn style_and_script() -> String {
-    format!("<style>{}</style><script>{FILL_IN}</script>", include_str!("badge.css").replace(['\r', '\n'], " "))
+    format!("<style>{}</style><script>{}</script>", include_str!("badge.css"), include_str!("badge.js"))
+        .replace(['\r', '\n'], " ")
 }
 
 pub(super) fn anchor(snippet: &Snippet) -> String {
@@ -52,14 +49,23 @@ pub(super) fn render(
     // mdBook's button copies the `code` element, and its highlighter takes output such as `97%`
     // for a prompt. So `code` holds only what to copy, and readers see the `samp` beside it.
     let (class, sign, _) = appearance(verdict.standing);
+    let columns = table_width(shown);
     let html = format!(
-        r#"<figure class="proof proof-{class}" id="{}" style="--proof-sign: '{sign}'"><pre><code class="nohighlight" style="display: none" data-copy="{}
-"></code><samp class="hljs" tabindex="0">{transcript}</samp></pre><figcaption>{}</figcaption></figure>"#,
+        r#"<figure class="proof proof-{class}" id="{}" style="--proof-sign: '{sign}'; --proof-columns: {columns}"><pre><code class="nohighlight" style="display: none" data-copy="{}
+"></code><samp class="hljs" tabindex="0"><span class="proof-lines">{transcript}</span></samp></pre><figcaption>{}</figcaption></figure>"#,
         anchor(checked),
         escape(&copied.join("\n")),
         badge.join(" "),
     );
     html.replace('\n', "&#10;")
+}
+
+/// The characters in the longest line of output that is laid out in columns. Sentences and commands may wrap, but a row
+/// that wraps has its cells under the wrong headings.
+fn table_width(snippet: &Snippet) -> usize {
+    let output = snippet.steps.iter().flat_map(|step| &step.expected);
+    let aligned = output.filter(|line| line.trim().contains("  "));
+    aligned.map(|line| line.chars().count()).max().unwrap_or(1)
 }
 
 /// How the snippet runs and how strictly it is compared, as HTML.

@@ -11,6 +11,7 @@ use crate::book::markdown;
 use crate::book::page::Page;
 use crate::report::evidence::{Standing, Verdict};
 use crate::report::log::counts;
+use crate::report::markup::plain;
 use crate::report::results::{Report, Status};
 use crate::site::badge::anchor;
 use crate::site::{Site, appearance, describe};
@@ -132,16 +133,4 @@ fn link(site: &Site<'_>, page: &Page, to_top: &str, fragment: &str) -> String {
         Some(path) => format!("[{}](<{to_top}{path}{fragment}>)", plain(&page.title)),
         None => plain(page.name.trim_start_matches("../")),
     }
-}
-
-/// Text that Markdown shows as it is, even in a table.
-fn plain(text: &str) -> String {
-    let mut escaped = String::new();
-    for c in text.chars() {
-        if c.is_ascii_punctuation() {
-            escaped.push('\\');
-        }
-        escaped.push(if c.is_control() { ' ' } else { c });
-    }
-    escaped
 }

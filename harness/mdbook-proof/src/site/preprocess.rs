@@ -14,8 +14,10 @@ use crate::book::config::Config;
 use crate::book::parse::parse;
 use crate::book::snippet::{Form, Snippet};
 use crate::book::{Book, chapters};
-use crate::error::{Error, Result};
+use crate::error::{Error, Mistake, Result};
+use crate::files::relative_path;
 use crate::report::evidence::{Evidence, Standing, Verdict};
+use crate::report::markup::plain;
 use crate::site::{Site, badge, evidence_page};
 
 /// Gives each snippet a badge that says how it is checked, and fills in the evidence page.
@@ -87,7 +89,7 @@ fn preprocess(context: &PreprocessorContext, mut chapters: Chapters) -> Result<C
         let to_top = "../".repeat(path.parent().map_or(0, |folder| folder.iter().filter(|name| *name != ".").count()));
         let source = source_of(&book, chapter);
         if let Some(index) = book.pages.iter().position(|page| Some(&page.path) == source.as_ref()) {
-            chapter.content = add_badges(&site, index, &chapter.content, &to_top);
+            chapter.content = mistakes(&book, index) + &add_badges(&site, index, &chapter.content, &to_top);
         }
         if let Some(span) = evidence_page::marker(&chapter.content) {
             chapter.content.replace_range(span, &evidence_page::render(&site, &to_top));
@@ -98,6 +100,20 @@ fn preprocess(context: &PreprocessorContext, mut chapters: Chapters) -> Result<C
 
 fn source_of(book: &Book, chapter: &Chapter) -> Option<PathBuf> {
     book.config.root.join(&book.config.src).join(chapter.source_path.as_ref()?).canonicalize().ok()
+}
+
+/// A box for the top of the page at `index`, since under `mdbook serve` its author looks at the browser.
+fn mistakes(book: &Book, index: usize) -> String {
+    let errors = &book.pages[index].errors;
+    if errors.is_empty() {
+        return String::new();
+    }
+    let mut text = "> [!CAUTION]\n> No snippet can be checked until this is mended:\n".to_owned();
+    for Mistake { path, line, message } in errors {
+        let file = relative_path(&book.config.root, path);
+        text += &format!("> - {}\n", plain(&format!("{}:{line}: {message}", file.display())));
+    }
+    text + "\n"
 }
 
 /// `text` is mdBook's version of the page at `index`.

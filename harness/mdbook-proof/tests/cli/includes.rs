@@ -77,7 +77,7 @@ fn an_escaped_link_is_text() {
     assert!(book.read("src/a.md").contains("\n\\{{#include b.rs}}\n"));
     book.run("check").success();
     book.build();
-    book.assert_shows("a", &["</kbd>\n{{#include b.rs}}</samp>"]);
+    book.assert_shows("a", &["</kbd>\n{{#include b.rs}}</span></samp>"]);
 }
 
 #[test]

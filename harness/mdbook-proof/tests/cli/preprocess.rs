@@ -53,7 +53,7 @@ fn markdown_around_a_snippet_is_untouched() {
         book.build();
         book.assert_shows(
             "a",
-            &["a\n\n*b*</samp>", "<em>after</em></li>\n<li>two", "<code>quoted</code></p>\n</blockquote>"],
+            &["a\n\n*b*</span></samp>", "<em>after</em></li>\n<li>two", "<code>quoted</code></p>\n</blockquote>"],
         );
     }
 }
@@ -71,6 +71,17 @@ fn no_mistake_in_a_page_or_a_report_stops_the_build() {
     book.build();
     book.assert_shows("a", &["language-console", "Not run for this build", "cut.json is not a report"]);
     book.run("check").code(1).stderr(contains("cannot include `gone.md`"));
+}
+
+#[test]
+fn a_malformed_snippet_shows_on_its_page_as_text() {
+    let book = Folder::book(STRICT, &format!("# Title\n\n{}", block("<b>*x*", "$ true")));
+    book.build();
+    book.assert_shows("a", &["blockquote-tag-caution", "src/a.md:3: ", "&lt;b&gt;*x*", "<h1 id=\"title\">"]);
+
+    book.write("src/a.md", block("", "$ true"));
+    book.build();
+    assert!(!book.read("book/a.html").contains("until this is mended"));
 }
 
 #[test]
