@@ -337,7 +337,10 @@ impl Account {
     /// Settles its labels, once it has its names or has waited long enough.
     fn name(&mut self, row: &Row, naming: &Naming, sweep: u64, now: Duration) {
         let has_lapsed = self.last_sweep + 1 < sweep && !naming.awaits_link(&row.subject);
-        if self.last_sweep == 0 || self.row_id != row.id || has_lapsed {
+        let is_new = self.last_sweep == 0 || self.row_id != row.id || has_lapsed;
+        // The kubelet puts an ID in each cgroup's name, so a row that comes back is the same workload's.
+        let is_in_kubernetes = row.subject.workload.as_ref().is_some_and(|workload| workload.kind == Kind::Kubernetes);
+        if is_new && !(self.is_published && is_in_kubernetes) {
             (self.row_id, self.born, self.is_published) = (row.id, now, false);
         }
         // A pod's own row ends when its first container starts, and comes back after its last.
@@ -415,6 +418,26 @@ mod tests {
         assert_eq!((shown(&ledger, "cgperf_counted"), shown(&ledger, "cgperf_incomplete")), (vec![1.0], vec![1.0]));
         ledger.add(&[row(&layout, "/a", &[], false)], SECOND);
         assert_eq!((shown(&ledger, "cgperf_events"), shown(&ledger, "cgperf_counted")), (vec![30.0, 20.0], vec![2.0]));
+    }
+
+    #[test]
+    fn a_pod_whose_row_comes_back_without_its_name_keeps_its_labels() {
+        let (mut ledger, layout) = ledger("cycles,instructions");
+        let pod = |name: Option<&str>| {
+            let mut row = row(&layout, "/kubepods/pod2d389a9b-5d4b-4d86-a9ac-4df8784159ca", &[sound(3, 2)], false);
+            let cgroup = row.subject.cgroup.clone().unwrap();
+            let mut workload = crate::workload::identify(&cgroup).unwrap();
+            name.inspect(|name| workload.set_pod_names("default", name));
+            row.subject = Arc::new(Subject { cgroup: Some(cgroup), workload: Some(workload) });
+            row
+        };
+        ledger.add(&[pod(Some("web"))], SECOND);
+        ledger.add(&[], SECOND);
+        ledger.add(&[pod(None)], SECOND);
+        let mut page = Exposition::default();
+        ledger.render(&mut page);
+        let series = page.0.lines().find(|line| line.starts_with("cgperf_counted_seconds_total{")).unwrap();
+        assert!(series.contains(r#"workload="pod:default/web""#), "{series}");
     }
 
     #[test]
