@@ -28,7 +28,11 @@ pub(crate) struct Config {
     pub fences: Vec<String>,
     fixtures: Option<PathBuf>,
     fixture_variable: Option<String>,
+    /// What badges say about each fixture, by its name.
+    pub fixture_labels: BTreeMap<String, String>,
     reports: Option<PathBuf>,
+    /// Reports that are kept with the book. Badges show them, and nothing counts them.
+    pub recorded: Option<PathBuf>,
     /// Where live shells start, instead of an empty folder.
     pub working_folder: Option<PathBuf>,
     /// Whether a session in an included file runs in a copy of that file's folder.
@@ -81,6 +85,8 @@ pub(crate) struct Requirement {
     pub probe: String,
     /// What to say where it is not.
     pub reason: String,
+    /// What badges call it, in place of its name.
+    pub label: Option<String>,
 }
 
 /// Shell code around each live shell.
@@ -101,6 +107,8 @@ pub(crate) struct Paste {
     /// `{name}` stands for the fixture.
     pub fixture: String,
     pub live: String,
+    /// Shell code that must print the same before and after a page's live snippets are pasted.
+    pub unchanged: String,
 }
 
 impl Paste {
@@ -164,7 +172,8 @@ impl Config {
         // mdBook hands a preprocessor the strings of a CRLF file as they are.
         let live = &mut self.live;
         let code = [&mut self.setup, &mut self.teardown, &mut live.wrapper, &mut live.setup, &mut live.teardown];
-        let pasted = [&mut self.paste.setup, &mut self.paste.fixture, &mut self.paste.live];
+        let paste = &mut self.paste;
+        let pasted = [&mut paste.setup, &mut paste.fixture, &mut paste.live, &mut paste.unchanged];
         for text in code.into_iter().chain(pasted).chain(self.needs.values_mut().map(|need| &mut need.probe)) {
             *text = text.replace("\r\n", "\n");
         }

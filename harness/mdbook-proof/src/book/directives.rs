@@ -14,6 +14,7 @@ use crate::compare::range::Bound;
 pub(crate) enum Directive {
     Range(Bound),
     Varies(Regex),
+    Optional(Regex),
     /// The name has its brackets.
     Placeholder(String, Regex),
     Literal(String),
@@ -71,6 +72,7 @@ pub(crate) fn parse_directive(text: &str, line: usize) -> Result<Directive, Stri
     match keyword {
         "range" => Bound::parse(text, line).map(Directive::Range).ok_or("Write `range NAME LOW..HIGH`".into()),
         "varies" => regex(rest).map(Directive::Varies),
+        "optional" => regex(rest).and_then(|_| regex(&format!("(?m){rest}"))).map(Directive::Optional),
         "ready" => regex(rest).map(Directive::Ready),
         "placeholder" => {
             let (name, source) = split_word(rest);
@@ -87,8 +89,8 @@ pub(crate) fn parse_directive(text: &str, line: usize) -> Result<Directive, Stri
             Ok(Directive::Type { line, text: unquote(text), after })
         }
         "stop" if rest.is_empty() => Ok(Directive::Stop),
-        _ => Err("Write `range NAME LOW..HIGH`, `varies REGEX`, `placeholder NAME REGEX`, `literal LINE`, \
-                  `type TEXT`, `ready REGEX`, `stop` or `$ COMMAND`"
+        _ => Err("Write `range NAME LOW..HIGH`, `varies REGEX`, `optional REGEX`, `placeholder NAME REGEX`, \
+                  `literal LINE`, `type TEXT`, `ready REGEX`, `stop` or `$ COMMAND`"
             .into()),
     }
 }

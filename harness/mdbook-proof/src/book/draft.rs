@@ -74,6 +74,7 @@ impl<'a> Draft<'a> {
             match directive {
                 Directive::Range(bound) => snippet.bounds.push(bound),
                 Directive::Varies(regex) => snippet.rules.varying.push(regex),
+                Directive::Optional(regex) => snippet.rules.optional.push(regex),
                 // The first of a name wins, so a block's own goes before the book's.
                 Directive::Placeholder(name, regex) => snippet.rules.placeholders.insert(0, (name, regex)),
                 Directive::Literal(text) => snippet.rules.literal_lines.push(text),

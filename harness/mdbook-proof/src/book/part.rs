@@ -23,7 +23,26 @@ pub(crate) enum Stage<'a> {
     Fixture(&'a str),
     Live,
     /// A reader's shell, with these fixtures at hand.
-    Pasted(Vec<&'a str>),
+    Pasted(Vec<&'a str>, Pasting),
+}
+
+/// Which of a page's snippets a reader pastes.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Pasting {
+    /// Those on fixtures, beside copies of the fixtures.
+    Fixtures,
+    /// All that the page shows, beside the fixtures themselves and with no wrapper.
+    Everything,
+}
+
+impl Pasting {
+    fn takes(self, snippet: &Snippet) -> bool {
+        match (self, snippet.attributes.fixture.as_deref()) {
+            (_, Some(name)) if is_include_folder(name) => false,
+            (Self::Fixtures, fixture) => fixture.is_some(),
+            (Self::Everything, _) => !snippet.is_hidden(),
+        }
+    }
 }
 
 impl Book {
@@ -43,20 +62,16 @@ impl Book {
         parts
     }
 
-    /// Each page's fixture snippets once more, if the book tells readers how to paste them.
-    pub(crate) fn pasted_parts(&self) -> Vec<Part<'_>> {
+    /// Each page's snippets once more. Those on fixtures take a book that tells readers how to paste them.
+    pub(crate) fn pasted_parts(&self, pasting: Pasting) -> Vec<Part<'_>> {
         let parts = self.pages.iter().map(|page| {
-            let snippets = page
-                .snippets
-                .iter()
-                .filter(|snippet| snippet.attributes.fixture.as_deref().is_some_and(|name| !is_include_folder(name)));
-            let snippets: Vec<_> = snippets.collect();
+            let snippets: Vec<_> = page.snippets.iter().filter(|snippet| pasting.takes(snippet)).collect();
             let mut names: Vec<_> = snippets.iter().flat_map(|s| s.attributes.fixture.as_deref()).collect();
             names.sort_unstable();
             names.dedup();
-            Part { page, stage: Stage::Pasted(names), snippets }
+            Part { page, stage: Stage::Pasted(names, pasting), snippets }
         });
-        let can_paste = !self.config.paste.fixture.is_empty();
+        let can_paste = pasting == Pasting::Everything || !self.config.paste.fixture.is_empty();
         parts.filter(|part| can_paste && !part.snippets.is_empty()).collect()
     }
 }
@@ -70,13 +85,18 @@ impl Part<'_> {
         match self.stage {
             Stage::Fixture(name) => format!("{page}::fixture::{}", name.replace("../", "").trim_start_matches("./")),
             Stage::Live => format!("{page}::live"),
-            Stage::Pasted(_) => format!("{page}::pasted"),
+            Stage::Pasted(..) => format!("{page}::pasted"),
         }
     }
 
-    /// A live part with requirements uses the host itself, and may be measuring it.
+    /// A live part with requirements uses the host itself, and may be measuring it. Pages that are pasted
+    /// whole share a folder.
     pub(crate) fn runs_alone(&self) -> bool {
-        self.stage == Stage::Live && self.needs().next().is_some()
+        match self.stage {
+            Stage::Live => self.needs().next().is_some(),
+            Stage::Pasted(_, pasting) => pasting == Pasting::Everything,
+            Stage::Fixture(_) => false,
+        }
     }
 
     pub(crate) fn needs(&self) -> impl Iterator<Item = &String> {

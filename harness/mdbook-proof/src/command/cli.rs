@@ -11,6 +11,7 @@ use clap::error::ErrorKind::MissingSubcommand;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use crate::book::Book;
+use crate::book::part::Pasting;
 use crate::command::init::init;
 use crate::command::watch::watch;
 use crate::error::{Error, Result};
@@ -38,7 +39,13 @@ struct Cli {
 enum Command {
     /// Run the snippets, and compare their output with the pages
     #[command(after_help = ENVIRONMENT)]
-    Check(Run),
+    Check {
+        #[command(flatten)]
+        run: Run,
+        /// Paste all of each page's blocks into a shell, with no wrapper. They act on this very machine
+        #[arg(long, conflicts_with_all = ["part", "changed"])]
+        paste: bool,
+    },
     /// Run the snippets, and write the real output into those that differ
     #[command(after_help = ENVIRONMENT)]
     Update {
@@ -114,8 +121,12 @@ struct Run {
 /// Runs the command with this process's arguments.
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
-        Some(Command::Check(run)) => run.with(Book::check_and_count, false),
-        Some(Command::Update { run, force }) => run.with(Book::update_and_count, force),
+        Some(Command::Check { run, paste: false }) => run.with(Book::check_and_count, |_| {}),
+        Some(Command::Check { run, paste: true }) => run.with(Book::check_and_count, |options| {
+            options.kind = Some(Kind::Pasted);
+            options.pasting = Pasting::Everything;
+        }),
+        Some(Command::Update { run, force }) => run.with(Book::update_and_count, |options| options.force = force),
         Some(Command::Watch { book, build, strict }) => Options::from_env()
             .and_then(|options| watch(&book, strict, build.as_deref(), options, &mut io::stdout()))
             .map(|()| true),
@@ -140,13 +151,13 @@ pub fn main() -> ExitCode {
 type Action = fn(&Book, &Options, &mut dyn Write) -> Result<(Report, usize)>;
 
 impl Run {
-    fn with(self, action: Action, force: bool) -> Result<bool> {
+    fn with(self, action: Action, adjust: impl FnOnce(&mut Options)) -> Result<bool> {
         let mut options = Options::from_env()?;
         options.kind = self.part;
         options.needing = self.needing;
         options.jobs = self.jobs.unwrap_or(options.jobs);
         options.reuse = if self.changed { Reuse::UnlessFailed } else { Reuse::Nothing };
-        options.force = force;
+        adjust(&mut options);
         let mut books = Vec::new();
         for place in &self.paths {
             books.push(Book::load(&place.file, self.strict)?.without_errors()?);

@@ -30,6 +30,14 @@ pub(crate) fn edits(expected: &[String], actual: &[String], rules: &Rules) -> Ve
 }
 
 pub(crate) fn matches(expected: &[String], actual: &[String], rules: &Rules) -> bool {
+    if rules.optional.is_empty() {
+        return matches_all(expected, actual, rules);
+    }
+    let required = |lines: &[String]| Vec::from_iter(rules.required_lines(lines).iter().map(|&at| lines[at].clone()));
+    matches_all(&required(expected), &required(actual), rules)
+}
+
+fn matches_all(expected: &[String], actual: &[String], rules: &Rules) -> bool {
     let patterns = patterns(expected, rules);
     if rules.unordered {
         return unordered::edits(&patterns, actual).iter().all(|edit| matches!(edit, Edit::Keep(_)));

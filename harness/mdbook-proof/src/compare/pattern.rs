@@ -27,6 +27,8 @@ pub(crate) struct Rules {
     pub placeholders: Vec<(String, Regex)>,
     /// Text on the page that one of these matches stands for any other text that it matches.
     pub varying: Vec<Regex>,
+    /// The lines that one of these touches may be missing from the page, or from the run.
+    pub optional: Vec<Regex>,
     /// A tab equals the spaces that a terminal shows for it.
     pub expand_tabs: bool,
 }
@@ -34,6 +36,24 @@ pub(crate) struct Rules {
 impl Rules {
     pub(crate) fn is_literal(&self, line: &str) -> bool {
         self.all_literal || self.literal_lines.iter().any(|literal| literal == line.trim())
+    }
+
+    /// The indices of the lines that are not optional. An expression may span several lines.
+    pub(crate) fn required_lines(&self, lines: &[String]) -> Vec<usize> {
+        let (mut text, mut starts) = (String::new(), Vec::new());
+        for line in lines {
+            starts.push(text.len());
+            text.extend([line.trim_end(), "\n"]);
+        }
+        let mut is_required = vec![true; lines.len()];
+        let line_at = |offset: usize| starts.partition_point(|&start| start <= offset) - 1;
+        for found in self.optional.iter().flat_map(|regex| regex.find_iter(&text)) {
+            if found.start() < text.len() {
+                let last = found.end().saturating_sub(1).max(found.start());
+                is_required[line_at(found.start())..=line_at(last)].fill(false);
+            }
+        }
+        (0..lines.len()).filter(|&index| is_required[index]).collect()
     }
 }
 

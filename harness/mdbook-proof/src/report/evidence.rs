@@ -83,7 +83,33 @@ impl Evidence {
 
     /// The same for a build, which a damaged report must not stop. It becomes a warning.
     pub(crate) fn for_build(book: &Book) -> Self {
-        let (mut evidence, errors) = Self::read_what_can_be_read(&own_folder(book));
+        Self::read_with_warnings(&own_folder(book))
+    }
+
+    /// The reports that are kept with the book, for a build.
+    pub(crate) fn recorded(book: &Book) -> Self {
+        let folder = book.config.recorded.as_ref().map(|folder| book.config.root.join(folder));
+        Self::read_with_warnings(folder.as_slice())
+    }
+
+    /// The last results of the snippet as it is written now, whatever its inputs were: one for each label.
+    pub(crate) fn last_runs(&self, page: &Page, snippet: &Snippet) -> Vec<Run<'_>> {
+        let mut runs = Vec::new();
+        for (path, report) in &self.reports {
+            let entries = report.snippets.iter().filter(|entry| entry.id == snippet.id && entry.file == page.name);
+            runs.extend(entries.filter(|entry| entry.status != Status::Skipped).map(|entry| Run {
+                path,
+                report,
+                entry,
+            }));
+        }
+        runs.sort_by_key(|run| (&run.report.label, std::cmp::Reverse(&run.report.time)));
+        runs.dedup_by_key(|run| &run.report.label);
+        runs
+    }
+
+    fn read_with_warnings(paths: &[PathBuf]) -> Self {
+        let (mut evidence, errors) = Self::read_what_can_be_read(paths);
         evidence.warnings.extend(errors.iter().map(Error::to_string));
         evidence
     }

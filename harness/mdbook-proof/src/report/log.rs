@@ -55,7 +55,7 @@ pub(crate) fn part(part: &Part<'_>, outcomes: &[Outcome<'_>]) -> String {
     let shell = match part.stage {
         Stage::Fixture(name) => format!("fixture {name}"),
         Stage::Live => "live".into(),
-        Stage::Pasted(_) => "pasted".into(),
+        Stage::Pasted(..) => "pasted".into(),
     };
     let counts = counts(&[(passed, "passed"), (failed, "failed"), (skipped, "skipped")]);
     let mut text = format!("{word:<4} {file} ({shell}): {counts}\n");

@@ -74,7 +74,7 @@ impl<'a> Records<'a> {
 
     /// Records `entries`, which are the results of `part` or of its start.
     pub(crate) fn save(&self, part: &Part<'_>, entries: &[Entry]) -> Result<()> {
-        if !self.book.has_settings || matches!(part.stage, Stage::Pasted(_)) {
+        if !self.book.has_settings || matches!(part.stage, Stage::Pasted(..)) {
             return Ok(());
         }
         let [plain, own] = self.paths(part);

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 use std::{env, thread};
 
-use crate::book::part::{Part, Stage};
+use crate::book::part::{Part, Pasting, Stage};
 use crate::error::{Error, Result};
 
 /// The settings of a run.
@@ -35,6 +35,8 @@ pub struct Options {
     pub(crate) reuse: Reuse,
     /// Whether `update` also overwrites lines that it would take for the author's.
     pub(crate) force: bool,
+    /// What the parts of [`Kind::Pasted`] hold.
+    pub(crate) pasting: Pasting,
 }
 
 /// A shell's recorded results are reused only while none of its snippets and inputs has changed.
@@ -88,6 +90,7 @@ impl Default for Options {
             needing: Vec::new(),
             reuse: Reuse::Nothing,
             force: false,
+            pasting: Pasting::Fixtures,
         }
     }
 }
@@ -133,7 +136,7 @@ impl Options {
         let kind = match part.stage {
             Stage::Fixture(_) => Kind::Fixture,
             Stage::Live => Kind::Live,
-            Stage::Pasted(_) => Kind::Pasted,
+            Stage::Pasted(..) => Kind::Pasted,
         };
         let needed = self.needing.is_empty() || part.needs().any(|n| self.needing.contains(n));
         if !needed || self.kind.is_some_and(|wanted| wanted != kind) {

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::book::config::{Config, Requirement};
-use crate::book::part::Stage;
+use crate::book::part::{Pasting, Stage};
 use crate::error::{Error, Result};
 use crate::run::faults::describe_bad_ending;
 use crate::run::options::Options;
@@ -30,7 +30,12 @@ pub(crate) fn probe<'a>(config: &'a Config, names: &BTreeSet<&String>, options: 
     if names.is_empty() {
         return Ok(probed);
     }
-    let mut session = Session::start(config, &Stage::Live, options, Variables::OfCaller)?;
+    // They ask about the place where the snippets will run.
+    let stage = match options.pasting {
+        Pasting::Fixtures => Stage::Live,
+        Pasting::Everything => Stage::Pasted(Vec::new(), Pasting::Everything),
+    };
+    let mut session = Session::start(config, &stage, options, Variables::OfCaller)?;
     for (name, need) in config.needs.iter().filter(|(name, _)| names.contains(name)) {
         let broken = |why: &str| format!("the probe for `{name}` is broken: {why}");
         let probe = quote(&need.probe);

@@ -3,13 +3,14 @@
 //! Parts run side by side, except live ones with requirements, which may be measuring the host and so
 //! run alone, after the others.
 
+use std::collections::BTreeSet;
 use std::sync::{Mutex, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::book::Book;
 use crate::book::page::Page;
-use crate::book::part::{Part, Stage};
+use crate::book::part::{Part, Pasting, Stage};
 use crate::book::snippet::Snippet;
 use crate::error::{Error, Result, shown};
 use crate::run::execute::{run_snippet, write_file};
@@ -18,7 +19,9 @@ use crate::run::options::{Kind, Options};
 use crate::run::output::Output;
 use crate::run::probes::{Probed, probe};
 use crate::run::servers::Servers;
-use crate::run::session::{Session, Variables};
+use crate::run::session::{Session, Variables, last_lines};
+
+const STATE: &str = "`paste.unchanged` in book.toml";
 
 /// What became of one snippet.
 #[derive(Debug, Clone)]
@@ -64,7 +67,7 @@ pub(crate) struct Runner<'a> {
 
 /// The parts that `options` selects, in the book's order.
 pub(crate) fn select<'a>(book: &'a Book, options: &Options) -> Result<Vec<Part<'a>>> {
-    let parts = if options.kind == Some(Kind::Pasted) { book.pasted_parts() } else { book.parts() };
+    let parts = if options.kind == Some(Kind::Pasted) { book.pasted_parts(options.pasting) } else { book.parts() };
     for place in &options.only {
         if !parts.iter().any(|part| place.reach(part).is_some()) {
             let line = place.line.map(|line| format!(":{line}")).unwrap_or_default();
@@ -162,6 +165,11 @@ impl<'a> Runner<'a> {
         let config = &self.book.config;
         let mut session = Session::start(config, &part.stage, self.options, Variables::OfReader)?;
         let mut servers = Servers::default();
+        let state = match part.stage {
+            Stage::Pasted(_, Pasting::Everything) => config.paste.unchanged.as_str(),
+            _ => "",
+        };
+        let before = session.run_or_fail(STATE, state)?;
         for index in 0..outcomes.len() {
             if !session.is_usable() {
                 break;
@@ -174,7 +182,7 @@ impl<'a> Runner<'a> {
                 write_file(&mut session, file)?;
             }
             if outcome.is_waiting() {
-                if let Stage::Pasted(_) = part.stage {
+                if let Stage::Pasted(..) = part.stage {
                     let line = config.paste.line(snippet.attributes.fixture.as_deref());
                     session.run_or_fail("`paste.fixture` in book.toml", &line)?;
                 }
@@ -190,6 +198,21 @@ impl<'a> Runner<'a> {
                 }
             }
         }
+        if session.is_usable() {
+            let after = session.run_or_fail(STATE, state)?;
+            if let (Some(changes), Some(last)) = (changes(&before.lines, &after.lines), outcomes.last_mut()) {
+                last.fail(format!("the page left things changed (- before, + after){changes}"));
+            }
+        }
         session.finish()
     }
+}
+
+/// The lines that only one side has, indented to follow a message.
+fn changes(before: &[String], after: &[String]) -> Option<String> {
+    let (before, after) = (BTreeSet::from_iter(before), BTreeSet::from_iter(after));
+    let removed = before.difference(&after).map(|line| format!("- {line}"));
+    let added = after.difference(&before).map(|line| format!("+ {line}"));
+    let lines: Vec<_> = removed.chain(added).collect();
+    (!lines.is_empty()).then(|| last_lines(&lines))
 }

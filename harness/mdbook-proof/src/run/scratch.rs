@@ -1,6 +1,6 @@
 //! The temporary folder of one shell: its working folder, its home, and its copies of fixtures.
 //!
-//! Snippets never get the fixtures themselves, so they can change what they like.
+//! Snippets get the fixtures themselves only when whole pages are pasted, so otherwise they can change what they like.
 
 use std::fs::{self, File};
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -12,8 +12,9 @@ use tempfile::TempDir;
 
 use crate::book::config::{Config, is_include_folder};
 use crate::book::inputs::walk;
-use crate::book::part::Stage;
+use crate::book::part::{Pasting, Stage};
 use crate::error::{Error, Result, shown};
+use crate::files::without_parent_steps;
 
 pub(crate) struct Scratch {
     _guard: TempDir,
@@ -55,7 +56,12 @@ impl Scratch {
                 copies.push(copy.clone());
                 copy
             }
-            (Stage::Pasted(names), _) => {
+            (Stage::Pasted(names, Pasting::Everything), _) => {
+                let fixtures = without_parent_steps(&config.root.join(config.fixtures()));
+                copies.extend(names.iter().map(|name| fixtures.join(name)));
+                fixtures.parent().unwrap_or(&config.root).to_owned()
+            }
+            (Stage::Pasted(names, Pasting::Fixtures), _) => {
                 let parent = work.join(config.fixtures().file_name().unwrap_or_default());
                 make(&parent)?;
                 for name in names {

@@ -77,7 +77,7 @@ impl<'a> Session<'a> {
             match stage {
                 Stage::Fixture(_) => command.env("PROOF_BOOK", &config.root).env(variable, &scratch.folder),
                 Stage::Live => command.env("PROOF_BOOK", &config.root).env_remove(variable),
-                Stage::Pasted(_) => command.env_remove("PROOF_BOOK").env_remove(variable),
+                Stage::Pasted(..) => command.env_remove("PROOF_BOOK").env_remove(variable),
             };
         });
 
@@ -108,7 +108,7 @@ impl<'a> Session<'a> {
         session.run_or_fail("`setup` in book.toml", &config.setup)?;
         match stage {
             Stage::Live => session.run_or_fail("`live.setup` in book.toml", &config.live.setup)?,
-            Stage::Pasted(_) => session.run_or_fail("`paste.setup` in book.toml", &config.paste.setup)?,
+            Stage::Pasted(..) => session.run_or_fail("`paste.setup` in book.toml", &config.paste.setup)?,
             Stage::Fixture(_) => Output::default(),
         };
         Ok(session)

@@ -1,8 +1,9 @@
 //! A snippet and its badge, as HTML on a single line, which fits into any list or quote.
 
-use crate::book::config::is_include_folder;
+use crate::book::config::{Config, is_include_folder};
 use crate::book::snippet::Snippet;
 use crate::compare::pattern::{Gap, Pattern};
+use crate::compare::range::Bound;
 use crate::report::evidence::Verdict;
 use crate::report::markup::escape;
 use crate::site::{Site, appearance, describe, transcript};
@@ -18,12 +19,12 @@ pub(super) fn anchor(snippet: &Snippet) -> String {
 }
 
 /// `shown` is the block as mdBook has it. `checked` is the same block on disk, which another
-/// preprocessor may have changed.
+/// preprocessor may have changed. `elsewhere` is what another build found.
 pub(super) fn render(
     site: &Site<'_>,
     shown: &Snippet,
     checked: &Snippet,
-    verdict: &Verdict<'_>,
+    (verdict, elsewhere): (&Verdict<'_>, Option<String>),
     to_top: &str,
 ) -> String {
     let fixture = checked.attributes.fixture.as_deref();
@@ -38,7 +39,8 @@ pub(super) fn render(
         result = format!(r#"<a href="{to_top}{}">{result}</a>"#, escape(path));
     }
     let mut badge = vec![format!(r#"<b class="proof-result">{result}</b>"#)];
-    badge.extend(remarks(checked).into_iter().map(|remark| format!("<span>{remark}</span>")));
+    badge.extend(elsewhere.map(|text| format!(r#"<span class="proof-recorded">{}</span>"#, escape(&text))));
+    badge.extend(remarks(checked, &site.book.config).into_iter().map(|remark| format!("<span>{remark}</span>")));
     let transcript = transcript::render(shown);
     if checked.attributes.skip.is_none() && transcript != transcript::render(checked) {
         badge.push("<span>Checked before another preprocessor edited it</span>".into());
@@ -69,19 +71,30 @@ fn table_width(snippet: &Snippet) -> usize {
 }
 
 /// How the snippet runs and how strictly it is compared, as HTML.
-fn remarks(snippet: &Snippet) -> Vec<String> {
+fn remarks(snippet: &Snippet, config: &Config) -> Vec<String> {
     let attributes = &snippet.attributes;
     if attributes.skip.is_some() {
         return Vec::new();
     }
-    let code = |text: &String| format!("<code>{}</code>", escape(text));
     let mut place = match &attributes.fixture {
         None => "Live".into(),
         Some(name) if is_include_folder(name) => "In its listing's folder".into(),
-        Some(name) => format!("Fixture {}", code(name)),
+        Some(name) => match config.fixture_labels.get(name) {
+            Some(label) => format!("Fixture {} ({})", code(name), escape(label)),
+            None => format!("Fixture {}", code(name)),
+        },
     };
-    if !attributes.needs.is_empty() {
-        place += &format!(", needs {}", attributes.needs.iter().map(code).collect::<Vec<_>>().join(" + "));
+    let mut needs = Vec::new();
+    for name in &attributes.needs {
+        let label = config.needs.get(name).and_then(|need| need.label.as_deref()).map_or_else(|| code(name), escape);
+        if !needs.contains(&label) {
+            needs.push(label);
+        }
+    }
+    match needs.as_slice() {
+        [] => {}
+        [only] => place += &format!(", needs {only}"),
+        [first @ .., last] => place += &format!(", needs {} and {last}", first.join(", ")),
     }
     let mut remarks = vec![place];
     if attributes.exits_text() != "0" {
@@ -89,9 +102,10 @@ fn remarks(snippet: &Snippet) -> Vec<String> {
     }
     let varies =
         |line: &String| Pattern::new(line, &snippet.rules).gaps().iter().any(|(_, gap)| matches!(gap, Gap::Varying(_)));
+    let has_varying_text = snippet.steps.iter().flat_map(|step| &step.expected).any(varies);
     for (applies, remark) in [
         (attributes.vary, "Numbers vary"),
-        (snippet.steps.iter().flat_map(|step| &step.expected).any(varies), "Some text varies"),
+        (has_varying_text || !snippet.rules.optional.is_empty(), "Some text varies"),
         (attributes.unordered, "Lines in any order"),
         (attributes.quiet, "Output not compared"),
         (attributes.server, "Keeps running"),
@@ -100,17 +114,26 @@ fn remarks(snippet: &Snippet) -> Vec<String> {
             remarks.push(remark.into());
         }
     }
-    for bound in &snippet.bounds {
-        let (from, to) = (grouped(bound.low), grouped(bound.high));
-        let limits = match (bound.low, bound.high) {
-            (low, high) if low == high => format!("exactly {from}"),
-            (_, f64::INFINITY) => format!("at least {from}"),
-            (f64::NEG_INFINITY, _) => format!("at most {to}"),
-            _ => format!("{from} to {to}"),
-        };
-        remarks.push(format!("{} {limits}", code(&bound.name)));
+    // In plain sight, a test's wide bounds would read as the range that is healthy.
+    if !snippet.bounds.is_empty() {
+        let bounds = Vec::from_iter(snippet.bounds.iter().map(describe_bound)).join("; ");
+        remarks.push(format!(r#"<span title="The test accepts {}">Key figures checked</span>"#, escape(&bounds)));
     }
     remarks
+}
+
+fn code(text: &str) -> String {
+    format!("<code>{}</code>", escape(text))
+}
+
+fn describe_bound(bound: &Bound) -> String {
+    let (name, from, to) = (&bound.name, grouped(bound.low), grouped(bound.high));
+    match (bound.low, bound.high) {
+        (low, high) if low == high => format!("{name} exactly {from}"),
+        (_, f64::INFINITY) => format!("{name} at least {from}"),
+        (f64::NEG_INFINITY, _) => format!("{name} at most {to}"),
+        _ => format!("{name} {from} to {to}"),
+    }
 }
 
 /// With commas between the thousands.

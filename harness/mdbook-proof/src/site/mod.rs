@@ -13,7 +13,9 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 
 use crate::book::Book;
-use crate::report::evidence::{Standing, Verdict};
+use crate::book::page::Page;
+use crate::book::snippet::Snippet;
+use crate::report::evidence::{Evidence, Standing, Verdict};
 use crate::report::results::Status;
 
 /// The book as it is on disk, what is known about it, and where its pages will be.
@@ -21,6 +23,8 @@ pub(crate) struct Site<'a> {
     pub book: &'a Book,
     /// For each snippet of each page.
     pub verdicts: Vec<Vec<Verdict<'a>>>,
+    /// Results from other builds, which count for nothing in this one.
+    pub recorded: &'a Evidence,
     pub warnings: &'a [String],
     /// For each page that is a chapter, its path in the built book.
     pub paths: HashMap<PathBuf, String>,
@@ -62,4 +66,18 @@ fn describe(verdict: &Verdict<'_>) -> String {
         Standing::NeedsRealHardware => "Not run: needs real hardware".into(),
         Standing::Excused => format!("Not checked: {reason}"),
     }
+}
+
+/// What another build found for a snippet and its hidden checks, in plain text, if this build has no result.
+fn describe_recorded(site: &Site<'_>, page: &Page, snippets: &[Snippet], verdict: &Verdict<'_>) -> Option<String> {
+    if matches!(verdict.standing, Standing::Passed | Standing::Failed | Standing::NotReached | Standing::Excused) {
+        return None;
+    }
+    let runs: Vec<_> = snippets.iter().map(|snippet| site.recorded.last_runs(page, snippet)).collect();
+    let (word, run) = match runs.iter().flatten().find(|run| run.entry.status == Status::Failed) {
+        Some(failure) => ("failed", failure),
+        None if runs.iter().any(Vec::is_empty) => return None,
+        None => ("passed", runs[0].iter().max_by_key(|run| &run.report.time)?),
+    };
+    Some(format!("Recorded elsewhere: {word} on {}, {:.10}", run.report.label, run.report.time))
 }

@@ -16,9 +16,9 @@ use crate::book::snippet::{Form, Snippet};
 use crate::book::{Book, chapters};
 use crate::error::{Error, Mistake, Result};
 use crate::files::relative_path;
-use crate::report::evidence::{Evidence, Standing, Verdict};
+use crate::report::evidence::{Evidence, Standing};
 use crate::report::markup::plain;
-use crate::site::{Site, badge, evidence_page};
+use crate::site::{Site, badge, describe_recorded, evidence_page};
 
 /// Gives each snippet a badge that says how it is checked, and fills in the evidence page.
 #[derive(Debug, Clone, Copy, Default)]
@@ -72,11 +72,13 @@ fn preprocess(context: &PreprocessorContext, mut chapters: Chapters) -> Result<C
     }
     let book = Book::from_chapters(config, &files)?;
     let evidence = Evidence::for_build(&book);
-    book.errors.iter().map(ToString::to_string).chain(evidence.warnings.clone()).for_each(|message| warn(&message));
+    let recorded = Evidence::recorded(&book);
+    book.errors.iter().for_each(|error| warn(&error.to_string()));
+    evidence.warnings.iter().chain(&recorded.warnings).for_each(|message| warn(message));
 
     let verdicts = evidence.verdicts(&book)?;
-    let mut site =
-        Site { book: &book, verdicts, warnings: &evidence.warnings, paths: Default::default(), evidence_page: None };
+    let (warnings, recorded) = (&evidence.warnings, &recorded);
+    let mut site = Site { book: &book, verdicts, recorded, warnings, paths: Default::default(), evidence_page: None };
     for chapter in chapters.chapters() {
         let Some(path) = chapter.path.as_ref().map(|path| path.display().to_string()) else { continue };
         if evidence_page::marker(&chapter.content).is_some() {
@@ -139,15 +141,18 @@ fn add_badges(site: &Site<'_>, index: usize, text: &str, to_top: &str) -> String
         if copied == 0 {
             content += &badge::style_and_script();
         }
-        let verdict = with_hidden_checks(&page.snippets[at..], &site.verdicts[index][at..]);
-        content += &badge::render(site, block, &page.snippets[at], verdict, to_top);
+        let checked = with_hidden_checks(&page.snippets[at..]);
+        let verdicts = &site.verdicts[index][at..at + checked.len()];
+        let verdict = verdicts.iter().find(|verdict| verdict.standing != Standing::Passed).unwrap_or(&verdicts[0]);
+        let elsewhere = describe_recorded(site, page, checked, verdict);
+        content += &badge::render(site, block, &checked[0], (verdict, elsewhere), to_top);
         copied = block.span.start + text[block.span.clone()].trim_end().len();
     }
     content + &text[copied..]
 }
 
-/// The verdict on the first snippet, unless that is a pass and a hidden check after it has none.
-fn with_hidden_checks<'a, 'b>(snippets: &[Snippet], verdicts: &'a [Verdict<'b>]) -> &'a Verdict<'b> {
+/// The first snippet and the hidden checks after it, on all of which its badge depends.
+fn with_hidden_checks(snippets: &[Snippet]) -> &[Snippet] {
     let checks = snippets[1..].iter().take_while(|snippet| snippet.form == Form::HiddenCheck).count();
-    verdicts[..=checks].iter().find(|verdict| verdict.standing != Standing::Passed).unwrap_or(&verdicts[0])
+    &snippets[..=checks]
 }

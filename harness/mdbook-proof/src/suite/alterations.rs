@@ -72,7 +72,8 @@ impl Trials<'_> {
         // Beside a `...` a page may leave out any line and still be true, as it may what a job printed.
         let is_whole =
             !patterns.iter().any(Pattern::is_any_lines) && output.views().all(|view| view.len() == output.lines.len());
-        for (index, pattern) in patterns.iter().enumerate().filter(|(_, pattern)| !pattern.is_any_lines()) {
+        for index in rules.required_lines(expected).into_iter().filter(|&index| !patterns[index].is_any_lines()) {
+            let pattern = &patterns[index];
             let (line, text) = (step.output_line + index, pattern.text());
             if is_whole {
                 self.attempt(line, "a removed line", |altered| drop(altered.steps[at].expected.remove(index)));

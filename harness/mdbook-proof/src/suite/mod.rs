@@ -16,7 +16,7 @@ use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
 use crate::book::Book;
 use crate::book::page::Page;
-use crate::book::part::{Part, Stage};
+use crate::book::part::{Part, Pasting, Stage};
 use crate::book::snippet::Snippet;
 use crate::book::source::Origin;
 use crate::command::cli;
@@ -87,7 +87,7 @@ impl Suite {
         }
         // Tests must be 'static, and these last as long as the process anyway.
         let (book, options) = &*Box::leak(Box::new((Book::open(&self.book)?, options)));
-        let mut parts = [book.parts(), book.pasted_parts()].concat();
+        let mut parts = [book.parts(), book.pasted_parts(Pasting::Fixtures)].concat();
         if parts.is_empty() {
             return Err(Error::Setup(format!("found no `console` block in {}", shown(&book.config.root))));
         }
@@ -220,7 +220,7 @@ fn is_altered(part: &Part<'_>) -> bool {
     match part.stage {
         Stage::Fixture(_) => true,
         Stage::Live => !(under_nextest() && part.runs_alone()),
-        Stage::Pasted(_) => false,
+        Stage::Pasted(..) => false,
     }
 }
 

@@ -128,6 +128,40 @@ fn each_state_looks_different() {
     book.assert_shows("a", &["1 passed, 1 failed, 1 not reached, 1 out of date, 1 skipped, 1 not run, 1 not checked"]);
 }
 
+#[test]
+fn a_recorded_result_is_shown_with_its_date_and_never_counted() {
+    let page = block("", "$ echo a\na") + &rules("$ test ! -e $PROOF_BOOK/broken");
+    let book = Folder::book("recorded = 'kept'\ninputs = ['data']", &page);
+    let record = |label: &str| {
+        book.command(&format!("check --report kept/{label}.json")).env("PROOF_LABEL", label).assert();
+        fs::remove_dir_all(book.path("target")).unwrap();
+        let report: serde_json::Value = serde_json::from_str(&book.read(&format!("kept/{label}.json"))).unwrap();
+        report["time"].as_str().unwrap()[..10].to_owned()
+    };
+    let shows_a_record = || {
+        book.build();
+        book.read("book/a.html").contains("Recorded elsewhere")
+    };
+    book.write("data", "old");
+    let day = record("lab");
+    book.run("coverage").code(1).stdout(contains("2 ran nowhere"));
+    book.write("data", "new");
+    book.build();
+    book.assert_shows("a", &["Not run for this build", &format!("Recorded elsewhere: passed on lab, {day}")]);
+
+    for edited in [page.replace("a\na", "b\nb"), page.replace("broken", "mended")] {
+        book.write("src/a.md", edited);
+        assert!(!shows_a_record());
+    }
+    book.write("src/a.md", &page);
+    book.write("broken", "");
+    record("other");
+    book.build();
+    book.assert_shows("a", &["Recorded elsewhere: failed on other"]);
+    book.run("check").code(1);
+    assert!(!shows_a_record());
+}
+
 /// The first release wrote this report for this page.
 #[test]
 fn a_report_of_the_first_release_still_counts() {

@@ -162,3 +162,31 @@ fn pasting_finds_a_snippet_that_relies_on_its_working_folder() {
     book.run("check").success();
     book.run("check --part pasted").code(1).stdout(contains("a.md:6: exit status 1").and(contains("1 passed")));
 }
+
+#[test]
+fn a_whole_page_is_pasted_without_what_only_the_tests_have() {
+    let settings = "live = { wrapper = 'env WRAPPED=1', setup = 'SET_UP=1' }\n\
+                    needs.wrapped = { probe = 'test $WRAPPED', reason = 'it is bare' }";
+    for (page, pasted) in [
+        (block("", "$ test $WRAPPED"), "1 failed"),
+        (block("", "$ test $SET_UP"), "1 failed"),
+        (rules("$ touch made") + &block("", "$ ls made\nmade"), "1 failed"),
+        (block("needs=wrapped", "$ true"), "0 passed, 0 failed, 1 skipped"),
+        (block("", "$ x=1") + &block("", "$ test $x"), "2 passed"),
+    ] {
+        let book = Folder::book(settings, &page);
+        book.run("check").success();
+        book.run("check --paste").stdout(contains(pasted));
+    }
+}
+
+#[test]
+fn a_pasted_page_must_leave_things_as_it_found_them() {
+    let settings = "paste = { fixture = 'F=$PWD/fixtures/{name}', unchanged = 'ls' }";
+    let page = block("fixture=small", "$ cat $F/etc/name\nsmall") + &block("", "$ touch litter");
+    let book = Folder::book(settings, &page);
+    book.run("check --paste").stdout(contains("left things changed").and(contains("1 passed, 1 failed")));
+    fs::remove_file(book.path("litter")).unwrap();
+    book.write("src/a.md", page + &block("", "$ rm litter"));
+    book.run("check --paste").success();
+}

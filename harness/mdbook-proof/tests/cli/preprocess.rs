@@ -40,9 +40,19 @@ fn badges_say_how_each_snippet_is_checked() {
     book.assert_shows("a", &[copied, "Fixture <code>small</code>", "Passed on host", "Failed on host"]);
     book.assert_shows(
         "a",
-        &["needs real hardware", "Live, needs <code>gpu</code>", "<code>N</code> -100,000.5 to 1,000,000"],
+        &["needs real hardware", "Live, needs <code>gpu</code>", "accepts N -100,000.5 to 1,000,000\">"],
     );
     book.assert_shows("a", &["Not checked: it reboots"]);
+}
+
+#[test]
+fn badges_use_the_books_own_words() {
+    let need = |name, label| format!("needs.{name} = {{ probe = 'true', reason = '', label = '{label}' }}\n");
+    let settings = need("a", "<root>") + &need("b", "<root>") + &need("c", "perf") + &need("d", "a GPU");
+    let page = block("fixture=small", "$ true") + &block("needs=a+b+c+d", "$ true");
+    let book = Folder::book(&(settings + "fixture-labels.small = 'made <up>'"), &page);
+    book.build();
+    book.assert_shows("a", &["<code>small</code> (made &lt;up&gt;)", "Live, needs &lt;root&gt;, perf and a GPU<"]);
 }
 
 #[test]

@@ -164,3 +164,17 @@ fn settings_choose_pages_fences_folders_and_set_up() {
     book.write("book.toml", "[preprocessor.proof]\npages = ['c.md']");
     book.run("check").code(1).stderr(contains("`c.md` in `pages` matches no chapter"));
 }
+
+#[test]
+fn optional_lines_may_be_missing_on_either_side_and_no_others() {
+    let page = |printed: &str, shown: &str| {
+        block("", &format!("$ printf '{printed}'\n{shown}")) + &rules(r"optional ^note:.*(\n  .*)*")
+    };
+    passes(&page(r"a\nnote: 1\n  more\nb", "a\nb"));
+    passes(&page(r"a\nb", "note: 2\na\nb\nnote: 3\n  more"));
+    passes(&page("", "note: 1"));
+    fails(&page(r"a\n  more\nb", "a\nb"), "the output differs");
+    fails(&page(r"note: 1\nb", "note: 1\nc"), "the output differs");
+    fails(&page(r"a\nwarning: 1", "a\nnote: 1"), "the output differs");
+    is_refused(&(block("", "$ true") + &rules("optional")), "Give it a regular expression");
+}
