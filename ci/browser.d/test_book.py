@@ -72,7 +72,7 @@ class BookTest(SiteTest):
                 self.assertRegex(badge, r"^((Passed|Failed|Skipped) on|Out of date|Not (reached|run|checked))", page)
                 fixture = re.search(r"Fixture ([\w.-]+)", badge)
                 self.assertTrue(fixture or "Live" in badge or "Not checked" in badge, badge)
-                first = f'export CGPERF_ROOT="$FIXTURES/{fixture[1]}"' if fixture else "unset CGPERF_ROOT"
+                first = f'export CGPERF_ROOT="$PWD/fixtures/{fixture[1]}"' if fixture else "unset CGPERF_ROOT"
                 commands = [self.browser.execute_script(WITHOUT_PROMPTS, kbd) for kbd in self.all("kbd", figure)]
 
                 self.browser.execute_script(

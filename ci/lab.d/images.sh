@@ -2,8 +2,8 @@
 # Builds what the guests boot, under $IMAGES: kernels and root file systems from Debian's packages, and our programs.
 
 COMMON_PACKAGES=(bash busybox-static coreutils findutils grep jq libc-bin libcap2-bin linux-perf mawk mount procps sed
-  util-linux)
-SYSTEMD_PACKAGES=(dbus dbus-user-session libpam-systemd sudo systemd)
+  sudo util-linux)
+SYSTEMD_PACKAGES=(dbus dbus-user-session libpam-systemd systemd)
 
 # guest_apt ARCH[-SUITE] PROGRAM ARGUMENT...: apt with a state of its own, in which nothing is installed.
 # It has the host's sources or, with -SUITE, that suite of Debian from the host's mirror.

@@ -22,6 +22,15 @@ snippets() {
   fi
 }
 
+# paste_as USER [PAGE...]: pastes the blocks of those chapters, or of all, into a shell at the top of the checkout.
+paste_as() {
+  [[ $LAB_MODE != update ]] || return 0
+  local pages=("${@:2}") become=()
+  ((${#pages[@]})) || mapfile -t pages < <(grep -l '^`\+console' README.md book/src/*.md)
+  [[ $1 == "$(id -un)" ]] || become=(sudo -u "$1" '--preserve-env=LAB_GUEST,LAB_NAME,LAB_WITH,PROOF_TIMEOUT_SCALE')
+  "${become[@]}" mdbook-proof check book --paste "${pages[@]/#/--only=}"
+}
+
 # checks FILE: checks a page of ci/lab.d/checks, where snippets that teach nothing live. None of them can skip.
 checks() {
   local verb=check

@@ -14,6 +14,6 @@ pub(super) fn run(context: &mut Context) -> Outcome {
             .warn(Code::NoWorkloads, "no instance, pod, container or job was found; `stat` also takes any cgroup path");
     }
     let warnings = context.take_warnings();
-    context.print(&output::workloads::render(&workloads, context.format, &warnings))?;
+    context.print(&output::workloads::render(&workloads, context.format, context.out.terminal_width(), &warnings))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -37,6 +37,12 @@ impl Stream {
         self.file.is_terminal()
     }
 
+    /// The columns of its terminal, if it is one that knows its size.
+    pub(super) fn terminal_width(&self) -> Option<usize> {
+        let size = rustix::termios::tcgetwinsize(&self.file).ok()?;
+        (size.ws_col > 0).then_some(size.ws_col.into())
+    }
+
     /// Lets a pipe take an interval of some thousand rows without waiting for its reader. Anything else is left alone.
     pub(super) fn enlarge_pipe(&mut self) {
         if !self.is_enlarged {

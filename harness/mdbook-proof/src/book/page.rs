@@ -138,6 +138,7 @@ fn identify(snippets: &mut [Snippet]) {
         ]));
         claims.extend(rules.literal_lines.iter().map(|line| format!("literal {line}")));
         claims.extend(rules.varying.iter().map(|regex| format!("varies {regex}")));
+        claims.extend(rules.optional.iter().map(|regex| format!("optional {regex}")));
         claims.extend(rules.placeholders.iter().map(|(name, regex)| format!("placeholder {name} {regex}")));
         snippet.id = format!("{:016x}", digest(after_actions, &claims));
     }

@@ -77,7 +77,8 @@ impl<'a> Listed<'a> {
     }
 }
 
-pub(crate) fn render(workloads: &[Workload], format: Format, warnings: &[Note]) -> String {
+/// `width` is that of the terminal, if the output goes to one.
+pub(crate) fn render(workloads: &[Workload], format: Format, width: Option<usize>, warnings: &[Note]) -> String {
     let listed = workloads.iter().map(Listed::of);
     match format {
         Format::Json => json(std::collections::BTreeMap::from([("workloads", listed.collect::<Vec<_>>())]), warnings),
@@ -86,12 +87,13 @@ pub(crate) fn render(workloads: &[Workload], format: Format, warnings: &[Note]) 
             csv_line(columns.into_iter().chain(Listed::MORE_COLUMNS))
                 + &listed.map(Listed::csv_line).collect::<String>()
         }
-        Format::Table => table(workloads),
+        Format::Table => table(workloads, width),
     }
 }
 
 /// The columns after `CGROUP` are there only if they add to what the targets say.
-fn table(workloads: &[Workload]) -> String {
+fn table(workloads: &[Workload], width: Option<usize>) -> String {
+    const CGROUP: usize = 2;
     let is_known_by_id = |workload: &&Workload| workload.kind == Kind::Slurm || workload.kind.is_lone_container();
     let has_names = workloads.iter().filter(is_known_by_id).any(|it| it.name.is_some() || it.user.is_some());
     let has_jobs = workloads.iter().any(|workload| workload.array().is_some() || workload.in_job.is_some());
@@ -113,6 +115,9 @@ fn table(workloads: &[Workload]) -> String {
             or_unknown(workload.owner(), str::to_owned),
             or_unknown(workload.name.as_deref(), str::to_owned),
         ]));
+    }
+    if width.is_some_and(|width| table.shorten_to_fit(CGROUP, width)) {
+        return table.render() + "Paths are shortened to fit the terminal. `cgperf ls | cat` gives them whole.\n";
     }
     table.render()
 }

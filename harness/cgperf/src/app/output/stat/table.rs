@@ -33,7 +33,12 @@ pub(crate) struct Tables {
 impl Tables {
     pub(super) fn new(layout: &Arc<Layout>, has_intervals: bool) -> Self {
         let (title, columns) = Default::default();
-        let counts = layout.events.distinct().enumerate().filter(|(_, event)| !layout.is_auxiliary(event));
+        // The metrics of `-M` need the room that cycles and instructions would take.
+        let has_metrics = !layout.choice.topics.is_empty() && layout.shown_metrics().next().is_some();
+        let behind_cpi = layout.cpi_inputs().filter(|_| has_metrics);
+        let is_behind_cpi = |event: &Event| behind_cpi.iter().flatten().any(|&at| layout.events.list[at] == *event);
+        let is_shown = |event: &Event| !layout.is_auxiliary(event) && !is_behind_cpi(event);
+        let counts = layout.events.distinct().enumerate().filter(|(_, event)| is_shown(event));
         let counts = counts.map(|(column, _)| column).collect();
         Self { layout: layout.clone(), counts, has_intervals, title, columns, table: None }
     }
