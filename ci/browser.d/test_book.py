@@ -88,6 +88,20 @@ class BookTest(SiteTest):
                 tried += 1
         self.assertGreater(tried, 0)
 
+    def test_no_chapter_shows_a_tests_scaffolding(self) -> None:
+        scaffolding = re.compile(r"\[\.\.\]|^\.\.\.$|\b(awk|grep -\w*c|until .*; do|await|PROOF_BOOK)\b", re.MULTILINE)
+        found, seen = [], 0
+        for page in self.each_chapter():
+            if page in ("snippets.html", "adopting.html"):
+                continue
+            for figure in self.all("figure.proof"):
+                text = str(self.all("samp", figure)[0].get_property("textContent"))
+                found += [f"{page}: {match[0]}" for match in scaffolding.finditer(text)]
+                found += [f"{page}: {need}" for need in re.findall(r"\blab-\w+", figure.text)]
+                seen += 1
+        self.assertEqual(found, [])
+        self.assertGreater(seen, 0)
+
     def test_badges_read_well_in_light_and_dark(self) -> None:
         for scheme in ("light", "dark"):
             self.emulate(DESKTOP, scheme)
