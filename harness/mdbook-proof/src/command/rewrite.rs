@@ -232,8 +232,8 @@ fn edits(snippet: &Snippet, step: &Step, output: &Output) -> Vec<Edit> {
             Edit::Remove(_) => {}
         }
     }
-    // Old numbers are kept only while they are valid.
-    if is_in_range(&result) {
+    // Old numbers are kept only while they are valid. Beside optional lines, they would make a mix that no run printed.
+    if is_in_range(&result) && snippet.rules.optional.is_empty() {
         return keeping_numbers;
     }
     lines::edits(expected, &output.lines, &Rules { vary_numbers: false, varying: Vec::new(), ..snippet.rules.clone() })

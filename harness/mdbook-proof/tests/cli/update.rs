@@ -54,6 +54,12 @@ fn valid_numbers_and_wildcards_stay() {
 }
 
 #[test]
+fn a_block_with_optional_lines_gets_one_runs_output() {
+    let page = |shown| block("vary", &format!("$ printf 'a 2\\nb\\n'\n{shown}")) + &rules("optional ^note");
+    updates(&page("a 1\nnote"), &page("a 2\nb"));
+}
+
+#[test]
 fn a_shown_number_out_of_range_is_replaced() {
     let page = |shown| block("vary", &format!("$ echo CPI 2\nCPI {shown}")) + "<!-- proof range CPI 1..3 -->\n";
     updates(&page(9), &page(2));
