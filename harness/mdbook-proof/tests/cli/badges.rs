@@ -132,8 +132,8 @@ fn each_state_looks_different() {
 fn a_recorded_result_is_shown_with_its_date_and_never_counted() {
     let page = block("", "$ echo a\na") + &rules("$ test ! -e $PROOF_BOOK/broken");
     let book = Folder::book("recorded = 'kept'\ninputs = ['data']", &page);
-    let record = |label: &str| {
-        book.command(&format!("check --report kept/{label}.json")).env("PROOF_LABEL", label).assert();
+    let record = |label: &str, status: i32| {
+        book.command(&format!("check --report kept/{label}.json")).env("PROOF_LABEL", label).assert().code(status);
         fs::remove_dir_all(book.path("target")).unwrap();
         let report: serde_json::Value = serde_json::from_str(&book.read(&format!("kept/{label}.json"))).unwrap();
         report["time"].as_str().unwrap()[..10].to_owned()
@@ -143,7 +143,7 @@ fn a_recorded_result_is_shown_with_its_date_and_never_counted() {
         book.read("book/a.html").contains("Recorded elsewhere")
     };
     book.write("data", "old");
-    let day = record("lab");
+    let day = record("lab", 0);
     book.run("coverage").code(1).stdout(contains("2 ran nowhere"));
     book.write("data", "new");
     book.build();
@@ -155,7 +155,7 @@ fn a_recorded_result_is_shown_with_its_date_and_never_counted() {
     }
     book.write("src/a.md", &page);
     book.write("broken", "");
-    record("other");
+    record("other", 1);
     book.build();
     book.assert_shows("a", &["Recorded elsewhere: failed on other"]);
     book.run("check").code(1);
