@@ -53,7 +53,7 @@ impl ErrorKind {
 /// What an error is about, where the entry for its kind in the guide's Troubleshooting would be about something else.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[cfg_attr(test, derive(clap::ValueEnum))]
-#[cfg_attr(not(all(feature = "cli", feature = "kube")), allow(dead_code, reason = "some belong to those features"))]
+#[cfg_attr(not(all(feature = "kube", feature = "serve")), allow(dead_code, reason = "some belong to those features"))]
 pub(crate) enum Topic {
     Captures,
     Cluster,
