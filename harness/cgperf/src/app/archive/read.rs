@@ -65,7 +65,9 @@ impl Filter {
 /// Gives `each` every run that the caller may read, merged. What is damaged becomes a warning on `host`.
 /// Returns whether there are other users' reports, which the caller may not read.
 pub(in crate::app) fn each_run(host: &Host, dir: &Path, filter: &Filter, mut each: impl FnMut(Report)) -> Result<bool> {
-    let unreadable = |errno| Error::file("read", dir, errno).with_fix("give the folder that `cgperf record` writes");
+    let unreadable = |errno| {
+        Error::file("read", dir, errno).about(Topic::Reports).with_fix("give the folder that `cgperf record` writes")
+    };
     let top = open_top(dir).map_err(unreadable)?;
     let (users, mut has_others) = (users(&top).map_err(unreadable)?, false);
     if users.is_empty() && !dir.join(NOTICE).exists() {
