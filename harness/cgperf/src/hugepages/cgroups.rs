@@ -97,6 +97,9 @@ pub(crate) fn read(host: &Host, hugepages: &Hugepages) -> Result<Option<Vec<Cgro
     let controlled = usages.len();
 
     let mut uncontrolled: Vec<Workload> = owners.into_values().collect();
+    if let Some(tree) = hierarchy.as_ref().filter(|tree| has_controller && tree.is_v2()) {
+        uncontrolled.retain(|workload| !workload.cgroup.as_ref().is_some_and(|own| came_or_went(tree, &cgroups, own)));
+    }
     uncontrolled.sort_by(|a, b| a.cgroup.cmp(&b.cgroup));
     if !host.is_live() && !hierarchy.as_ref().is_some_and(|tree| tree.exists(&tree.top)) {
         host.warn(
@@ -132,6 +135,15 @@ pub(crate) fn read(host: &Host, hugepages: &Hugepages) -> Result<Option<Vec<Cgro
     Ok(is_known.then_some(usages))
 }
 
+/// Whether `cgroup` gave no pools only because it was made or removed after `listed` was read.
+fn came_or_went(tree: &Hierarchy, listed: &[CgroupPath], cgroup: &CgroupPath) -> bool {
+    if tree.exists(cgroup) {
+        controller::pools(tree, cgroup).is_ok_and(|pools| !pools.is_empty())
+    } else {
+        listed.contains(cgroup)
+    }
+}
+
 /// A workload's use by its processes' mappings.
 fn summed(host: &Host, hugepages: &Hugepages, workload: Workload) -> CgroupUsage {
     let subject = Subject::from(workload);
@@ -157,4 +169,25 @@ fn charged_transparent(memory: &Hierarchy, cgroup: &CgroupPath) -> Option<Transp
 
 fn unknown_pools(hugepages: &Hugepages) -> Vec<PoolUsage> {
     hugepages.pools.iter().map(|pool| PoolUsage { size_bytes: pool.size_bytes, ..PoolUsage::default() }).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::testing;
+
+    #[test]
+    fn only_a_cgroup_that_stays_without_pools_lacks_the_controller() {
+        let (_dir, host) = testing::host(&[
+            ("proc/self/mountinfo", "1 0 0:1 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw"),
+            ("sys/fs/cgroup/cgroup.controllers", "hugetlb"),
+            ("sys/fs/cgroup/born/hugetlb.2MB.current", "0"),
+            ("sys/fs/cgroup/bare/cgroup.procs", ""),
+        ]);
+        let tree = host.hierarchy("hugetlb").unwrap().unwrap();
+        let path = |text: &str| CgroupPath::from_text(text).unwrap();
+        let listed = ["/bare", "/removed"].map(path);
+        let answers = ["/born", "/removed", "/bare", "/unseen"].map(|name| came_or_went(&tree, &listed, &path(name)));
+        assert_eq!(answers, [true, true, false, false]);
+    }
 }
