@@ -259,6 +259,7 @@ impl Observer {
         let mut facts = Facts {
             hostname: machine.hostname.clone(),
             processor: machine.processor.clone(),
+            lacks_pmu: machine.lacks_pmu,
             has_ended: self.has_ended,
             runtime: self.runtime,
             threads,

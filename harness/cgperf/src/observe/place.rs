@@ -20,6 +20,7 @@ pub(super) struct Machine {
     pub host: Host,
     pub hostname: Option<String>,
     pub processor: Option<String>,
+    pub lacks_pmu: bool,
     pub online: Option<CpuSet>,
     /// Each NUMA node's CPUs.
     pub nodes: BTreeMap<u32, CpuSet>,
@@ -44,6 +45,7 @@ impl Machine {
             host: host.clone(),
             hostname: host.hostname(),
             processor: host.processor().name,
+            lacks_pmu: host.lists_no_core_pmu(),
             online: host.online_cpus().ok().flatten(),
             nodes: host.node_dirs().unwrap_or_default().into_iter().filter_map(node_cpus).collect(),
             transparent_mode: host.read(Path::new(THP).join("enabled")).ok().flatten().as_deref().and_then(selected),

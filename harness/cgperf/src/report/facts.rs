@@ -13,6 +13,8 @@ use crate::workload::Kind;
 pub(crate) struct Facts {
     pub hostname: Option<String>,
     pub processor: Option<String>,
+    /// Whether the host is known to have no hardware counters.
+    pub lacks_pmu: bool,
     /// In seconds of Unix time.
     pub started: Option<f64>,
     pub elapsed_s: f64,

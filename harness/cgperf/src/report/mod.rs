@@ -24,7 +24,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::Error;
+use crate::counter::probe::NO_PMU;
+use crate::error::{Error, ErrorKind};
 use crate::measure::Row;
 use crate::measure::metric::CPI;
 use crate::note::{Code, Note};
@@ -244,6 +245,16 @@ impl Exit {
     }
 }
 
+/// A denial alone would send the reader to ask for a permission that brings no CPI on a host without a PMU.
+fn why_uncounted(error: &Error, facts: &Facts) -> Note {
+    let cause = error.cause().lines().next().unwrap_or_default();
+    if error.kind() == ErrorKind::Denied && facts.lacks_pmu {
+        Note::new(Code::NoCounters, format!("{NO_PMU}, and {cause}"))
+    } else {
+        Note::new(Code::NoCounters, cause)
+    }
+}
+
 impl Report {
     /// `counts` is the workload's row, or why there is none.
     pub(crate) fn new(subject: &Subject, facts: &Facts, counts: Result<&Row, &Error>) -> Self {
@@ -291,9 +302,7 @@ impl Report {
         };
         match counts {
             Ok(counted) => report.add_counts(counted),
-            Err(error) => {
-                report.add_note(&Note::new(Code::NoCounters, error.cause().lines().next().unwrap_or_default()))
-            }
+            Err(error) => report.add_note(&why_uncounted(error, facts)),
         }
         if facts.has_ended {
             report.mark_incomplete(&Note::new(Code::EndedEarly, "it ended, and its last moments are missing"));

@@ -90,6 +90,14 @@ fn without_facts_every_rule_is_unchecked_and_every_figure_unknown() {
 }
 
 #[test]
+fn a_denial_does_not_hide_that_there_is_no_pmu() {
+    let (subject, denial) = (Subject { cgroup: None, workload: None }, Error::new(ErrorKind::Denied, "it is denied"));
+    let why = |lacks_pmu| Report::new(&subject, &Facts { lacks_pmu, ..Facts::default() }, Err(&denial)).notes.remove(0);
+    assert_eq!(why(true).message, "this host has no hardware counters (no PMU), and it is denied");
+    assert_eq!(why(false).message, "it is denied");
+}
+
+#[test]
 fn the_book_has_a_section_for_each_finding() {
     let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../book/src/why-slow.md")).unwrap();
     for (id, _) in rules::RULES {
