@@ -58,6 +58,7 @@ pub(crate) enum Topic {
     Captures,
     Cluster,
     Command,
+    Files,
     Kubelet,
     Listening,
     Reports,
@@ -69,6 +70,7 @@ impl Topic {
             Self::Captures => "captures",
             Self::Cluster => "cluster",
             Self::Command => "command",
+            Self::Files => "files",
             Self::Kubelet => "kubelet",
             Self::Listening => "listening",
             Self::Reports => "reports",
@@ -113,7 +115,16 @@ impl Error {
 
     /// `action`, a verb, failed on `path`.
     pub(crate) fn file(action: &str, path: &Path, error: impl Into<io::Error>) -> Self {
-        Self::system(format_args!("{action} {}", path.display()), error)
+        let error = Self::system(format_args!("{action} {}", path.display()), error);
+        // The entries for these kinds are about workloads and about counting.
+        if matches!(error.kind, ErrorKind::NotFound | ErrorKind::Denied) { error.about(Topic::Files) } else { error }
+    }
+
+    /// A command of the user's would not start.
+    pub(crate) fn cannot_run(program: impl fmt::Display, error: io::Error) -> Self {
+        Self::system(format_args!("run {program}"), error)
+            .about(Topic::Command)
+            .with_fix("check the command after `--`")
     }
 
     /// The system failed to do `action`.

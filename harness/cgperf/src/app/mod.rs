@@ -182,7 +182,10 @@ impl Context {
 
 /// Runs the `cgperf` program. Not part of the library's API.
 pub fn main() -> ExitCode {
-    let Cli { root, format, debug, command } = Cli::parse();
+    let Cli { root, format, debug, command } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return refuse_arguments(&error),
+    };
     if debug {
         start_logging();
     }
@@ -199,6 +202,27 @@ pub fn main() -> ExitCode {
     finish(outcome, format, &warnings, &mut context.out, &mut context.errors)
 }
 
+/// Prints the parser's error, or the help or version that was asked for.
+fn refuse_arguments(error: &clap::Error) -> ExitCode {
+    if !error.use_stderr() || error.kind() == clap::error::ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+        error.exit();
+    }
+    // There is nowhere left to report a failure of these writes.
+    let _ = error.print();
+    let _ = writeln!(io::stderr(), "{}", link(ErrorKind::Usage.as_str()));
+    ExitCode::from(2)
+}
+
+/// The line that names an entry of the guide's Troubleshooting.
+fn link(entry: &str) -> String {
+    format!("  see: troubleshooting.html#{entry} in the guide")
+}
+
+/// An error as standard error gets it.
+fn complaint(error: &Error) -> String {
+    format!("error: {error}\n{}", link(error.entry()))
+}
+
 /// Reports a failure, and gives the exit status.
 fn finish(
     outcome: Outcome,
@@ -212,14 +236,13 @@ fn finish(
         Err(Stop::PipeClosed) => return ExitCode::SUCCESS,
         Err(Stop::Failed(error)) => error,
     };
-    let (kind, entry) = (error.kind().as_str(), error.entry());
     // There is nowhere left to report a failure of these writes.
     if format == Format::Json {
         let message = [Some(error.cause()), error.fix()].into_iter().flatten().collect::<Vec<_>>().join("; fix: ");
-        let object = serde_json::json!({"error": {"kind": kind, "message": message}});
+        let object = serde_json::json!({"error": {"kind": error.kind().as_str(), "message": message}});
         let _ = out.write_all(output::json(object, warnings).as_bytes());
     }
-    let _ = errors.write_all(format!("error: {error}\n  see: troubleshooting.html#{entry} in the guide\n").as_bytes());
+    let _ = errors.write_all(format!("{}\n", complaint(&error)).as_bytes());
     ExitCode::from(if error.kind() == ErrorKind::Usage { 2 } else { 1 })
 }
 

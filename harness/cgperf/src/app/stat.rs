@@ -137,9 +137,7 @@ impl Running {
         if context.format != Format::Table {
             command.stdout(std::io::stderr());
         }
-        let failed = |error| {
-            Error::system(format_args!("run {}", program.display()), error).with_fix("check the command after `--`")
-        };
+        let failed = |error| Error::cannot_run(program.display(), error);
         Ok(Self(command.args(args).spawn().map_err(failed)?))
     }
 

@@ -72,6 +72,7 @@ impl Host {
         let shown = root.as_ref().to_owned();
         let failed = |error: io::Error| {
             Error::file("open the root", &shown, error)
+                .about(Topic::Captures)
                 .with_fix("give --root or CGPERF_ROOT a folder that holds a host's proc/ and sys/, or a capture")
         };
         let canonical = shown.canonicalize().map_err(failed)?;

@@ -43,6 +43,31 @@ fn the_command_keeps_its_input_output_and_status() {
 }
 
 #[test]
+fn each_error_links_to_the_entry_that_is_about_it() {
+    for (arguments, entry) in [
+        ("run -- ./missing", "command"),
+        ("compare --run ./missing --run true", "command"),
+        ("run -o missing/report.jsonl -- true", "reports"),
+        ("run -o /dev/full -- true", "reports"),
+        ("report --from missing", "reports"),
+        ("report missing.json", "reports"),
+        ("compare missing.json missing.json", "reports"),
+        ("--root missing ls", "captures"),
+        ("capture /proc/missing/saved", "files"),
+        ("stat / -d 5x", "usage"),
+        ("stat --no-such-option", "usage"),
+        ("no-such-command", "usage"),
+    ] {
+        let said = printed(&format!("cgperf {arguments} 2>&1"));
+        assert!(said.contains(&format!("\n  see: troubleshooting.html#{entry} in the guide\n")), "{arguments}: {said}");
+    }
+    for (arguments, status) in [("--help", 0), ("--version", 0), ("", 2)] {
+        let said = printed(&format!("cgperf {arguments} 2>&1; echo $?"));
+        assert!(!said.contains("see: troubleshooting") && said.ends_with(&format!("\n{status}\n")), "{said}");
+    }
+}
+
+#[test]
 fn the_command_inherits_just_what_it_would_have() {
     let state = "sh -c 'ulimit -Sn; env | grep -v ^_= | sort; ls /proc/self/fd; cut -d\" \" -f 5,6,7 /proc/self/stat'";
     let signals = "grep -E '^Sig(Blk|Ign)' /proc/self/status";

@@ -31,7 +31,7 @@ pub(in crate::app) fn read_file(path: &Path) -> Result<Vec<Report>> {
     } else {
         "give a file that `cgperf run -o FILE` wrote; to compare commands, put --run before each"
     };
-    let unreadable = |error| Error::file("read", path, error).with_fix(fix);
+    let unreadable = |error| Error::file("read", path, error).about(Topic::Reports).with_fix(fix);
     parse(File::open(path).map_err(unreadable)?, path, MAX_BYTES, unreadable)
 }
 

@@ -15,10 +15,10 @@ use std::process::{Command, ExitCode};
 
 use super::options::Counted;
 use super::output::{self, Format};
-use super::{Context, Outcome};
-use crate::error::{Error, Result};
+use super::{Context, Outcome, complaint};
+use crate::error::{Error, Result, Topic};
 use crate::report::{Exit, Report};
-use crate::text::{printable, shell_word};
+use crate::text::shell_word;
 use runner::{Failure, Runner};
 
 #[derive(Debug, clap::Args)]
@@ -42,7 +42,7 @@ pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
     // The file is not worth the job, so trouble with it changes neither what runs nor the exit status.
     let mut file = args.output.as_deref().map(ReportFile::open);
     if let Some(Err(error)) = &file {
-        context.tell(format_args!("error: {error}"));
+        context.tell(complaint(error));
     }
     let mut runner = Runner::new(&context.host, args.counted.options()?)?;
     let mut reports = Vec::<Report>::new();
@@ -50,12 +50,12 @@ pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
         let report = match runner.run(Command::new(program).args(arguments), &words.join(" ")) {
             Ok(report) => report,
             Err(Failure::Other(error)) => return Err(error.into()),
-            Err(Failure::NoProgram(error)) => return Ok(refuse(&words[0], &error, context)),
+            Err(Failure::NoProgram(error)) => return Ok(refuse(&words[0], error, context)),
         };
         if let Some(Ok(open)) = &mut file
             && let Err(error) = open.append(&report)
         {
-            context.tell(format_args!("error: {error}"));
+            context.tell(complaint(&error));
             file = Some(Err(error));
         }
         if matches!(file, Some(Err(_))) {
@@ -80,10 +80,10 @@ pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
 }
 
 /// With a shell's statuses for a program that is missing, or cannot be run.
-fn refuse(program: &str, error: &io::Error, context: &mut Context) -> ExitCode {
-    context
-        .tell(format_args!("error: cannot run {}: {error}\n  fix: check the command after `--`", printable(program)));
-    ExitCode::from(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 })
+fn refuse(program: &str, error: io::Error, context: &mut Context) -> ExitCode {
+    let status = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
+    context.tell(complaint(&Error::cannot_run(program, error)));
+    ExitCode::from(status)
 }
 
 fn pass_on(exit: Exit) -> ExitCode {
@@ -103,8 +103,9 @@ struct ReportFile {
 impl ReportFile {
     fn open(path: &Path) -> Result<Self> {
         let file = File::options().append(true).create(true).open(path);
-        let file =
-            file.map_err(|error| Error::file("open", path, error).with_fix("give -o a file that you may write"))?;
+        let file = file.map_err(|error| {
+            Error::file("open", path, error).with_fix("give -o a file that you may write").about(Topic::Reports)
+        })?;
         Ok(Self { file, path: path.to_owned() })
     }
 
@@ -112,7 +113,9 @@ impl ReportFile {
     fn append(&mut self, report: &Report) -> Result<()> {
         let line = output::json(report, &[]);
         let line = if self.ends_within_a_line() { format!("\n{line}") } else { line };
-        self.file.write_all(line.as_bytes()).map_err(|error| Error::file("write", &self.path, error))
+        self.file
+            .write_all(line.as_bytes())
+            .map_err(|error| Error::file("write", &self.path, error).about(Topic::Reports))
     }
 
     fn ends_within_a_line(&self) -> bool {
