@@ -175,9 +175,10 @@ build_kubelet() {
 
 # build_programs ARCH: puts our programs and the live tests, built for the guest, in $WORK/ARCH/.
 build_programs() {
-  local bin=$WORK/$1 strip=strip cargo=(cargo build --manifest-path "$REPO/Cargo.toml" --no-default-features) program
+  local bin=$WORK/$1 strip=strip cargo=(cargo build --manifest-path "$REPO/Cargo.toml") program
   step "Building the programs for $1"
-  cargo+=(--features cgperf/serve --bins --example demo-load --test live)
+  # For amd64 these are the very files that `cargo test` builds.
+  cargo+=(--bins --example demo-load --test live)
   if [[ $1 == arm64 ]]; then
     local target=aarch64-unknown-linux-gnu
     apt_install gcc-aarch64-linux-gnu libc6-dev-arm64-cross
@@ -185,7 +186,8 @@ build_programs() {
       die "Rust's standard library for $target is missing. Install it as you installed Rust."
     export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
     strip=aarch64-linux-gnu-strip
-    cargo+=(--target "$target")
+    # No arm64 guest has a cluster, and its client takes long to build.
+    cargo+=(--target "$target" --no-default-features --features cgperf/serve)
   fi
   mkdir -p "$bin"
   "${cargo[@]}" --message-format json-render-diagnostics | jq -r '.executable // empty' >"$WORK/programs"

@@ -26,8 +26,7 @@ snippets() {
 paste_as() {
   [[ $LAB_MODE != update ]] || return 0
   local pages=("${@:2}") become=()
-  # The reference shows the help of the `kube` feature, which the guests' build lacks.
-  ((${#pages[@]})) || mapfile -t pages < <(grep -l --exclude reference.md '^`\+console' README.md book/src/*.md)
+  ((${#pages[@]})) || mapfile -t pages < <(grep -l '^`\+console' README.md book/src/*.md)
   [[ $1 == "$(id -un)" ]] || become=(sudo -u "$1" '--preserve-env=LAB_GUEST,LAB_NAME,LAB_WITH,PROOF_TIMEOUT_SCALE')
   "${become[@]}" mdbook-proof check book --paste "${pages[@]/#/--only=}"
 }
