@@ -35,7 +35,7 @@ impl Fix {
     }
 }
 
-const PERFMON_COST: &str = "whoever may run that file can count every process and cgroup on the host";
+const PERFMON_COST: &str = "whoever may run that file can count every process and cgroup on the host, so on a shared one use a copy that only your group may run";
 const LEVEL_2_COST: &str = "every user can count their own processes, which opens the kernel's perf code to them";
 
 impl Facts {

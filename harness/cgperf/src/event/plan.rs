@@ -172,8 +172,8 @@ pub(crate) fn definer<'a>(host: &Host, pmus: &'a [Pmu], core: Option<&Pmu>, name
     let definers = pmus.iter().filter(|pmu| sysfs::defines(host, pmu, name));
     definers.min_by_key(|pmu| (Some(*pmu) != core, !pmu.is_core())).ok_or_else(|| {
         Error::usage(format!("there is no event named {name} on this host")).with_fix(format!(
-            "use a name from `perf list hw sw cache`, such as {}; or pmu/term=value/, or rHEX",
-            names::generic().take(6).collect::<Vec<_>>().join(", ")
+            "use a name from `perf list hw sw cache`, such as {}, task-clock or page-faults; or pmu/term=value/, or rHEX",
+            names::generic().take(4).collect::<Vec<_>>().join(", ")
         ))
     })
 }

@@ -1,6 +1,6 @@
 //! What to count, and how a selection's targets are resolved on a host.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use super::target::{Directory, Subject, Target};
 use super::{Search, Workload};
@@ -107,5 +107,44 @@ pub(crate) fn require_cgroup(host: &Host, cgroup: &CgroupPath) -> Result<()> {
         host.shown(&hierarchy.mount.point).display(),
         listing(children.iter().map(|(child, _)| child))
     );
-    Err(Error::not_found(cause).with_fix("take a name from `cgperf ls`, or the path from /proc/PID/cgroup"))
+    let meant = with_prefix(host, cgroup);
+    let fix = if meant.is_empty() {
+        "take a name from `cgperf ls`, or the path from /proc/PID/cgroup".to_owned()
+    } else {
+        format!("a bare word is a cgroup's path, so write {}", listing(meant))
+    };
+    Err(Error::not_found(cause).with_fix(fix))
+}
+
+/// The targets that were perhaps meant, if `cgroup` is a workload's name or a PID without its prefix.
+fn with_prefix(host: &Host, cgroup: &CgroupPath) -> BTreeSet<String> {
+    if cgroup.depth() != 1 {
+        return BTreeSet::new();
+    }
+    let path = cgroup.text();
+    let word = path.trim_start_matches('/');
+    let mut named = host.workloads().unwrap_or_default();
+    named.retain(|workload| workload.id == word || workload.name.as_deref() == Some(word));
+    let process = word.parse::<u32>().ok().filter(|pid| host.exists(format!("/proc/{pid}")));
+    named.iter().map(Workload::target).chain(process.map(|pid| format!("pid:{pid}"))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::testing;
+
+    #[test]
+    fn a_name_without_its_prefix_gets_the_whole_target() {
+        let (_dir, host) = testing::host(&[
+            ("proc/self/mountinfo", "1 0 0:1 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw"),
+            ("sys/fs/cgroup/system.slice/slurmstepd.scope/job_7/step_0/cgroup.procs", "7\n"),
+            ("proc/7/cgroup", "0::/system.slice/slurmstepd.scope/job_7/step_0\n"),
+        ]);
+        let refusal = |word: &str| require_cgroup(&host, &CgroupPath::from_text(word).unwrap()).unwrap_err();
+        assert_eq!(refusal("/7").fix(), Some("a bare word is a cgroup's path, so write job:7, pid:7"));
+        for word in ["/8", "/system.slice/7"] {
+            assert!(refusal(word).fix().unwrap().starts_with("take a name from `cgperf ls`"));
+        }
+    }
 }
