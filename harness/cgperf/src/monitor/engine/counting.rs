@@ -18,9 +18,10 @@ impl Engine {
     pub(in crate::monitor) fn open_counters(&mut self) -> Result<()> {
         let Some(opener) = &mut self.opener else { return Ok(()) };
         let opened = opener.open(self.entries.living_cgroups())?;
-        self.counters = Some(self.listen_to(opened));
+        self.install(opened);
         self.take_changes();
-        for slot in std::mem::take(&mut self.newborn) {
+        for handle in std::mem::take(&mut self.newborn) {
+            let Some(slot) = self.entries.resolve(handle) else { continue };
             match self.watch(slot) {
                 Err(error) if error.kind() == ErrorKind::NotFound => self.mark_failed(slot, &error),
                 watched => watched?,
@@ -70,7 +71,8 @@ impl Engine {
         if let Some(counters) = &mut self.counters {
             counters.drain(&mut |slot, sample| self.entries.add(slot, sample));
         }
-        for slot in removed {
+        for handle in removed {
+            let Some(slot) = self.entries.resolve(handle) else { continue };
             self.release(slot);
             self.entries.end(slot, now);
         }
@@ -102,7 +104,8 @@ impl Engine {
             return;
         }
         self.improve_counters(Reason::MoreCgroups);
-        for slot in std::mem::take(&mut self.newborn) {
+        for handle in std::mem::take(&mut self.newborn) {
+            let Some(slot) = self.entries.resolve(handle) else { continue };
             let State::Newborn { is_covered } = self.entries[slot].state else { continue };
             match self.watch(slot) {
                 Ok(()) if is_covered => {}
@@ -195,7 +198,7 @@ impl Engine {
     fn reopen(&mut self) {
         let Some(opener) = &mut self.opener else { return };
         match opener.open(self.entries.living_cgroups()) {
-            Ok(opened) => self.counters = Some(self.listen_to(opened)),
+            Ok(opened) => self.install(opened),
             Err(error) => {
                 self.host.warn(Code::NotOpened, format_args!("{}; trying again after each interval", error.cause()));
                 self.tree.iter_mut().for_each(|tree| tree.listen(None));
@@ -227,7 +230,7 @@ impl Engine {
             old.drain(sink);
             old.read(sink);
         }
-        self.counters = Some(self.listen_to(opened));
+        self.install(opened);
         for (slot, error) in failures {
             if self.entries[slot].end.is_none() {
                 self.mark_failed(slot, &error);
@@ -236,13 +239,16 @@ impl Engine {
         true
     }
 
-    /// Has the tree take its news from new counters.
-    fn listen_to(&mut self, Opened { counters, notifier }: Opened) -> Box<dyn Counters> {
+    /// Counts with new counters, and has the tree take its news from them.
+    fn install(&mut self, Opened { counters, notifier }: Opened) {
+        // First, since a change may end an entry that they watch already, which they must then release.
+        self.counters = Some(counters);
         // What the old notifier still holds would be lost with it, and the new counters were not there for it.
         if self.started.is_some() {
             self.take_changes();
         }
-        for &slot in &self.newborn {
+        for &handle in &self.newborn {
+            let Some(slot) = self.entries.resolve(handle) else { continue };
             if let State::Newborn { is_covered } = &mut self.entries[slot].state {
                 *is_covered = false;
             }
@@ -250,7 +256,6 @@ impl Engine {
         if let Some(tree) = &mut self.tree {
             tree.listen(notifier);
         }
-        counters
     }
 }
 

@@ -167,7 +167,7 @@ impl Engine {
         let Some(admission) = self.roster.admit(Some(id), cgroup) else { return };
         let admission = Admission { listing: Listing::OnceActive, ..admission };
         let slot = self.entries.insert(Some(id), admission, State::Newborn { is_covered: true }, now);
-        self.newborn.push(slot);
+        self.newborn.push(self.entries.handle(slot));
         self.note_job(slot);
     }
 }

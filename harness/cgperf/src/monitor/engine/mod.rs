@@ -76,11 +76,11 @@ pub(super) struct Engine {
 
     entries: Entries,
     /// New entries, whose counters are still to be opened.
-    newborn: Vec<Slot>,
+    newborn: Vec<Handle>,
     /// Entries whose counters failed to open. They are tried again after each interval.
     failed: Vec<Handle>,
     /// Entries whose cgroup is gone, and whose last counts are still to be read.
-    removed: Vec<Slot>,
+    removed: Vec<Handle>,
     names: NameQueue,
     jobs: Jobs,
     /// The pods' containers that have not been seen to hold a process.
@@ -307,7 +307,7 @@ impl Engine {
         self.note_job(slot);
         self.note_pod_container(slot);
         if id.is_some() {
-            self.newborn.push(slot);
+            self.newborn.push(self.entries.handle(slot));
         } else {
             let fault =
                 Fault::everywhere(Code::NeverSeen, "it was made and removed before its counters could be opened");
@@ -320,7 +320,7 @@ impl Engine {
     fn mark_removed(&mut self, slot: Slot, at: Duration) {
         if self.entries[slot].end.is_none() {
             self.entries.mark_removed(slot, at.min(self.clock.now()));
-            self.removed.push(slot);
+            self.removed.push(self.entries.handle(slot));
             let is_last = self.entries.living_and_shown() == 0 && self.entries[slot].listing == Listing::Shown;
             if is_last && self.ending == Ending::PodsEnd && self.roster.expects_restart() {
                 self.host

@@ -214,6 +214,42 @@ fn a_change_of_backend_loses_nothing_live_or_replayed() {
 }
 
 #[test]
+fn a_pod_that_gets_its_container_during_a_change_of_backend_is_released() {
+    let (container, other_pod) = (format!("{POD}/aaaaaaaaaaaa"), "/kubepods/pod00000002");
+    let world = world_with(&[POD]);
+    world.state().upgrades_at = Some(2);
+    let mut engine = world.start("--all");
+    let (meanwhile, path) = (world.clone(), container.clone());
+    world.script.state().during_read = Some(Box::new(move || meanwhile.make(&path)));
+    world.make(other_pod);
+    world.pass(&mut engine, 100);
+    assert_eq!(world.sweep(&mut engine)[0].source(), Source::Bpf);
+    // The second round's cgroup takes the slot that the pod had.
+    for newcomer in [None, Some("/kubepods/pod00000003")] {
+        newcomer.inspect(|pod| world.make(pod));
+        world.pass(&mut engine, 1);
+        world.work(&container, 0, &[30, 20]);
+        let rows = world.sweep(&mut engine);
+        assert_eq!(rows.iter().filter_map(|row| row.counts()[0]).sum::<u64>(), 30, "{:?}", brief(&rows));
+    }
+}
+
+#[test]
+fn a_pod_that_is_born_with_its_container_while_the_counters_are_replaced_leaves_no_trace() {
+    let world = world_with(&["/kubepods"]);
+    let mut engine = world.start("--all");
+    let meanwhile = world.clone();
+    world.script.state().trouble = Some(Trouble::Hotplug);
+    world.script.state().during_read = Some(Box::new(move || {
+        meanwhile.make(POD);
+        meanwhile.make(&format!("{POD}/aaaaaaaaaaaa"));
+    }));
+    world.sweep(&mut engine);
+    world.work(&format!("{POD}/aaaaaaaaaaaa"), 0, &[30, 20]);
+    assert_eq!(brief(&world.sweep(&mut engine)), ["container:aaaaaaaaaaaa ok 30 cpi=1.5"]);
+}
+
+#[test]
 fn a_job_keeps_its_own_work_beside_a_container_inside_it_live_and_replayed() {
     let (job, container) = ("/slurm/job_7", "/slurm/job_7/docker/aaaaaaaaaaaa");
     let world = world_with(&[job]);
