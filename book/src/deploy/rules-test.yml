@@ -126,6 +126,20 @@ tests:
             exp_annotations: {summary: first was refused 1Gi pages by a limit}
       - {alertname: HugetlbLimitHit, eval_time: 35m}
 
+  - name: A first hit soon after the exporter has started
+    interval: 1m
+    input_series:
+      - {series: 'cgperf_info{instance="a"}', values: 1x20}
+      - series: cgperf_hugetlb_limit_hits_total{instance="a", kind="slurm", workload="first", size="2Mi"}
+        values: _x4 1x16
+    alert_rule_test:
+      - alertname: HugetlbLimitHit
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, kind: slurm, workload: first, size: 2Mi}
+            exp_annotations: {summary: first was refused 2Mi pages by a limit}
+      - {alertname: HugetlbLimitHit, eval_time: 15m}
+
   - name: Counts go missing, which a release is not
     interval: 1m
     input_series:

@@ -64,11 +64,11 @@ groups:
         # increase() misses a series that begins with its first hit. Hits from before the exporter began are old news.
         expr: |
           increase(cgperf_hugetlb_limit_hits_total{kind!=""}[10m]) > 0
-          or (
+          or max_over_time((
             cgperf_hugetlb_limit_hits_total{kind!=""} > 0
-            unless cgperf_hugetlb_limit_hits_total offset 10m
-            and on (instance) cgperf_info offset 10m
-          )
+            unless cgperf_hugetlb_limit_hits_total offset 1m
+            and on (instance) cgperf_info offset 1m
+          )[9m:30s])
         labels: {severity: warning}
         annotations:
           summary: '{{ $labels.workload }} was refused {{ $labels.size }} pages by a limit'

@@ -38,6 +38,15 @@ pub(crate) fn lacks_pmu() -> bool {
         && answer(Scope::UserKernel).is_some()
 }
 
+/// Asks the kernel, or sysfs where the kernel will not say.
+#[cfg(feature = "serve")]
+pub(crate) fn has_pmu(host: &crate::host::Host) -> bool {
+    match own(names::CYCLES, Scope::User) {
+        Err(error) if is_denial(&error) => !host.lists_no_core_pmu(),
+        _ => !lacks_pmu(),
+    }
+}
+
 impl Refusal {
     /// Names the cause. `place` is the cgroup and CPU that were asked for, if any.
     pub(crate) fn explain(self, place: Option<(&File, u32)>) -> Error {

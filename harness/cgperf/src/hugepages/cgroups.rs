@@ -12,7 +12,7 @@ use crate::host::cgroup::CgroupPath;
 use crate::host::hierarchy::{Hierarchy, keyed};
 use crate::note::Code;
 use crate::workload::target::Subject;
-use crate::workload::{self, Search, Workload};
+use crate::workload::{self, Kind, Search, Workload};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -101,12 +101,14 @@ pub(crate) fn read(host: &Host, hugepages: &Hugepages) -> Result<Option<Vec<Cgro
         uncontrolled.retain(|workload| !workload.cgroup.as_ref().is_some_and(|own| came_or_went(tree, &cgroups, own)));
     }
     uncontrolled.sort_by(|a, b| a.cgroup.cmp(&b.cgroup));
+    // kubelet turns the controller on by itself, a moment after a pod's cgroup is made.
+    let some_lack_it = uncontrolled.iter().any(|workload| workload.kind != Kind::Kubernetes);
     if !host.is_live() && !hierarchy.as_ref().is_some_and(|tree| tree.exists(&tree.top)) {
         host.warn(
             Code::NoHugetlbController,
             "the root has no cgroup tree with the hugetlb controller, so use by cgroup is unknown",
         );
-    } else if !has_controller || !uncontrolled.is_empty() {
+    } else if !has_controller || some_lack_it {
         host.warn(Code::NoHugetlbController, format!(
             "the hugetlb controller is off{}, so use is summed from processes where they can be read, and limits are unknown; \
              to turn it on, add +hugetlb to cgroup.subtree_control from the top down",

@@ -106,6 +106,7 @@ fn a_pod_is_counted_once() {
     assert_eq!(column(&root.rows("stat --all"), "cgroup"), json!([app, pause]));
     assert_eq!(root.json("stat pod:shop/cart-0/my-app container:aaa container:containerd://aaaa")["name"], "my-app");
     root.fails("stat pod:shop/cart", "not_found", &["candidates: pod:shop/cart-0;"]);
+    root.fails("stat pod:shop/cart-0/crashed", "not_found", &["name the pod: pod:shop/cart-0"]);
 }
 
 #[test]

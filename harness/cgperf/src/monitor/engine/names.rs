@@ -23,6 +23,10 @@ const PAUSES: [Duration; 5] = [
     Duration::from_secs(45),
 ];
 
+/// The same in a pod. Its container is linked to its log once it has started, which a low CPU limit can put off for
+/// minutes. A pause container never is, so the attempts end.
+const POD_PAUSES_MS: [u64; 10] = [100, 400, 3_000, 12_000, 15_000, 30_000, 30_000, 60_000, 150_000, 300_000];
+
 /// The same for a job, whose last pause repeats. Each attempt reads all its processes.
 const JOB_PAUSES_MS: [u64; 11] = [100, 100, 200, 200, 400, 400, 800, 3_000, 4_000, 120_000, 1_800_000];
 
@@ -31,10 +35,11 @@ const JOB_PAUSES_MS: [u64; 11] = [100, 100, 200, 200, 400, 400, 800, 3_000, 4_00
 /// A job's name is in the environment of its tasks. The first may start hours after the job and be short, so the
 /// attempts lie closer together, begin anew with each step, and never end.
 fn pause_before(number: usize, kind: Kind) -> Option<Duration> {
-    if kind != Kind::Slurm {
-        return PAUSES.get(number).copied();
+    match kind {
+        Kind::Slurm => Some(Duration::from_millis(JOB_PAUSES_MS[number.min(JOB_PAUSES_MS.len() - 1)])),
+        Kind::Kubernetes => POD_PAUSES_MS.get(number).copied().map(Duration::from_millis),
+        _ => PAUSES.get(number).copied(),
     }
-    Some(Duration::from_millis(JOB_PAUSES_MS[number.min(JOB_PAUSES_MS.len() - 1)]))
 }
 
 /// The entries without a name. Each has one next attempt.

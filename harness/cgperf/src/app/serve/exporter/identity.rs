@@ -32,6 +32,11 @@ impl Naming {
         Self { node, skips_pause, is_live: host.is_live(), has_log_links: host.exists(CONTAINER_LOGS) }
     }
 
+    #[cfg(test)]
+    pub(super) fn on_a_node_without_pause_series() -> Self {
+        Self { node: None, skips_pause: true, is_live: true, has_log_links: true }
+    }
+
     /// Whether it is a pod or a pod's container whose name is still to come.
     pub(super) fn awaits_link(&self, subject: &Subject) -> bool {
         let is_nameless = |workload: &Workload| workload.kind == Kind::Kubernetes && workload.awaits_name();

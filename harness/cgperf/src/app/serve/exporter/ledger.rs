@@ -46,8 +46,9 @@ struct Account {
     /// The row's id, and the time of the first of an unbroken run of rows.
     row_id: u64,
     born: Duration,
-    /// Its series are shown from then on, under labels that no longer change.
+    /// Its series are shown from then on. Their labels change only to gain one of the two below.
     is_published: bool,
+    lacks_name: bool,
     lacks_owner: bool,
     labels: Labels,
     join_labels: Labels,
@@ -319,6 +320,7 @@ impl Account {
             row_id: row.id,
             born: Duration::ZERO,
             is_published: false,
+            lacks_name: false,
             lacks_owner: false,
             labels: Labels::default(),
             join_labels: Labels::default(),
@@ -351,8 +353,10 @@ impl Account {
             let job = row.subject.workload.as_ref().filter(|workload| workload.kind == Kind::Slurm);
             job.is_some_and(|job| job.uid.is_some()) && self.lacks_owner
         };
-        if (!self.is_published && is_due()) || (self.is_published && has_new_owner()) {
-            self.is_published = true;
+        // Without its name it would be missing from every query by namespace, for the rest of its life.
+        let has_late_name = || self.lacks_name && !naming.awaits_link(&row.subject);
+        if (!self.is_published && is_due()) || (self.is_published && (has_new_owner() || has_late_name())) {
+            (self.is_published, self.lacks_name) = (true, naming.awaits_link(&row.subject));
             self.lacks_owner = row.subject.workload.as_ref().is_some_and(|workload| workload.uid.is_none());
             (self.labels, self.join_labels) = (Labels::of(&row.subject), naming.for_joins(&row.subject));
         }
@@ -438,6 +442,27 @@ mod tests {
         ledger.render(&mut page);
         let series = page.0.lines().find(|line| line.starts_with("cgperf_counted_seconds_total{")).unwrap();
         assert!(series.contains(r#"workload="pod:default/web""#), "{series}");
+    }
+
+    #[test]
+    fn a_container_that_is_slow_to_start_gets_its_names() {
+        let (mut ledger, layout) = ledger("cycles,instructions");
+        ledger.naming = Naming::on_a_node_without_pause_series();
+        let path = format!("/kubepods/pod2d389a9b-5d4b-4d86-a9ac-4df8784159ca/{}", "a".repeat(64));
+        let mut container = row(&layout, &path, &[sound(3, 2)], false);
+        let mut workload = crate::workload::identify(container.subject.cgroup.as_ref().unwrap()).unwrap();
+        container.subject = Arc::new(Subject::from(workload.clone()));
+        (0..3).for_each(|_| ledger.add(std::slice::from_ref(&container), 20 * SECOND));
+        assert!(shown(&ledger, "cgperf_events").is_empty());
+
+        workload.set_pod_names("default", "web-0");
+        workload.name = Some("app".to_owned());
+        container.subject = Arc::new(Subject::from(workload));
+        ledger.add(&[container], SECOND);
+        let mut page = Exposition::default();
+        ledger.render(&mut page);
+        let series = page.0.lines().find(|line| line.starts_with("cgperf_events_total{")).unwrap();
+        assert!(series.contains(r#"workload="pod:default/web-0/app""#) && series.ends_with(" 12"), "{series}");
     }
 
     #[test]

@@ -105,7 +105,7 @@ impl Exporter {
             activity: Activity::Unavailable,
             source: None,
             scope: None,
-            has_pmu: host.has_live_counters().then(|| !probe::lacks_pmu()),
+            has_pmu: host.has_live_counters().then(|| probe::has_pmu(host)),
             ledger: Ledger::new(naming.clone(), with_koordlet),
             refusal: None,
             survey: Survey::default(),
