@@ -280,13 +280,14 @@ impl Target {
         let mut names: Vec<String> = peers.iter().map(|peer| peer.usual_target()).collect();
         names.dedup();
         let written = self.to_string();
-        let pod = written.rsplit_once('/').map(|(pod, _)| pod).filter(|pod| names.iter().any(|name| name == pod));
-        let advice = match &self.0 {
-            Form::Job(job) => job.advice(&peers).or_else(|| {
+        let listed_pod =
+            written.rsplit_once('/').map(|(pod, _)| pod).filter(|pod| names.iter().any(|name| name == pod));
+        let advice = match (&self.0, listed_pod) {
+            (Form::Job(job), _) => job.advice(&peers).or_else(|| {
                 Some("run this on one of its nodes, or after its end use `cgperf report --from DIR`".to_owned())
             }),
-            Form::Pod(_) if pod.is_some() => {
-                pod.map(|pod| format!("its pod is there, so it may be waiting to restart; name the pod: {pod}"))
+            (Form::Pod(_), Some(pod)) => {
+                Some(format!("its pod is there, so it may be waiting to restart; name the pod: {pod}"))
             }
             _ if peers.iter().any(|peer| peer.kind == Kind::Docker && peer.name.is_none()) => {
                 Some("only the Docker daemon's user can read its names; give the id that `docker ps` shows".to_owned())

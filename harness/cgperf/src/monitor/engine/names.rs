@@ -14,32 +14,30 @@ use crate::workload::shapes::is_sluid;
 use crate::workload::target::Subject;
 use crate::workload::{Kind, Workload};
 
+const FIRST_PAUSE_MS: u64 = 100;
+const FIRST_PAUSE: Duration = Duration::from_millis(FIRST_PAUSE_MS);
+
 /// The pause before each attempt to find a name. The last comes about a minute after the workload's birth.
-const PAUSES: [Duration; 5] = [
-    Duration::from_millis(100),
-    Duration::from_millis(400),
-    Duration::from_secs(3),
-    Duration::from_secs(12),
-    Duration::from_secs(45),
-];
+const PAUSES_MS: [u64; 5] = [FIRST_PAUSE_MS, 400, 3_000, 12_000, 45_000];
 
 /// The same in a pod. Its container is linked to its log once it has started, which a low CPU limit can put off for
 /// minutes. A pause container never is, so the attempts end.
-const POD_PAUSES_MS: [u64; 10] = [100, 400, 3_000, 12_000, 15_000, 30_000, 30_000, 60_000, 150_000, 300_000];
+const POD_PAUSES_MS: [u64; 10] = [FIRST_PAUSE_MS, 400, 3_000, 12_000, 15_000, 30_000, 30_000, 60_000, 150_000, 300_000];
 
 /// The same for a job, whose last pause repeats. Each attempt reads all its processes.
-const JOB_PAUSES_MS: [u64; 11] = [100, 100, 200, 200, 400, 400, 800, 3_000, 4_000, 120_000, 1_800_000];
+const JOB_PAUSES_MS: [u64; 11] = [FIRST_PAUSE_MS, 100, 200, 200, 400, 400, 800, 3_000, 4_000, 120_000, 1_800_000];
 
 /// The pause before attempt `number`, counted from 0, or `None` if there is to be no such attempt.
 ///
 /// A job's name is in the environment of its tasks. The first may start hours after the job and be short, so the
 /// attempts lie closer together, begin anew with each step, and never end.
 fn pause_before(number: usize, kind: Kind) -> Option<Duration> {
-    match kind {
-        Kind::Slurm => Some(Duration::from_millis(JOB_PAUSES_MS[number.min(JOB_PAUSES_MS.len() - 1)])),
-        Kind::Kubernetes => POD_PAUSES_MS.get(number).copied().map(Duration::from_millis),
-        _ => PAUSES.get(number).copied(),
-    }
+    let milliseconds = match kind {
+        Kind::Slurm => JOB_PAUSES_MS.get(number).or(JOB_PAUSES_MS.last()),
+        Kind::Kubernetes => POD_PAUSES_MS.get(number),
+        _ => PAUSES_MS.get(number),
+    };
+    milliseconds.copied().map(Duration::from_millis)
 }
 
 /// The entries without a name. Each has one next attempt.
@@ -73,13 +71,13 @@ impl NameQueue {
 impl Engine {
     pub(super) fn queue_for_name(&mut self, slot: Slot, born: Duration) {
         if self.entries[slot].subject.workload.as_ref().is_some_and(Workload::awaits_name) {
-            self.names.schedule(self.entries.handle(slot), born + PAUSES[0], 0);
+            self.names.schedule(self.entries.handle(slot), born + FIRST_PAUSE, 0);
         }
     }
 
     pub(in crate::monitor) fn look_up_name(&mut self, id: u64) {
         let Some(slot) = self.entries.slot_of_row(id) else { return };
-        self.queue_for_name(slot, self.clock.now().saturating_sub(PAUSES[0]));
+        self.queue_for_name(slot, self.clock.now().saturating_sub(FIRST_PAUSE));
         self.look_up_names();
     }
 
@@ -95,7 +93,7 @@ impl Engine {
     pub(super) fn look_up_names(&mut self) {
         let now = self.clock.now();
         let mut attempts = Vec::new();
-        while let Some((handle, number)) = self.names.pop_due(now + PAUSES[0]) {
+        while let Some((handle, number)) = self.names.pop_due(now + FIRST_PAUSE) {
             attempts.extend(self.entries.resolve(handle).map(|slot| (slot, number)));
         }
         if attempts.is_empty() {

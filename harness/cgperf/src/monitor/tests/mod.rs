@@ -357,6 +357,19 @@ fn start_task(world: &World, job: u32, variables: &str) -> String {
 }
 
 #[test]
+fn a_pods_container_is_named_when_its_log_is_linked_minutes_late() {
+    let world = World::new(CPI);
+    std::fs::create_dir_all(world.path("var/log/containers")).unwrap();
+    let mut engine = world.start("--all");
+    let id = "a".repeat(12);
+    world.make(&format!("{POD}/{id}"));
+    let mut after = |seconds| brief(&(0..seconds).map(|_| world.sweep(&mut engine)).last().unwrap());
+    assert_eq!(after(200), [format!("container:{id} idle 0")]);
+    std::fs::write(world.path(&format!("var/log/containers/web_shop_app-{id}.log")), "").unwrap();
+    assert_eq!(after(120), ["pod:shop/web/app idle 0"]);
+}
+
+#[test]
 fn a_job_is_named_when_its_first_step_starts_however_late() {
     let world = World::new(CPI);
     let mut engine = world.start("--all");
