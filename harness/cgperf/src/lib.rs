@@ -17,13 +17,14 @@
 //! ```
 
 // Each module may use only those listed before it. A test holds them to that.
-// Layers: text, error, note, host, workload, hugepages, event, measure, counter, access, monitor
+// Layers: text, error, note, heap, host, workload, hugepages, event, measure, counter, access, monitor
 // Layers: report, observe, kubernetes, app, fuzzing
 mod access;
 mod app;
 mod counter;
 mod error;
 mod event;
+mod heap;
 mod host;
 mod hugepages;
 mod kubernetes;

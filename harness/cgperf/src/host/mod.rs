@@ -118,7 +118,12 @@ impl Host {
     }
 
     pub(crate) fn exists(&self, path: impl AsRef<Path>) -> bool {
-        matches!(self.open_with(path.as_ref(), OFlags::PATH), Ok(Some(_)))
+        self.try_exists(path.as_ref()).unwrap_or(false)
+    }
+
+    /// Fails where a folder on the way is closed to us.
+    pub(crate) fn try_exists(&self, path: &Path) -> Result<bool> {
+        Ok(self.open_with(path, OFlags::PATH)?.is_some())
     }
 
     pub(crate) fn open_dir(&self, path: &Path) -> Result<Option<File>> {

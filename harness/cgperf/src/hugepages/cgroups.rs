@@ -1,6 +1,6 @@
 //! Hugepages by cgroup, from the hugetlb controller or, where it is off, from a workload's processes.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use serde::Serialize;
 
@@ -49,34 +49,57 @@ impl CgroupUsage {
         let is_hidden = anon_bytes.is_none() && self.source == Some(UsageSource::Process);
         is_hidden || [anon_bytes, shmem_bytes, file_bytes].iter().any(|&bytes| bytes > Some(0))
     }
-}
 
-fn is_notable(pool: &PoolUsage) -> bool {
-    pool.is_active() || pool.own_limit().is_some()
+    /// Whether it has use or a limit, or nothing tells.
+    fn may_use_pools(&self) -> bool {
+        self.source.is_none() || self.pools.iter().any(|pool| pool.is_active() || pool.own_limit().is_some())
+    }
 }
 
 /// Every cgroup with use or a limit, or `None` if the host cannot say.
 pub(crate) fn read(host: &Host, hugepages: &Hugepages) -> Result<Option<Vec<CgroupUsage>>> {
+    let Some(mut usages) = read_all(host, hugepages)? else { return Ok(None) };
+    let memory = host.hierarchy("memory")?;
+    usages.retain_mut(|usage| {
+        let is_workload = usage.subject.workload.is_some();
+        let uses_pools = usage.may_use_pools();
+        if (is_workload || uses_pools)
+            && let Some((memory, cgroup)) = memory.as_ref().zip(usage.subject.cgroup.as_ref())
+            && let Some(charged) = charged_transparent(memory, cgroup)
+        {
+            let anon_bytes = charged.anon_bytes.or(usage.transparent.anon_bytes);
+            usage.transparent = TransparentUsage { anon_bytes, ..charged };
+        }
+        uses_pools || (is_workload && usage.may_have_transparent())
+    });
+    Ok(Some(usages))
+}
+
+/// The same without transparent hugepages, whose figures cost the memory controller much work.
+#[cfg(feature = "serve")]
+pub(crate) fn read_pools(host: &Host, hugepages: &Hugepages) -> Result<Option<Vec<CgroupUsage>>> {
+    Ok(read_all(host, hugepages)?.map(|usages| usages.into_iter().filter(CgroupUsage::may_use_pools).collect()))
+}
+
+/// Every workload, and every cgroup that has the controller.
+fn read_all(host: &Host, hugepages: &Hugepages) -> Result<Option<Vec<CgroupUsage>>> {
     let hierarchy = host.hierarchy("hugetlb")?;
     let cgroups = hierarchy.as_ref().map(|tree| tree.subtree(&tree.top)).unwrap_or_default();
-    let mut workloads = host.workloads()?;
-    if hierarchy.as_ref().is_some_and(|tree| !tree.is_v2()) {
-        // A v1 hugetlb tree may hold workloads that perf_event's does not.
-        let mut others = workload::in_cgroups(host, hierarchy.as_ref(), &cgroups, Search::ForNames);
-        let known_cgroups: HashSet<_> = workloads.iter().map(|known| &known.cgroup).collect();
-        others.retain(|other| !known_cgroups.contains(&other.cgroup));
-        let found: HashSet<_> = others.iter().map(|other| (other.kind, &other.id)).collect();
-        workloads.retain(|known| known.cgroup.is_some() || !found.contains(&(known.kind, &known.id)));
-        workloads.extend(others);
-    }
     let (with_cgroup, without_cgroup): (Vec<_>, Vec<_>) =
-        workloads.into_iter().partition(|workload| workload.cgroup.is_some());
+        workloads(host, hierarchy.as_ref(), &cgroups)?.into_iter().partition(|workload| workload.cgroup.is_some());
     let mut owners: HashMap<CgroupPath, Workload> =
         with_cgroup.into_iter().filter_map(|workload| Some((workload.cgroup.clone()?, workload))).collect();
 
+    // A running kernel has the same sizes in every cgroup. Only a copy's folders need listing.
+    let sizes: BTreeSet<u64> = hugepages.pools.iter().map(|pool| pool.size_bytes).collect();
+    let knows_sizes = host.is_live() && !sizes.is_empty() && hugepages.unknown_sizes.is_empty();
     let (mut usages, mut has_controller) = (Vec::new(), false);
     for (hierarchy, cgroup) in hierarchy.iter().flat_map(|tree| cgroups.iter().map(move |cgroup| (tree, cgroup))) {
-        let pools = host.tolerate(controller::pools(hierarchy, cgroup));
+        let pools = host.tolerate(if knows_sizes {
+            controller::pools_of_sizes(hierarchy, cgroup, &sizes)
+        } else {
+            controller::pools(hierarchy, cgroup)
+        });
         if pools.as_ref().is_some_and(Vec::is_empty) {
             continue;
         }
@@ -120,21 +143,23 @@ pub(crate) fn read(host: &Host, hugepages: &Hugepages) -> Result<Option<Vec<Cgro
     let limited = if v1_tree.is_some() { controlled } else { usages.len() };
     inherited::add_effective_limits(&mut usages[..limited]);
 
-    let is_known = has_controller || !usages.is_empty();
-    let memory = host.hierarchy("memory")?;
-    usages.retain_mut(|usage| {
-        let is_workload = usage.subject.workload.is_some();
-        let uses_pools = usage.source.is_none() || usage.pools.iter().any(is_notable);
-        if (is_workload || uses_pools)
-            && let Some((memory, cgroup)) = memory.as_ref().zip(usage.subject.cgroup.as_ref())
-            && let Some(charged) = charged_transparent(memory, cgroup)
-        {
-            let anon_bytes = charged.anon_bytes.or(usage.transparent.anon_bytes);
-            usage.transparent = TransparentUsage { anon_bytes, ..charged };
-        }
-        uses_pools || (is_workload && usage.may_have_transparent())
-    });
-    Ok(is_known.then_some(usages))
+    Ok((has_controller || !usages.is_empty()).then_some(usages))
+}
+
+/// The workloads of perf_event's tree, and on v1 those that only the hugetlb tree holds. `cgroups` are that tree's.
+fn workloads(host: &Host, hierarchy: Option<&Hierarchy>, cgroups: &[CgroupPath]) -> Result<Vec<Workload>> {
+    let perf_tree = host.hierarchy("perf_event")?;
+    let is_one_tree = hierarchy.is_some_and(Hierarchy::is_v2) && perf_tree.as_ref().is_some_and(Hierarchy::is_v2);
+    let mut workloads = if is_one_tree { host.workloads_among(cgroups)? } else { host.workloads()? };
+    if hierarchy.is_some_and(|tree| !tree.is_v2()) {
+        let mut others = workload::in_cgroups(host, hierarchy, cgroups, Search::ForNames);
+        let known_cgroups: HashSet<_> = workloads.iter().map(|known| &known.cgroup).collect();
+        others.retain(|other| !known_cgroups.contains(&other.cgroup));
+        let found: HashSet<_> = others.iter().map(|other| (other.kind, &other.id)).collect();
+        workloads.retain(|known| known.cgroup.is_some() || !found.contains(&(known.kind, &known.id)));
+        workloads.extend(others);
+    }
+    Ok(workloads)
 }
 
 /// Whether `cgroup` gave no pools only because it was made or removed after `listed` was read.

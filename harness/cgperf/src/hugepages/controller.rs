@@ -1,6 +1,6 @@
 //! One cgroup's files of the hugetlb controller.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use serde::Serialize;
@@ -84,15 +84,42 @@ pub(super) fn pools(hierarchy: &Hierarchy, cgroup: &CgroupPath) -> Result<Vec<Po
         names.iter().filter_map(|file| split_name(file)).map(|(bytes, size, _)| (bytes, size)).collect();
     let pools: Vec<_> =
         sizes.into_iter().map(|(bytes, size)| read(host, &dir, hierarchy.is_v2(), bytes, size)).collect();
+    Ok(unless_gone(hierarchy, cgroup, pools))
+}
+
+/// The same as [`pools`], given the page sizes. It spares the listing of a folder of dozens of files.
+pub(super) fn pools_of_sizes(
+    hierarchy: &Hierarchy,
+    cgroup: &CgroupPath,
+    sizes: &BTreeSet<u64>,
+) -> Result<Vec<PoolUsage>> {
+    let (host, dir) = (hierarchy.host(), hierarchy.dir(cgroup)?);
+    let usage = if hierarchy.is_v2() { V2.usage } else { V1.usage };
+    let mut pools = Vec::new();
+    for &bytes in sizes {
+        let Some(size) = size_name(bytes) else { continue };
+        if host.try_exists(&dir.join(format!("hugetlb.{size}.{usage}")))? {
+            pools.push(read(host, &dir, hierarchy.is_v2(), bytes, &size));
+        }
+    }
+    Ok(unless_gone(hierarchy, cgroup, pools))
+}
+
+fn unless_gone(hierarchy: &Hierarchy, cgroup: &CgroupPath, pools: Vec<PoolUsage>) -> Vec<PoolUsage> {
     let has_gone = pools.iter().any(|pool| pool.limit_hits.is_none()) && !hierarchy.exists(cgroup);
-    Ok(if has_gone { Vec::new() } else { pools })
+    if has_gone { Vec::new() } else { pools }
+}
+
+/// A size as it stands in a file's name, such as `2MB`.
+fn size_name(bytes: u64) -> Option<String> {
+    let (unit, shift) = UNITS.into_iter().rfind(|(_, shift)| bytes >> shift > 0)?;
+    Some(format!("{}{unit}", bytes >> shift))
 }
 
 /// One pool of a cgroup, if the controller is on there. It does not list the folder, which may hold thousands of cgroups.
 pub(crate) fn pool(hierarchy: &Hierarchy, cgroup: &CgroupPath, size_bytes: u64) -> Option<PoolUsage> {
-    let (unit, shift) = UNITS.into_iter().rfind(|(_, shift)| size_bytes >> shift > 0)?;
-    let size = format!("{}{unit}", size_bytes >> shift);
-    let pool = read(hierarchy.host(), &hierarchy.dir(cgroup).ok()?, hierarchy.is_v2(), size_bytes, &size);
+    let pool =
+        read(hierarchy.host(), &hierarchy.dir(cgroup).ok()?, hierarchy.is_v2(), size_bytes, &size_name(size_bytes)?);
     (pool.usage_bytes.is_some() || pool.has_bad_file).then_some(pool)
 }
 
@@ -163,5 +190,6 @@ mod tests {
         let found: Vec<_> = sizes.into_iter().filter_map(|size| pool(&tree, &cgroup, size)).collect();
         assert_eq!(found.len(), 3);
         assert_eq!(found, pools(&tree, &cgroup).unwrap());
+        assert_eq!(found, pools_of_sizes(&tree, &cgroup, &sizes.into()).unwrap());
     }
 }

@@ -199,14 +199,19 @@ impl Host {
     /// The workloads on this host, each pod just before its containers.
     pub fn workloads(&self) -> Result<Vec<Workload>> {
         let hierarchy = self.hierarchy("perf_event")?;
-        let cgroups = hierarchy.as_ref().map(|tree| tree.subtree(&tree.top)).unwrap_or_default();
+        self.workloads_among(&hierarchy.map(|tree| tree.subtree(&tree.top)).unwrap_or_default())
+    }
+
+    /// The same, for a caller that has listed all the cgroups of perf_event's tree.
+    pub(crate) fn workloads_among(&self, cgroups: &[CgroupPath]) -> Result<Vec<Workload>> {
+        let hierarchy = self.hierarchy("perf_event")?;
         if !hierarchy.as_ref().is_some_and(|tree| tree.exists(&tree.top)) && !self.has_recording() {
             let missing =
                 self.perf_hierarchy().map(|tree| format!("{} is missing", self.shown(&tree.mount.point).display()));
             let why = missing.unwrap_or_else(|error| error.cause().to_owned());
             self.warn(Code::FileMissing, format_args!("{why}, so workloads' cgroups are unknown"));
         }
-        let mut workloads = in_cgroups(self, hierarchy.as_ref(), &cgroups, Search::Thorough);
+        let mut workloads = in_cgroups(self, hierarchy.as_ref(), cgroups, Search::Thorough);
         slurm::add_v1_jobs(self, &mut workloads)?;
         Ok(workloads)
     }

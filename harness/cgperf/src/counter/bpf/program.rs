@@ -74,7 +74,8 @@ impl Program {
         }
         program::<RawTracePoint>(&mut object, "flush")?.load().map_err(refused)?;
         drop(kernel_types);
-        return_freed_memory();
+        // They took 20 MiB.
+        crate::heap::return_freed_memory();
 
         let mut counters = Vec::new();
         for event in 0..MAX_EVENTS {
@@ -117,16 +118,6 @@ impl Program {
     pub(super) fn take_flush_requests(&mut self) {
         while self.flush_requests.next().is_some() {}
         self.log.allow_flush_requests();
-    }
-}
-
-/// The kernel's types take 20 MiB in small pieces, which glibc would keep for the life of the process.
-#[allow(unsafe_code, reason = "the allocator has no safe interface")]
-fn return_freed_memory() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: it only releases memory that is already free.
-    unsafe {
-        libc::malloc_trim(0);
     }
 }
 

@@ -1,9 +1,17 @@
 //! Prometheus's text format, version 0.0.4.
 
 use std::fmt::{Display, Write};
+use std::io::Write as _;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
 
 use crate::text::printable;
 use crate::workload::target::Subject;
+
+/// How much text is compressed at a time.
+const BATCH_BYTES: usize = 32 << 10;
+const IN_MEMORY: &str = "writing to memory cannot fail";
 
 /// Escaped `name="value"` pairs, joined with commas.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -41,24 +49,50 @@ impl Labels {
     }
 }
 
+/// A page. If it is compressed, that happens as it is written, so that its megabytes of text are never held.
 #[derive(Default)]
-pub(super) struct Exposition(pub String);
+pub(super) struct Exposition {
+    /// What has not been compressed.
+    pub text: String,
+    encoder: Option<GzEncoder<Vec<u8>>>,
+}
 
 /// The samples of one metric. Its heading is written with the first, so that a metric without any is absent.
 pub(super) struct Family<'a> {
-    text: &'a mut String,
+    page: &'a mut Exposition,
     name: &'a str,
     /// The type and the help text, until they are written.
     heading: Option<(&'static str, &'a str)>,
 }
 
 impl Exposition {
+    /// `room` is the likely size of the finished page.
+    pub(super) fn new(gzip: bool, room: usize) -> Self {
+        let encoder = gzip.then(|| GzEncoder::new(Vec::with_capacity(room), Compression::new(2)));
+        Self { text: String::with_capacity(if gzip { 2 * BATCH_BYTES } else { room }), encoder }
+    }
+
+    pub(super) fn finish(mut self) -> Vec<u8> {
+        self.compress();
+        match self.encoder {
+            Some(encoder) => encoder.finish().expect(IN_MEMORY),
+            None => self.text.into_bytes(),
+        }
+    }
+
+    fn compress(&mut self) {
+        if let Some(encoder) = &mut self.encoder {
+            encoder.write_all(self.text.as_bytes()).expect(IN_MEMORY);
+            self.text.clear();
+        }
+    }
+
     pub(super) fn counter<'a>(&'a mut self, name: &'a str, help: &'a str) -> Family<'a> {
-        Family { text: &mut self.0, name, heading: Some(("counter", help)) }
+        Family { page: self, name, heading: Some(("counter", help)) }
     }
 
     pub(super) fn gauge<'a>(&'a mut self, name: &'a str, help: &'a str) -> Family<'a> {
-        Family { text: &mut self.0, name, heading: Some(("gauge", help)) }
+        Family { page: self, name, heading: Some(("gauge", help)) }
     }
 }
 
@@ -66,15 +100,19 @@ impl Family<'_> {
     /// Adds a sample, if its value is known.
     pub(super) fn sample(&mut self, labels: &[&Labels], value: Option<impl Display>) {
         let (Some(value), name) = (value, self.name) else { return };
+        let text = &mut self.page.text;
         if let Some((kind, help)) = self.heading.take() {
-            let _ = write!(self.text, "# HELP {name} {help}\n# TYPE {name} {kind}\n");
+            let _ = write!(text, "# HELP {name} {help}\n# TYPE {name} {kind}\n");
         }
-        self.text.push_str(name);
+        text.push_str(name);
         for (at, Labels(pairs)) in labels.iter().filter(|labels| !labels.0.is_empty()).enumerate() {
-            self.text.push(if at == 0 { '{' } else { ',' });
-            self.text.push_str(pairs);
+            text.push(if at == 0 { '{' } else { ',' });
+            text.push_str(pairs);
         }
-        let _ = writeln!(self.text, "{} {value}", if labels.is_empty() { "" } else { "}" });
+        let _ = writeln!(text, "{} {value}", if labels.is_empty() { "" } else { "}" });
+        if text.len() >= BATCH_BYTES {
+            self.page.compress();
+        }
     }
 
     /// Adds the metric's only sample.
@@ -92,6 +130,18 @@ mod tests {
         let mut page = Exposition::default();
         page.gauge("unknown", "Nothing.").set(None::<u64>);
         page.counter("a_total", "A.").sample(&[&Labels::new("x", "\\\"\n"), &Labels::new("y", 2)], Some(3));
-        assert_eq!(page.0, "# HELP a_total A.\n# TYPE a_total counter\na_total{x=\"\\\\\\\"\\\\n\",y=\"2\"} 3\n");
+        assert_eq!(page.text, "# HELP a_total A.\n# TYPE a_total counter\na_total{x=\"\\\\\\\"\\\\n\",y=\"2\"} 3\n");
+    }
+
+    #[test]
+    fn a_page_of_many_batches_unpacks_to_its_text() {
+        let [plain, gzipped] = [false, true].map(|gzip| {
+            let mut page = Exposition::new(gzip, 0);
+            let mut family = page.gauge("a", "A.");
+            (0..BATCH_BYTES).for_each(|number| family.sample(&[&Labels::new("é", number)], Some(number)));
+            page.finish()
+        });
+        let unpacked = std::io::read_to_string(flate2::read::GzDecoder::new(&gzipped[..])).unwrap();
+        assert!(unpacked.as_bytes() == plain && unpacked.lines().count() == BATCH_BYTES + 2);
     }
 }

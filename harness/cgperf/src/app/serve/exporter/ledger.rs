@@ -3,7 +3,7 @@
 //! Any two counters that a scrape shows for a workload cover the same time, so their ratio is right. An interval is
 //! added if it is complete, or if its CPI is sound; an event that it then lacks is withheld until that is long past.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,9 +12,10 @@ use slab::Slab;
 use super::exposition::{Exposition, Labels};
 use super::identity::Naming;
 use super::koordlet::{self, Window};
+use super::pods::Pods;
+use super::totals::Totals;
 use crate::host::cgroup::CgroupPath;
 use crate::measure::{Layout, Row, Status};
-use crate::note::Code;
 use crate::workload::target::Subject;
 use crate::workload::{Kind, Workload};
 
@@ -29,16 +30,22 @@ const SCRAPES_AFTER_END: u64 = 3;
 /// ...or for this long, if they do not come.
 const MAX_LINGER: Duration = Duration::from_secs(15 * 60);
 
-/// How long an event is withheld after it has fallen behind the others: longer than the usual ranges of `rate()`.
-const WITHHELD_FOR: Duration = Duration::from_secs(15 * 60);
-
 const STATUSES: [Status; 5] = [Status::Ok, Status::Idle, Status::NotCounted, Status::Partial, Status::Gone];
 
+/// How far the ledger has come.
 #[derive(Debug, Clone, Copy, Default)]
-struct Total {
-    /// `None` until it has been counted.
-    count: Option<u64>,
-    withheld_until: Duration,
+pub(super) struct Moment {
+    pub sweeps: u64,
+    scrapes: u64,
+    /// The sum of all intervals.
+    pub time: Duration,
+}
+
+impl Moment {
+    /// Whether a scrape now shows what ended at `end`. That scrape has already been counted.
+    pub(super) fn still_shows(self, end: Self) -> bool {
+        self.scrapes - end.scrapes <= SCRAPES_AFTER_END && self.time - end.time < MAX_LINGER
+    }
 }
 
 struct Account {
@@ -50,10 +57,12 @@ struct Account {
     is_published: bool,
     lacks_name: bool,
     lacks_owner: bool,
+    may_have_new_names: bool,
     labels: Labels,
     join_labels: Labels,
-    /// In the order of the events' names.
-    totals: Vec<Total>,
+    /// Its key among the pods.
+    pod: Option<usize>,
+    totals: Totals,
     counted: Duration,
     /// The number of the last sweep that had a row for it, and what that row said.
     last_sweep: u64,
@@ -62,38 +71,21 @@ struct Account {
     metrics: Vec<Option<f64>>,
     incomplete: Vec<&'static str>,
     window: Option<Window>,
-    /// For one that has ended and is still shown: the time and the number of scrapes then.
-    lingers_since: Option<(Duration, u64)>,
-}
-
-/// The sum of a pod's containers, past and present.
-#[derive(Default)]
-struct PodAccount {
-    /// `None` until it has its name.
-    labels: Option<Labels>,
-    totals: Vec<Total>,
-    /// The last sweep that had a row for it, with the time and the number of scrapes then.
-    last_sweep: u64,
-    last_seen: (Duration, u64),
-    /// Whether all of those rows were added.
-    was_added: bool,
+    /// When it ended, if it is still shown.
+    lingers_since: Option<Moment>,
 }
 
 #[derive(Default)]
 pub(super) struct Ledger {
     naming: Naming,
-    /// By UID.
-    pods: HashMap<String, PodAccount>,
+    pods: Pods,
     layout: Option<Arc<Layout>>,
     keeps_windows: bool,
     accounts: Slab<Account>,
     by_cgroup: HashMap<Option<CgroupPath>, usize>,
     /// The account of each row of the last sweep.
     last_rows: Vec<usize>,
-    sweeps: u64,
-    scrapes: u64,
-    /// The sum of all intervals.
-    now: Duration,
+    now: Moment,
     /// Whether the last sweep is from before the counters were closed.
     is_paused: bool,
     intervals: [u64; STATUSES.len()],
@@ -119,12 +111,12 @@ impl Ledger {
     }
 
     pub(super) fn count_scrape(&mut self) {
-        self.scrapes += u64::from(!self.is_paused);
+        self.now.scrapes += u64::from(!self.is_paused);
     }
 
     pub(super) fn add(&mut self, rows: &[Row], length: Duration) {
-        self.sweeps += 1;
-        self.now += length;
+        self.now.sweeps += 1;
+        self.now.time += length;
         self.is_paused = false;
         let cpi_columns = self.cpi_columns();
         self.last_rows.resize(rows.len(), usize::MAX);
@@ -135,45 +127,24 @@ impl Ledger {
             let key = self.account_for(row, self.last_rows[place]);
             self.last_rows[place] = key;
             let account = &mut self.accounts[key];
-            if account.last_sweep + 1 < self.sweeps || account.lingers_since.is_some() {
+            if account.last_sweep + 1 < self.now.sweeps || account.lingers_since.is_some() {
                 account.window = None;
             }
-            account.name(row, &self.naming, self.sweeps, self.now);
-            account.add(row, cpi_columns, self.now);
-            account.last_sweep = self.sweeps;
-            account.lingers_since = row.ended().then_some((self.now, self.scrapes));
+            account.name(row, &self.naming, self.now.sweeps, self.now.time);
+            account.add(row, cpi_columns, self.now.time);
+            account.last_sweep = self.now.sweeps;
+            account.lingers_since = row.ended().then_some(self.now);
             if let Some(columns) = cpi_columns.filter(|_| self.keeps_windows && !row.ended()) {
                 let counts = columns.map(|column| row.counts()[column].filter(|_| account.was_added));
                 account.window.get_or_insert_default().add(row.elapsed(), counts[0].zip(counts[1]).map(Into::into));
             }
-            let was_added = account.was_added;
-            self.add_to_pod(row, was_added);
+            if let Some(pod) = account.pod {
+                self.pods.add(pod, row, account.was_added, self.now);
+            }
         }
         self.forget_ended_pods();
         if self.accounts.len() > rows.len() {
             self.forget_ended();
-        }
-    }
-
-    fn add_to_pod(&mut self, row: &Row, was_added: bool) {
-        let Some(member) = &row.subject.workload else { return };
-        let Some(uid) = &member.pod_uid else { return };
-        // Its work is in the row of the pod's sandbox.
-        if row.measurement().why_incomplete().iter().any(|note| note.code == Code::Sandboxed) {
-            return;
-        }
-        let pod = match self.pods.get_mut(uid) {
-            Some(pod) => pod,
-            None => self.pods.entry(uid.clone()).or_default(),
-        };
-        if pod.labels.is_none() {
-            pod.labels = self.naming.of_pod(member);
-        }
-        pod.was_added = was_added && (pod.was_added || pod.last_sweep < self.sweeps);
-        (pod.last_sweep, pod.last_seen) = (self.sweeps, (self.now, self.scrapes));
-        if was_added {
-            pod.totals.resize(row.counts().len(), Total::default());
-            add_counts(&mut pod.totals, row, self.now);
         }
     }
 
@@ -192,16 +163,19 @@ impl Ledger {
             .by_cgroup
             .entry(row.subject.cgroup.clone())
             .or_insert_with(|| self.accounts.insert(Account::new(row)));
-        self.accounts[key].subject = row.subject.clone();
+        let account = &mut self.accounts[key];
+        account.subject = row.subject.clone();
+        account.may_have_new_names = true;
+        account.pod = row.subject.workload.as_ref().and_then(|member| self.pods.join(member, &self.naming));
         key
     }
 
     fn forget_ended(&mut self) {
         let (mut lingering, mut hidden) = (Vec::new(), Vec::new());
-        for (key, account) in self.accounts.iter_mut().filter(|(_, account)| account.last_sweep < self.sweeps) {
+        for (key, account) in self.accounts.iter_mut().filter(|(_, account)| account.last_sweep < self.now.sweeps) {
             account.window = None;
-            account.lingers_since.take_if(|(time, scrapes)| {
-                self.scrapes - *scrapes >= SCRAPES_AFTER_END || self.now - *time >= MAX_LINGER
+            account.lingers_since.take_if(|end| {
+                self.now.scrapes - end.scrapes >= SCRAPES_AFTER_END || self.now.time - end.time >= MAX_LINGER
             });
             if account.lingers_since.is_some() { &mut lingering } else { &mut hidden }.push((account.last_sweep, key));
         }
@@ -215,26 +189,16 @@ impl Ledger {
         }
     }
 
-    fn shows_pod(&self, pod: &PodAccount) -> bool {
-        let (time, scrapes) = pod.last_seen;
-        if pod.last_sweep == self.sweeps {
-            return pod.was_added;
-        }
-        self.scrapes - scrapes <= SCRAPES_AFTER_END && self.now - time < MAX_LINGER
-    }
-
     fn forget_ended_pods(&mut self) {
         // A pod is remembered for as long as any of its containers is.
         if self.pods.len() > self.accounts.len() + REMEMBERED {
-            let known: HashSet<_> =
-                self.accounts.iter().filter_map(|(_, it)| it.subject.workload.as_ref()?.pod_uid.as_ref()).collect();
-            self.pods.retain(|uid, _| known.contains(uid));
+            self.pods.keep_only(&self.accounts.iter().filter_map(|(_, account)| account.pod).collect());
         }
     }
 
     fn shown(&self) -> impl Iterator<Item = &Account> {
         let is_shown = |account: &&Account| {
-            let is_current = account.last_sweep == self.sweeps || account.lingers_since.is_some();
+            let is_current = account.last_sweep == self.now.sweeps || account.lingers_since.is_some();
             is_current && account.is_published && !self.naming.skips(&account.subject)
         };
         self.accounts.iter().map(|(_, account)| account).filter(is_shown).filter(|_| !self.is_paused)
@@ -267,19 +231,10 @@ impl Ledger {
             "Events in the intervals that were counted in full, scaled for multiplexing. Clocks count nanoseconds.";
         let mut family = page.counter("cgperf_events_total", help);
         for account in self.shown().filter(|account| account.was_added || account.lingers_since.is_some()) {
-            for (event, total) in events.iter().zip(&account.totals) {
-                family.sample(&[&account.labels, event], total.count.filter(|_| total.withheld_until <= self.now));
-            }
+            account.totals.render(&mut family, &account.labels, &events, self.now.time);
         }
-        let mut family =
-            page.counter("cgperf_pod_events_total", "The events of all of a pod's containers, past and present.");
-        let mut pods: Vec<_> = self.pods.iter().filter(|(_, pod)| self.shows_pod(pod)).collect();
-        pods.sort_unstable_by_key(|&(uid, _)| uid);
-        for (_, pod) in pods.into_iter().filter(|_| !self.is_paused) {
-            let Some(labels) = &pod.labels else { continue };
-            for (event, total) in events.iter().zip(&pod.totals) {
-                family.sample(&[labels, event], total.count.filter(|_| total.withheld_until <= self.now));
-            }
+        if !self.is_paused {
+            self.pods.render(page, &events, self.now);
         }
         let mut family = page.counter("cgperf_counted_seconds_total", "The time that cgperf_events_total covers.");
         for account in self.shown() {
@@ -322,9 +277,11 @@ impl Account {
             is_published: false,
             lacks_name: false,
             lacks_owner: false,
+            may_have_new_names: true,
             labels: Labels::default(),
             join_labels: Labels::default(),
-            totals: vec![Total::default(); row.counts().len()],
+            pod: None,
+            totals: Totals::default(),
             counted: Duration::ZERO,
             last_sweep: 0,
             was_added: false,
@@ -338,6 +295,10 @@ impl Account {
 
     /// Settles its labels, once it has its names or has waited long enough.
     fn name(&mut self, row: &Row, naming: &Naming, sweep: u64, now: Duration) {
+        let goes_on = self.is_published && self.row_id == row.id && self.last_sweep + 1 == sweep;
+        if !std::mem::take(&mut self.may_have_new_names) && goes_on {
+            return;
+        }
         let has_lapsed = self.last_sweep + 1 < sweep && !naming.awaits_link(&row.subject);
         let is_new = self.last_sweep == 0 || self.row_id != row.id || has_lapsed;
         // The kubelet puts an ID in each cgroup's name, so a row that comes back is the same workload's.
@@ -374,22 +335,13 @@ impl Account {
             return;
         }
         self.counted += row.elapsed();
-        add_counts(&mut self.totals, row, now);
-    }
-}
-
-fn add_counts(totals: &mut [Total], row: &Row, now: Duration) {
-    let sound_counts = row.measurement().sound_counts;
-    for (column, (total, count)) in totals.iter_mut().zip(row.counts()).enumerate() {
-        match count.filter(|_| sound_counts >> column & 1 == 1) {
-            Some(count) => total.count = Some(total.count.unwrap_or(0).saturating_add(count)),
-            None => total.withheld_until = now + WITHHELD_FOR,
-        }
+        self.totals.add(row, now);
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::totals::WITHHELD_FOR;
     use super::*;
     use crate::measure::tests::{Counted, layout, layout_with_new_metric, row};
 
@@ -409,7 +361,7 @@ mod tests {
     fn shown(ledger: &Ledger, metric: &str) -> Vec<f64> {
         let mut page = Exposition::default();
         ledger.render(&mut page);
-        let samples = page.0.lines().filter(|line| line.starts_with(metric) && line.contains("{cgroup="));
+        let samples = page.text.lines().filter(|line| line.starts_with(metric) && line.contains("{cgroup="));
         samples.map(|line| line.rsplit(' ').next().unwrap().parse().unwrap()).collect()
     }
 
@@ -440,7 +392,7 @@ mod tests {
         ledger.add(&[pod(None)], SECOND);
         let mut page = Exposition::default();
         ledger.render(&mut page);
-        let series = page.0.lines().find(|line| line.starts_with("cgperf_counted_seconds_total{")).unwrap();
+        let series = page.text.lines().find(|line| line.starts_with("cgperf_counted_seconds_total{")).unwrap();
         assert!(series.contains(r#"workload="pod:default/web""#), "{series}");
     }
 
@@ -461,8 +413,31 @@ mod tests {
         ledger.add(&[container], SECOND);
         let mut page = Exposition::default();
         ledger.render(&mut page);
-        let series = page.0.lines().find(|line| line.starts_with("cgperf_events_total{")).unwrap();
+        let series = page.text.lines().find(|line| line.starts_with("cgperf_events_total{")).unwrap();
         assert!(series.contains(r#"workload="pod:default/web-0/app""#) && series.ends_with(" 12"), "{series}");
+    }
+
+    #[test]
+    fn a_pod_keeps_its_total_while_thousands_of_others_are_forgotten() {
+        let (mut ledger, layout) = ledger("cycles,instructions");
+        let container = |pod: usize, number: usize| {
+            let path = format!("/kubepods/pod{pod:08}-5d4b-4d86-a9ac-4df8784159ca/{number:064}");
+            let mut row = row(&layout, &path, &[sound(3, 2)], false);
+            let workload = crate::workload::identify(row.subject.cgroup.as_ref().unwrap()).unwrap();
+            row.subject = Arc::new(Subject::from(workload));
+            row
+        };
+        let lasting = container(0, 0);
+        for sweep in 0..100 {
+            let mut rows = vec![lasting.clone(), container(0, sweep + 1)];
+            rows.extend((1..=100).map(|pod| container(100 * sweep + pod, 0)));
+            ledger.add(&rows, SECOND);
+        }
+        assert!(ledger.pods.len() < 4 * REMEMBERED);
+        let mut page = Exposition::default();
+        ledger.render(&mut page);
+        let series = page.text.lines().find(|line| line.starts_with(r#"cgperf_pod_events_total{pod_uid="00000000-"#));
+        assert!(series.unwrap().ends_with(r#"event="cycles"} 600"#), "{series:?}");
     }
 
     #[test]

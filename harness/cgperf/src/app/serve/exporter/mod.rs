@@ -7,7 +7,9 @@ mod identity;
 mod koordlet;
 mod ledger;
 mod page;
+mod pods;
 mod survey;
+mod totals;
 mod users;
 
 use std::collections::BTreeMap;

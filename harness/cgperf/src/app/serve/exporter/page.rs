@@ -1,10 +1,7 @@
-//! What each path answers. The metrics are rendered at most once for each change, however many clients ask.
+//! What each path answers. The metrics are rendered at most once for each change and encoding, however many clients ask.
 
-use std::io::Write;
 use std::sync::Arc;
 
-use flate2::Compression;
-use flate2::write::GzEncoder;
 use procfs::WithCurrentSystemInfo;
 use procfs::process::Process;
 
@@ -14,48 +11,51 @@ use super::{Activity, PATIENCE, Shared, State, gauges};
 
 const INDEX: &str = "cgperf serves /metrics and /healthz\n";
 
+#[derive(Default)]
 struct Page {
-    generation: u64,
-    plain: Body,
-    gzipped: Option<Body>,
+    /// `None` until it has been rendered.
+    generation: Option<u64>,
+    body: Body,
 }
 
 pub(super) struct Pages {
     shared: Shared,
-    last: Option<Page>,
+    plain: Page,
+    gzipped: Page,
     bad_clients: u64,
 }
 
 impl Pages {
     pub(super) fn new(shared: Shared) -> Self {
-        Self { shared, last: None, bad_clients: 0 }
+        Self { shared, plain: Page::default(), gzipped: Page::default(), bad_clients: 0 }
     }
 
     fn metrics(&mut self, gzip: bool) -> Response {
         let mut state = self.shared.lock();
         state.ledger.count_scrape();
-        let page = match self.last.take_if(|page| page.generation == state.generation) {
-            Some(page) => {
-                drop(state);
-                page
-            }
-            None => {
-                let room = self.last.take().map_or(0, |page| page.plain.len() + page.plain.len() / 16);
-                let (generation, mut text) = (state.generation, Exposition(String::with_capacity(room)));
-                render(&mut text, &state, self.bad_clients);
-                drop(state);
-                render_process(&mut text);
-                Page { generation, plain: Arc::new(text.0.into_bytes()), gzipped: None }
-            }
-        };
-        let page = self.last.insert(page);
-        let (headers, body) = if gzip {
-            let body = page.gzipped.get_or_insert_with(|| compress(&page.plain));
-            ("Content-Encoding: gzip\r\nVary: Accept-Encoding\r\n", body.clone())
-        } else {
-            ("Vary: Accept-Encoding\r\n", page.plain.clone())
-        };
-        Response { status: "200 OK", content_type: "text/plain; version=0.0.4; charset=utf-8", headers, body }
+        let generation = Some(state.generation);
+        let (page, other) =
+            if gzip { (&mut self.gzipped, &mut self.plain) } else { (&mut self.plain, &mut self.gzipped) };
+        // One look with curl should not hold megabytes for good.
+        if other.generation != generation {
+            *other = Page::default();
+        }
+        if page.generation != generation {
+            let last_size = std::mem::take(&mut page.body).len();
+            let mut text = Exposition::new(gzip, last_size + last_size / 16);
+            render(&mut text, &state, self.bad_clients);
+            drop(state);
+            render_process(&mut text);
+            *page = Page { generation, body: Arc::new(text.finish()) };
+        }
+        let headers =
+            if gzip { "Content-Encoding: gzip\r\nVary: Accept-Encoding\r\n" } else { "Vary: Accept-Encoding\r\n" };
+        Response {
+            status: "200 OK",
+            content_type: "text/plain; version=0.0.4; charset=utf-8",
+            headers,
+            body: page.body.clone(),
+        }
     }
 }
 
@@ -77,11 +77,6 @@ impl Site for Pages {
     fn count_bad_client(&mut self) {
         self.bad_clients += 1;
     }
-}
-
-fn compress(plain: &[u8]) -> Body {
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-    Arc::new(encoder.write_all(plain).and_then(|()| encoder.finish()).expect("writing to memory cannot fail"))
 }
 
 fn render(page: &mut Exposition, state: &State, bad_clients: u64) {

@@ -12,7 +12,7 @@ use crate::workload::target::Subject;
 
 const MIN_PAUSE: Duration = Duration::from_secs(1);
 /// Walks take one part in this many of a CPU, unless that would leave the figures older than [`MAX_PAUSE`].
-const PAUSE_PER_WORK: u32 = 200;
+const PAUSE_PER_WORK: u32 = 300;
 const MAX_PAUSE: Duration = Duration::from_secs(120);
 const KUBELET_PAUSE: Duration = Duration::from_secs(30);
 
@@ -55,11 +55,12 @@ impl Surveyor {
         let ended = self.ended();
         let read = thread_cpu();
         let walk = hugepages.as_ref().filter(|_| Instant::now() >= self.next_walk).map(|hugepages| {
-            let usages = self.host.tolerate(cgroups::read(&self.host, hugepages));
+            let usages = self.host.tolerate(cgroups::read_pools(&self.host, hugepages));
             let cost = thread_cpu() - read;
             self.next_walk = Instant::now() + (cost * PAUSE_PER_WORK).min(MAX_PAUSE);
             (usages, cost)
         });
+        let has_walked = walk.is_some();
         self.shared.update(|state| {
             let (survey, now) = (&mut state.survey, Instant::now());
             survey.pool_reads.add(read - start, hugepages.as_ref().is_some_and(has_every_count));
@@ -70,6 +71,9 @@ impl Surveyor {
                 survey.users.replace(usages.flatten().unwrap_or_default(), &self.naming, now);
             }
         });
+        if has_walked {
+            crate::heap::return_freed_memory();
+        }
     }
 
     fn ask_kubelet(&mut self) {
