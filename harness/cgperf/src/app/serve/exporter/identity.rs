@@ -13,6 +13,8 @@ use crate::workload::{Kind, Workload};
 
 /// kubelet links a container's log only after the container has started, which a busy node can take seconds over.
 const WAIT_IN_A_POD: Duration = Duration::from_secs(17);
+/// A pod has a row of its own before it has a container to name it. This outlasts the search for its name.
+const WAIT_OF_A_POD: Duration = Duration::from_secs(11 * 60);
 const WAIT_ELSEWHERE: Duration = Duration::from_secs(1);
 
 /// The characters of the random parts of Kubernetes' generated names. No word can be spelt with them.
@@ -46,6 +48,7 @@ impl Naming {
     /// How long after its birth it is held back, with the names that it has now.
     pub(super) fn wait_for(&self, subject: &Subject) -> Duration {
         match &subject.workload {
+            Some(workload) if workload.is_pod() && self.awaits_link(subject) => WAIT_OF_A_POD,
             _ if self.awaits_link(subject) => WAIT_IN_A_POD,
             Some(workload) if self.is_live && workload.awaits_name() => WAIT_ELSEWHERE,
             _ => Duration::ZERO,

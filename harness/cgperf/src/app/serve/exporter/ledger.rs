@@ -376,24 +376,36 @@ mod tests {
         assert_eq!((shown(&ledger, "cgperf_events"), shown(&ledger, "cgperf_counted")), (vec![30.0, 20.0], vec![2.0]));
     }
 
+    fn pods_own_row(layout: &Arc<Layout>, name: Option<&str>) -> Row {
+        let mut row = row(layout, "/kubepods/pod2d389a9b-5d4b-4d86-a9ac-4df8784159ca", &[sound(3, 2)], false);
+        let mut workload = crate::workload::identify(row.subject.cgroup.as_ref().unwrap()).unwrap();
+        name.inspect(|name| workload.set_pod_names("default", name));
+        row.subject = Arc::new(Subject::from(workload));
+        row
+    }
+
     #[test]
     fn a_pod_whose_row_comes_back_without_its_name_keeps_its_labels() {
         let (mut ledger, layout) = ledger("cycles,instructions");
-        let pod = |name: Option<&str>| {
-            let mut row = row(&layout, "/kubepods/pod2d389a9b-5d4b-4d86-a9ac-4df8784159ca", &[sound(3, 2)], false);
-            let cgroup = row.subject.cgroup.clone().unwrap();
-            let mut workload = crate::workload::identify(&cgroup).unwrap();
-            name.inspect(|name| workload.set_pod_names("default", name));
-            row.subject = Arc::new(Subject { cgroup: Some(cgroup), workload: Some(workload) });
-            row
-        };
-        ledger.add(&[pod(Some("web"))], SECOND);
+        ledger.add(&[pods_own_row(&layout, Some("web"))], SECOND);
         ledger.add(&[], SECOND);
-        ledger.add(&[pod(None)], SECOND);
+        ledger.add(&[pods_own_row(&layout, None)], SECOND);
         let mut page = Exposition::default();
         ledger.render(&mut page);
         let series = page.text.lines().find(|line| line.starts_with("cgperf_counted_seconds_total{")).unwrap();
         assert!(series.contains(r#"workload="pod:default/web""#), "{series}");
+    }
+
+    #[test]
+    fn a_pod_that_waits_minutes_for_its_first_container_has_no_nameless_series() {
+        let (mut ledger, layout) = ledger("cycles,instructions");
+        ledger.naming = Naming::on_a_node_without_pause_series();
+        for _ in 0..10 {
+            ledger.add(&[pods_own_row(&layout, None)], 60 * SECOND);
+            assert!(shown(&ledger, "cgperf").is_empty());
+        }
+        ledger.add(&[pods_own_row(&layout, Some("web"))], SECOND);
+        assert_eq!(shown(&ledger, "cgperf_events"), [33.0, 22.0]);
     }
 
     #[test]
