@@ -92,14 +92,10 @@ fn read_all(host: &Host, hugepages: &Hugepages) -> Result<Option<Vec<CgroupUsage
 
     // A running kernel has the same sizes in every cgroup. Only a copy's folders need listing.
     let sizes: BTreeSet<u64> = hugepages.pools.iter().map(|pool| pool.size_bytes).collect();
-    let knows_sizes = host.is_live() && !sizes.is_empty() && hugepages.unknown_sizes.is_empty();
+    let known_sizes = (host.is_live() && !sizes.is_empty() && hugepages.unknown_sizes.is_empty()).then_some(&sizes);
     let (mut usages, mut has_controller) = (Vec::new(), false);
     for (hierarchy, cgroup) in hierarchy.iter().flat_map(|tree| cgroups.iter().map(move |cgroup| (tree, cgroup))) {
-        let pools = host.tolerate(if knows_sizes {
-            controller::pools_of_sizes(hierarchy, cgroup, &sizes)
-        } else {
-            controller::pools(hierarchy, cgroup)
-        });
+        let pools = host.tolerate(controller::pools(hierarchy, cgroup, known_sizes));
         if pools.as_ref().is_some_and(Vec::is_empty) {
             continue;
         }
@@ -165,7 +161,7 @@ fn workloads(host: &Host, hierarchy: Option<&Hierarchy>, cgroups: &[CgroupPath])
 /// Whether `cgroup` gave no pools only because it was made or removed after `listed` was read.
 fn came_or_went(tree: &Hierarchy, listed: &[CgroupPath], cgroup: &CgroupPath) -> bool {
     if tree.exists(cgroup) {
-        controller::pools(tree, cgroup).is_ok_and(|pools| !pools.is_empty())
+        controller::pools(tree, cgroup, None).is_ok_and(|pools| !pools.is_empty())
     } else {
         listed.contains(cgroup)
     }

@@ -77,37 +77,29 @@ pub(crate) fn split_name(file: &str) -> Option<(u64, &str, &str)> {
 }
 
 /// A cgroup's pools; none if the controller is off there or the cgroup has gone.
-pub(super) fn pools(hierarchy: &Hierarchy, cgroup: &CgroupPath) -> Result<Vec<PoolUsage>> {
-    let (host, dir) = (hierarchy.host(), hierarchy.dir(cgroup)?);
-    let names = host.names(&dir)?;
-    let sizes: BTreeMap<u64, &str> =
-        names.iter().filter_map(|file| split_name(file)).map(|(bytes, size, _)| (bytes, size)).collect();
-    let pools: Vec<_> =
-        sizes.into_iter().map(|(bytes, size)| read(host, &dir, hierarchy.is_v2(), bytes, size)).collect();
-    Ok(unless_gone(hierarchy, cgroup, pools))
-}
-
-/// The same as [`pools`], given the page sizes. It spares the listing of a folder of dozens of files.
-pub(super) fn pools_of_sizes(
+///
+/// `known_sizes` spares the listing of a folder of dozens of files.
+pub(super) fn pools(
     hierarchy: &Hierarchy,
     cgroup: &CgroupPath,
-    sizes: &BTreeSet<u64>,
+    known_sizes: Option<&BTreeSet<u64>>,
 ) -> Result<Vec<PoolUsage>> {
     let (host, dir) = (hierarchy.host(), hierarchy.dir(cgroup)?);
-    let usage = if hierarchy.is_v2() { V2.usage } else { V1.usage };
-    let mut pools = Vec::new();
-    for &bytes in sizes {
-        let Some(size) = size_name(bytes) else { continue };
-        if host.try_exists(&dir.join(format!("hugetlb.{size}.{usage}")))? {
-            pools.push(read(host, &dir, hierarchy.is_v2(), bytes, &size));
+    let mut sizes = BTreeMap::new();
+    if let Some(known_sizes) = known_sizes {
+        let usage = if hierarchy.is_v2() { V2.usage } else { V1.usage };
+        for (bytes, size) in known_sizes.iter().filter_map(|&bytes| Some((bytes, size_name(bytes)?))) {
+            if host.try_exists(&dir.join(format!("hugetlb.{size}.{usage}")))? {
+                sizes.insert(bytes, size);
+            }
         }
+    } else {
+        let files = host.names(&dir)?;
+        sizes.extend(files.iter().filter_map(|file| split_name(file)).map(|(bytes, size, _)| (bytes, size.to_owned())));
     }
-    Ok(unless_gone(hierarchy, cgroup, pools))
-}
-
-fn unless_gone(hierarchy: &Hierarchy, cgroup: &CgroupPath, pools: Vec<PoolUsage>) -> Vec<PoolUsage> {
+    let pools: Vec<_> = sizes.iter().map(|(&bytes, size)| read(host, &dir, hierarchy.is_v2(), bytes, size)).collect();
     let has_gone = pools.iter().any(|pool| pool.limit_hits.is_none()) && !hierarchy.exists(cgroup);
-    if has_gone { Vec::new() } else { pools }
+    Ok(if has_gone { Vec::new() } else { pools })
 }
 
 /// A size as it stands in a file's name, such as `2MB`.
@@ -189,7 +181,7 @@ mod tests {
         let sizes = [64 << 10, 2 << 20, 512 << 20, 16 << 30];
         let found: Vec<_> = sizes.into_iter().filter_map(|size| pool(&tree, &cgroup, size)).collect();
         assert_eq!(found.len(), 3);
-        assert_eq!(found, pools(&tree, &cgroup).unwrap());
-        assert_eq!(found, pools_of_sizes(&tree, &cgroup, &sizes.into()).unwrap());
+        assert_eq!(found, pools(&tree, &cgroup, None).unwrap());
+        assert_eq!(found, pools(&tree, &cgroup, Some(&sizes.into())).unwrap());
     }
 }

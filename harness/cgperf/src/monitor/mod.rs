@@ -34,6 +34,8 @@ use crate::workload::selection::Selection;
 use crate::workload::target::Subject;
 pub use backend::Backend;
 use engine::Engine;
+#[cfg(feature = "serve")]
+pub(crate) use engine::length_of_search_in_a_pod;
 use replay::Replay;
 
 /// How to count. The default is cycles and instructions, or software events on a host without a PMU.

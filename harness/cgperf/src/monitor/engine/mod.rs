@@ -29,6 +29,8 @@ use crate::note::Code;
 use entries::{Entries, Handle, State};
 use jobs::Jobs;
 use names::NameQueue;
+#[cfg(feature = "serve")]
+pub(crate) use names::length_of_search_in_a_pod;
 
 /// Where the counters miss nothing by it, changes of the tree are gathered for this long, which spares wake-ups.
 const CHANGE_DELAY: Duration = Duration::from_millis(500);

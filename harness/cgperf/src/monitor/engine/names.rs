@@ -24,7 +24,13 @@ const PAUSES_MS: [u64; 5] = [FIRST_PAUSE_MS, 400, 3_000, 12_000, 45_000];
 /// minutes. A pause container never is, so the attempts end.
 const POD_PAUSES_MS: [u64; 10] = [FIRST_PAUSE_MS, 400, 3_000, 12_000, 15_000, 30_000, 30_000, 60_000, 150_000, 300_000];
 
-/// The same for a job, whose last pause repeats. Each attempt reads all its processes.
+/// For how long a name in a pod is looked for.
+#[cfg(feature = "serve")]
+pub(crate) fn length_of_search_in_a_pod() -> Duration {
+    Duration::from_millis(POD_PAUSES_MS.iter().sum())
+}
+
+/// The pauses for a job, whose last pause repeats. Each attempt reads all its processes.
 const JOB_PAUSES_MS: [u64; 11] = [FIRST_PAUSE_MS, 100, 200, 200, 400, 400, 800, 3_000, 4_000, 120_000, 1_800_000];
 
 /// The pause before attempt `number`, counted from 0, or `None` if there is to be no such attempt.

@@ -92,8 +92,7 @@ fn render_kubelet(page: &mut Exposition, answer: &Answer) {
 
 fn render_cgroups(page: &mut Exposition, users: &Users) {
     let pools: Vec<(&Labels, Labels, &PoolUsage)> = users
-        .living
-        .iter()
+        .shown()
         .flat_map(|user| user.pools.iter().map(|pool| (&user.labels, size(pool.size_bytes), pool)))
         .collect();
     for (name, help, value) in CGROUP {

@@ -1,20 +1,25 @@
 //! When a workload's series may first be shown, and the labels that join it to others.
 //!
 //! A runtime makes a cgroup before it writes down whose it is. A series that began without its names and then gained
-//! them would be two series to Prometheus, so it is held back, with its counts, until the names have had time to come.
+//! them would be two series to Prometheus. So labels never change, and a series is held back, with its counts, until
+//! its names have come or will not.
 
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use super::exposition::Labels;
 use crate::host::Host;
+use crate::measure::Row;
+use crate::monitor::length_of_search_in_a_pod;
 use crate::workload::runtime::kubernetes::CONTAINER_LOGS;
+use crate::workload::shapes::is_sluid;
 use crate::workload::target::Subject;
 use crate::workload::{Kind, Workload};
 
-/// kubelet links a container's log only after the container has started, which a busy node can take seconds over.
-const WAIT_IN_A_POD: Duration = Duration::from_secs(17);
-/// A pod has a row of its own before it has a container to name it. This outlasts the search for its name.
-const WAIT_OF_A_POD: Duration = Duration::from_secs(11 * 60);
+/// What passes for a pod's sandbox still waits this long, in case the runtime gives the real one no cgroup.
+pub(super) const WAIT_OF_A_SANDBOX: Duration = Duration::from_secs(17);
+/// A busy exporter is late with each attempt to find a name.
+const SLACK_IN_A_POD: Duration = Duration::from_secs(60);
 const WAIT_ELSEWHERE: Duration = Duration::from_secs(1);
 
 /// The characters of the random parts of Kubernetes' generated names. No word can be spelt with them.
@@ -35,8 +40,8 @@ impl Naming {
     }
 
     #[cfg(test)]
-    pub(super) fn on_a_node_without_pause_series() -> Self {
-        Self { node: None, skips_pause: true, is_live: true, has_log_links: true }
+    pub(super) fn on_a_node(skips_pause: bool) -> Self {
+        Self { node: None, skips_pause, is_live: true, has_log_links: true }
     }
 
     /// Whether it is a pod or a pod's container whose name is still to come.
@@ -45,21 +50,23 @@ impl Naming {
         self.is_live && self.has_log_links && subject.workload.as_ref().is_some_and(is_nameless)
     }
 
-    /// How long after its birth it is held back, with the names that it has now.
+    /// For how long it is held back, with the names that it has now.
     pub(super) fn wait_for(&self, subject: &Subject) -> Duration {
-        match &subject.workload {
-            Some(workload) if workload.is_pod() && self.awaits_link(subject) => WAIT_OF_A_POD,
-            _ if self.awaits_link(subject) => WAIT_IN_A_POD,
-            Some(workload) if self.is_live && workload.awaits_name() => WAIT_ELSEWHERE,
-            _ => Duration::ZERO,
+        let lacks_label = |workload: &Workload| match workload.kind {
+            Kind::Slurm => is_sluid(&workload.id),
+            _ => workload.awaits_name(),
+        };
+        if self.awaits_link(subject) {
+            length_of_search_in_a_pod() + SLACK_IN_A_POD
+        } else if self.is_live && subject.workload.as_ref().is_some_and(lacks_label) {
+            WAIT_ELSEWHERE
+        } else {
+            Duration::ZERO
         }
     }
 
-    /// A pod's sandbox is the one container that has no log.
     pub(super) fn skips(&self, subject: &Subject) -> bool {
-        let is_pause =
-            |workload: &Workload| workload.pod_uid.is_some() && !workload.is_pod() && workload.name.is_none();
-        self.skips_pause && self.has_log_links && subject.workload.as_ref().is_some_and(is_pause)
+        self.skips_pause && self.has_log_links && subject.workload.as_ref().is_some_and(is_nameless_container)
     }
 
     /// The labels of a pod's totals, once it has its name or can get none.
@@ -71,15 +78,39 @@ impl Naming {
         (member.pod_name.is_some() || !self.is_live || !self.has_log_links).then_some(labels)
     }
 
-    /// What the info series has beyond a workload's usual labels.
-    pub(super) fn for_joins(&self, subject: &Subject) -> Labels {
+    /// What the info series has beyond a workload's usual labels. A job has none until a task shows whose it is.
+    pub(super) fn for_joins(&self, subject: &Subject) -> Option<Labels> {
         let workload = subject.workload.as_ref();
         let owner = workload.and_then(|workload| workload.pod_name.as_deref().map(owner_of_pod).or(workload.owner()));
-        Labels::default()
+        let labels = Labels::default()
             .with_known("pod_uid", workload.and_then(|workload| workload.pod_uid.as_ref()))
             .with_known("node", self.node.as_ref())
-            .with_known("owner", owner)
+            .with_known("owner", owner);
+        let is_job = workload.is_some_and(|workload| workload.kind == Kind::Slurm);
+        (owner.is_some() || !is_job || !self.is_live).then_some(labels)
     }
+}
+
+fn is_nameless_container(workload: &Workload) -> bool {
+    workload.pod_uid.is_some() && !workload.is_pod() && workload.name.is_none()
+}
+
+/// The ids of the rows that are sandboxes of named pods.
+///
+/// A sandbox never has a log to name it, and a slow container has none yet. But the sandbox is made first, so a pod's
+/// only nameless container is the sandbox.
+pub(super) fn sandboxes(rows: &[Row]) -> HashSet<u64> {
+    let mut nameless_by_pod: HashMap<_, Vec<_>> = HashMap::new();
+    for row in rows {
+        if let Some(container) = row.subject.workload.as_ref().filter(|workload| is_nameless_container(workload)) {
+            nameless_by_pod.entry(&container.pod_uid).or_default().push((row.id, container));
+        }
+    }
+    let sandbox_among = |nameless: Vec<(u64, &Workload)>| match nameless[..] {
+        [(id, container)] if container.pod_name.is_some() => Some(id),
+        _ => None,
+    };
+    nameless_by_pod.into_values().filter_map(sandbox_among).collect()
 }
 
 /// The Deployment, DaemonSet, StatefulSet, Job or CronJob that a pod's name was made from, or else the name itself.

@@ -3,6 +3,7 @@
 //! Any two counters that a scrape shows for a workload cover the same time, so their ratio is right. An interval is
 //! added if it is complete, or if its CPI is sound; an event that it then lacks is withheld until that is long past.
 
+use std::cell::LazyCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,8 +11,9 @@ use std::time::Duration;
 use slab::Slab;
 
 use super::exposition::{Exposition, Labels};
-use super::identity::Naming;
+use super::identity::{self, Naming, WAIT_OF_A_SANDBOX};
 use super::koordlet::{self, Window};
+use super::moment::Moment;
 use super::pods::Pods;
 use super::totals::Totals;
 use crate::host::cgroup::CgroupPath;
@@ -25,41 +27,18 @@ const REMEMBERED: usize = 1024;
 /// The same for those that are still shown.
 const MAX_LINGERING: usize = 16 * REMEMBERED;
 
-/// A workload that has ended is shown to this many scrapes, so that each of a pair of servers sees its last counts...
-const SCRAPES_AFTER_END: u64 = 3;
-/// ...or for this long, if they do not come.
-const MAX_LINGER: Duration = Duration::from_secs(15 * 60);
-
 const STATUSES: [Status; 5] = [Status::Ok, Status::Idle, Status::NotCounted, Status::Partial, Status::Gone];
-
-/// How far the ledger has come.
-#[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Moment {
-    pub sweeps: u64,
-    scrapes: u64,
-    /// The sum of all intervals.
-    pub time: Duration,
-}
-
-impl Moment {
-    /// Whether a scrape now shows what ended at `end`. That scrape has already been counted.
-    pub(super) fn still_shows(self, end: Self) -> bool {
-        self.scrapes - end.scrapes <= SCRAPES_AFTER_END && self.time - end.time < MAX_LINGER
-    }
-}
 
 struct Account {
     subject: Arc<Subject>,
     /// The row's id, and the time of the first of an unbroken run of rows.
     row_id: u64,
     born: Duration,
-    /// Its series are shown from then on. Their labels change only to gain one of the two below.
+    /// Its series are shown from then on, and their labels stay.
     is_published: bool,
-    lacks_name: bool,
-    lacks_owner: bool,
     may_have_new_names: bool,
     labels: Labels,
-    join_labels: Labels,
+    join_labels: Option<Labels>,
     /// Its key among the pods.
     pod: Option<usize>,
     totals: Totals,
@@ -119,6 +98,7 @@ impl Ledger {
         self.now.time += length;
         self.is_paused = false;
         let cpi_columns = self.cpi_columns();
+        let sandboxes = LazyCell::new(|| identity::sandboxes(rows));
         self.last_rows.resize(rows.len(), usize::MAX);
         for (place, row) in rows.iter().enumerate() {
             if let Some(status) = STATUSES.iter().position(|&status| status == row.status()) {
@@ -130,7 +110,7 @@ impl Ledger {
             if account.last_sweep + 1 < self.now.sweeps || account.lingers_since.is_some() {
                 account.window = None;
             }
-            account.name(row, &self.naming, self.now.sweeps, self.now.time);
+            account.name(row, &self.naming, self.now, || sandboxes.contains(&row.id));
             account.add(row, cpi_columns, self.now.time);
             account.last_sweep = self.now.sweeps;
             account.lingers_since = row.ended().then_some(self.now);
@@ -174,9 +154,7 @@ impl Ledger {
         let (mut lingering, mut hidden) = (Vec::new(), Vec::new());
         for (key, account) in self.accounts.iter_mut().filter(|(_, account)| account.last_sweep < self.now.sweeps) {
             account.window = None;
-            account.lingers_since.take_if(|end| {
-                self.now.scrapes - end.scrapes >= SCRAPES_AFTER_END || self.now.time - end.time >= MAX_LINGER
-            });
+            account.lingers_since.take_if(|end| !self.now.at_next_scrape().still_shows(*end));
             if account.lingers_since.is_some() { &mut lingering } else { &mut hidden }.push((account.last_sweep, key));
         }
         for (mut accounts, kept) in [(lingering, MAX_LINGERING), (hidden, REMEMBERED)] {
@@ -199,7 +177,7 @@ impl Ledger {
     fn shown(&self) -> impl Iterator<Item = &Account> {
         let is_shown = |account: &&Account| {
             let is_current = account.last_sweep == self.now.sweeps || account.lingers_since.is_some();
-            is_current && account.is_published && !self.naming.skips(&account.subject)
+            is_current && account.is_published
         };
         self.accounts.iter().map(|(_, account)| account).filter(is_shown).filter(|_| !self.is_paused)
     }
@@ -245,7 +223,9 @@ impl Ledger {
     fn render_gauges(&self, page: &mut Exposition, layout: &Layout) {
         let mut family = page.gauge("cgperf_workload_info", "Always 1. Its labels are for joins.");
         for account in self.shown() {
-            family.sample(&[&account.labels, &account.join_labels], Some(1));
+            if let Some(join_labels) = &account.join_labels {
+                family.sample(&[&account.labels, join_labels], Some(1));
+            }
         }
         let help = "The share of the last interval's CPU time for which the least served group was on the PMU.";
         let mut family = page.gauge("cgperf_running_ratio", help);
@@ -275,11 +255,9 @@ impl Account {
             row_id: row.id,
             born: Duration::ZERO,
             is_published: false,
-            lacks_name: false,
-            lacks_owner: false,
             may_have_new_names: true,
             labels: Labels::default(),
-            join_labels: Labels::default(),
+            join_labels: None,
             pod: None,
             totals: Totals::default(),
             counted: Duration::ZERO,
@@ -293,33 +271,29 @@ impl Account {
         }
     }
 
-    /// Settles its labels, once it has its names or has waited long enough.
-    fn name(&mut self, row: &Row, naming: &Naming, sweep: u64, now: Duration) {
-        let goes_on = self.is_published && self.row_id == row.id && self.last_sweep + 1 == sweep;
+    /// Settles its labels, once it has its names or will get no more.
+    fn name(&mut self, row: &Row, naming: &Naming, now: Moment, is_sandbox: impl FnOnce() -> bool) {
+        let goes_on = self.is_published && self.row_id == row.id && self.last_sweep + 1 == now.sweeps;
         if !std::mem::take(&mut self.may_have_new_names) && goes_on {
             return;
         }
-        let has_lapsed = self.last_sweep + 1 < sweep && !naming.awaits_link(&row.subject);
+        let has_lapsed = self.last_sweep + 1 < now.sweeps && !naming.awaits_link(&row.subject);
         let is_new = self.last_sweep == 0 || self.row_id != row.id || has_lapsed;
         // The kubelet puts an ID in each cgroup's name, so a row that comes back is the same workload's.
         let is_in_kubernetes = row.subject.workload.as_ref().is_some_and(|workload| workload.kind == Kind::Kubernetes);
         if is_new && !(self.is_published && is_in_kubernetes) {
-            (self.row_id, self.born, self.is_published) = (row.id, now, false);
+            (self.row_id, self.born, self.is_published, self.join_labels) = (row.id, now.time, false, None);
         }
-        // A pod's own row ends when its first container starts, and comes back after its last.
-        let is_over = || row.ended() && !row.subject.workload.as_ref().is_some_and(Workload::is_pod);
-        let is_due = || is_over() || now - self.born >= naming.wait_for(&row.subject);
-        // A job's owner comes with its first task, which may be hours later.
-        let has_new_owner = || {
-            let job = row.subject.workload.as_ref().filter(|workload| workload.kind == Kind::Slurm);
-            job.is_some_and(|job| job.uid.is_some()) && self.lacks_owner
-        };
-        // Without its name it would be missing from every query by namespace, for the rest of its life.
-        let has_late_name = || self.lacks_name && !naming.awaits_link(&row.subject);
-        if (!self.is_published && is_due()) || (self.is_published && (has_new_owner() || has_late_name())) {
-            (self.is_published, self.lacks_name) = (true, naming.awaits_link(&row.subject));
-            self.lacks_owner = row.subject.workload.as_ref().is_some_and(|workload| workload.uid.is_none());
-            (self.labels, self.join_labels) = (Labels::of(&row.subject), naming.for_joins(&row.subject));
+        if !self.is_published && !naming.skips(&row.subject) {
+            // A pod's own row ends when its first container starts, and comes back after its last.
+            let is_over = row.ended() && !row.subject.workload.as_ref().is_some_and(Workload::is_pod);
+            let age = now.time - self.born;
+            if is_over || age >= naming.wait_for(&row.subject) || (age >= WAIT_OF_A_SANDBOX && is_sandbox()) {
+                (self.is_published, self.labels) = (true, Labels::of(&row.subject));
+            }
+        }
+        if self.is_published && self.join_labels.is_none() {
+            self.join_labels = naming.for_joins(&row.subject);
         }
     }
 
@@ -341,6 +315,7 @@ impl Account {
 
 #[cfg(test)]
 mod tests {
+    use super::super::moment::{MAX_LINGER, SCRAPES_AFTER_END};
     use super::super::totals::WITHHELD_FOR;
     use super::*;
     use crate::measure::tests::{Counted, layout, layout_with_new_metric, row};
@@ -399,7 +374,7 @@ mod tests {
     #[test]
     fn a_pod_that_waits_minutes_for_its_first_container_has_no_nameless_series() {
         let (mut ledger, layout) = ledger("cycles,instructions");
-        ledger.naming = Naming::on_a_node_without_pause_series();
+        ledger.naming = Naming::on_a_node(false);
         for _ in 0..10 {
             ledger.add(&[pods_own_row(&layout, None)], 60 * SECOND);
             assert!(shown(&ledger, "cgperf").is_empty());
@@ -408,25 +383,74 @@ mod tests {
         assert_eq!(shown(&ledger, "cgperf_events"), [33.0, 22.0]);
     }
 
-    #[test]
-    fn a_container_that_is_slow_to_start_gets_its_names() {
-        let (mut ledger, layout) = ledger("cycles,instructions");
-        ledger.naming = Naming::on_a_node_without_pause_series();
-        let path = format!("/kubepods/pod2d389a9b-5d4b-4d86-a9ac-4df8784159ca/{}", "a".repeat(64));
-        let mut container = row(&layout, &path, &[sound(3, 2)], false);
-        let mut workload = crate::workload::identify(container.subject.cgroup.as_ref().unwrap()).unwrap();
-        container.subject = Arc::new(Subject::from(workload.clone()));
-        (0..3).for_each(|_| ledger.add(std::slice::from_ref(&container), 20 * SECOND));
-        assert!(shown(&ledger, "cgperf_events").is_empty());
+    /// A row of one pod's container, with as many of the pod's name and its own as are known.
+    fn container(layout: &Arc<Layout>, id: u64, names: &[&str]) -> Row {
+        let path = format!("/kubepods/pod2d389a9b-5d4b-4d86-a9ac-4df8784159ca/{}", id.to_string().repeat(64));
+        let mut row = row(layout, &path, &[sound(3, 2)], false);
+        let mut workload = crate::workload::identify(row.subject.cgroup.as_ref().unwrap()).unwrap();
+        names.first().inspect(|pod| workload.set_pod_names("default", pod));
+        workload.name = names.get(1).map(|name| (*name).to_owned());
+        (row.id, row.subject) = (id, Arc::new(Subject::from(workload)));
+        row
+    }
 
-        workload.set_pod_names("default", "web-0");
-        workload.name = Some("app".to_owned());
-        container.subject = Arc::new(Subject::from(workload));
-        ledger.add(&[container], SECOND);
+    /// The labels after `cgroup` of each series of `metric`.
+    fn labels(ledger: &Ledger, metric: &str) -> Vec<String> {
         let mut page = Exposition::default();
         ledger.render(&mut page);
-        let series = page.text.lines().find(|line| line.starts_with("cgperf_events_total{")).unwrap();
-        assert!(series.contains(r#"workload="pod:default/web-0/app""#) && series.ends_with(" 12"), "{series}");
+        let series = page.text.lines().filter(|line| line.starts_with(metric));
+        series.map(|line| line.split_once(',').unwrap().1.split_once('}').unwrap().0.replace('"', "")).collect()
+    }
+
+    #[test]
+    fn containers_that_take_minutes_to_start_begin_with_their_names() {
+        let sandbox = "workload=container:111111111111,kind=kubernetes,namespace=default,pod=web";
+        let named = |name| {
+            format!("workload=pod:default/web/{name},kind=kubernetes,namespace=default,pod=web,container={name}")
+        };
+        for skips_pause in [false, true] {
+            let (mut ledger, layout) = ledger("cycles,instructions");
+            ledger.naming = Naming::on_a_node(skips_pause);
+            let mut after_two_minutes = |containers: &[&[&str]]| {
+                let rows: Vec<_> = (1..).zip(containers).map(|(id, names)| container(&layout, id, names)).collect();
+                (0..6).for_each(|_| ledger.add(&rows, 20 * SECOND));
+                labels(&ledger, "cgperf_counted")
+            };
+            assert_eq!(after_two_minutes(&[&[]]), [""; 0]);
+            assert_eq!(after_two_minutes(&[&["web"], &["web"]]), [""; 0]);
+            let mut expected = if skips_pause { vec![] } else { vec![sandbox.to_owned()] };
+            expected.push(named("app"));
+            assert_eq!(after_two_minutes(&[&["web"], &["web", "app"]]), expected);
+            assert_eq!(after_two_minutes(&[&["web"], &["web", "app"], &["web"]]), expected);
+            expected.push(named("sidecar"));
+            assert_eq!(after_two_minutes(&[&["web"], &["web", "app"], &["web", "sidecar"]]), expected);
+            assert!(shown(&ledger, "cgperf_events").ends_with(&[36.0, 24.0]), "what it did meanwhile is kept");
+        }
+    }
+
+    #[test]
+    fn a_container_that_was_taken_for_a_sandbox_keeps_its_labels() {
+        let (mut ledger, layout) = ledger("cycles,instructions");
+        ledger.naming = Naming::on_a_node(false);
+        (0..2).for_each(|_| ledger.add(&[container(&layout, 1, &["web"])], 20 * SECOND));
+        let first = labels(&ledger, "cgperf_workload_info");
+        ledger.add(&[container(&layout, 1, &["web", "app"])], SECOND);
+        assert_eq!((first.len(), labels(&ledger, "cgperf_workload_info")), (1, first));
+    }
+
+    #[test]
+    fn a_job_is_shown_at_once_and_its_info_when_it_has_an_owner() {
+        let (mut ledger, layout) = ledger("cycles,instructions");
+        ledger.naming = Naming::on_a_node(false);
+        let mut row = row(&layout, "/system.slice/slurmstepd.scope/job_7", &[sound(3, 2)], false);
+        let mut job = crate::workload::identify(row.subject.cgroup.as_ref().unwrap()).unwrap();
+        for (user, info) in [(None, vec![]), (Some("alice"), vec!["workload=job:7,kind=slurm,owner=alice"])] {
+            job.user = user.map(str::to_owned);
+            row.subject = Arc::new(Subject::from(job.clone()));
+            ledger.add(std::slice::from_ref(&row), SECOND);
+            assert_eq!(labels(&ledger, "cgperf_counted"), ["workload=job:7,kind=slurm"]);
+            assert_eq!(labels(&ledger, "cgperf_workload_info"), info);
+        }
     }
 
     #[test]

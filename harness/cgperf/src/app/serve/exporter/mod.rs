@@ -6,6 +6,7 @@ mod http;
 mod identity;
 mod koordlet;
 mod ledger;
+mod moment;
 mod page;
 mod pods;
 mod survey;

@@ -6,7 +6,7 @@ use slab::Slab;
 
 use super::exposition::{Exposition, Labels};
 use super::identity::Naming;
-use super::ledger::Moment;
+use super::moment::Moment;
 use super::totals::Totals;
 use crate::measure::Row;
 use crate::note::Code;

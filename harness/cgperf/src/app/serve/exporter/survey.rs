@@ -54,25 +54,26 @@ impl Surveyor {
         let hugepages = self.host.tolerate(self.host.hugepages_without_settings());
         let ended = self.ended();
         let read = thread_cpu();
-        let walk = hugepages.as_ref().filter(|_| Instant::now() >= self.next_walk).map(|hugepages| {
-            let usages = self.host.tolerate(cgroups::read_pools(&self.host, hugepages));
-            let cost = thread_cpu() - read;
-            self.next_walk = Instant::now() + (cost * PAUSE_PER_WORK).min(MAX_PAUSE);
-            (usages, cost)
-        });
-        let has_walked = walk.is_some();
+        let is_walk_due = Instant::now() >= self.next_walk;
+        let walk = hugepages
+            .as_ref()
+            .filter(|_| is_walk_due)
+            .map(|hugepages| self.host.tolerate(cgroups::read_pools(&self.host, hugepages)));
+        let has_walk_succeeded = walk.as_ref().map(Option::is_some);
         self.shared.update(|state| {
             let (survey, now) = (&mut state.survey, Instant::now());
             survey.pool_reads.add(read - start, hugepages.as_ref().is_some_and(has_every_count));
             survey.users.remove(|subject| hugepages.is_none() || ended.contains(subject), now);
             survey.hugepages = hugepages;
-            if let Some((usages, cost)) = walk {
-                survey.walks.add(cost, usages.is_some());
+            if let Some(usages) = walk {
                 survey.users.replace(usages.flatten().unwrap_or_default(), &self.naming, now);
             }
         });
-        if has_walked {
+        if let Some(succeeded) = has_walk_succeeded {
             crate::heap::return_freed_memory();
+            let cost = thread_cpu() - read;
+            self.next_walk = Instant::now() + (cost * PAUSE_PER_WORK).min(MAX_PAUSE);
+            self.shared.update(|state| state.survey.walks.add(cost, succeeded));
         }
     }
 

@@ -1,11 +1,10 @@
 //! The cgroups that have hugetlb series, from one walk of the tree to the next.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use super::exposition::Labels;
 use super::identity::Naming;
-use crate::host::cgroup::CgroupPath;
 use crate::hugepages::cgroups::CgroupUsage;
 use crate::hugepages::controller::PoolUsage;
 use crate::workload::target::Subject;
@@ -21,6 +20,8 @@ pub(super) struct User {
     pub pools: Vec<PoolUsage>,
     /// By page size: the hits as they were read, which on cgroup v1 fall when a descendant goes.
     hits_read: HashMap<u64, u64>,
+    /// Since when it has waited for its names. `None` once it is shown, after which its labels stay.
+    held_since: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -28,38 +29,28 @@ pub(super) struct Users {
     pub living: Vec<User>,
     /// Those that had hits, oldest first, with the time at which they went.
     departed: VecDeque<(Instant, User)>,
-    /// The pods and containers that had no name at the last walk.
-    nameless: HashSet<CgroupPath>,
 }
 
 impl Users {
+    pub(super) fn shown(&self) -> impl Iterator<Item = &User> {
+        self.living.iter().filter(|user| user.held_since.is_none())
+    }
+
     pub(super) fn with_hits(&self) -> impl Iterator<Item = &User> {
-        self.living.iter().chain(self.departed.iter().map(|(_, user)| user))
+        self.shown().chain(self.departed.iter().map(|(_, user)| user))
     }
 
     pub(super) fn replace(&mut self, usages: Vec<CgroupUsage>, naming: &Naming, now: Instant) {
         let with_cgroup = |user: User| Some((user.subject.cgroup.clone()?, user));
         let mut earlier: HashMap<_, _> = self.living.drain(..).filter_map(with_cgroup).collect();
-        let was_nameless = std::mem::take(&mut self.nameless);
         for CgroupUsage { subject, pools, .. } in usages {
             let before = subject.cgroup.as_ref().and_then(|cgroup| earlier.remove(cgroup));
-            let mut user = User { labels: Labels::of(&subject), subject, pools, hits_read: HashMap::new() };
+            let labels = Labels::of(&subject);
+            let mut user = User { subject, labels, pools, hits_read: HashMap::new(), held_since: None };
             user.keep_hits_rising(before.as_ref());
             // kubelet gives every container a limit of 0 for each size, which is not worth a series.
             user.pools.retain(PoolUsage::is_active);
-            match (before, &user.subject.cgroup) {
-                // kubelet removes the logs before the cgroup, and the old names are still right.
-                (Some(before), _) if naming.awaits_link(&user.subject) => user.labels = before.labels,
-                (None, Some(cgroup)) if naming.awaits_link(&user.subject) && !user.pools.is_empty() => {
-                    self.nameless.insert(cgroup.clone());
-                    let has_begun =
-                        user.pools.iter().any(|pool| pool.usage_bytes > Some(0) || pool.limit_hits > Some(0));
-                    if !(has_begun && was_nameless.contains(cgroup)) {
-                        continue;
-                    }
-                }
-                _ => {}
-            }
+            user.name(before, naming, now);
             if !user.pools.is_empty() {
                 self.departed.retain(|(_, gone)| gone.labels != user.labels);
                 self.living.push(user);
@@ -88,6 +79,22 @@ impl Users {
 }
 
 impl User {
+    /// Keeps the labels under which it has been shown, or else decides whether it waits for better ones.
+    fn name(&mut self, before: Option<User>, naming: &Naming, now: Instant) {
+        let held_since = match before {
+            Some(User { held_since: None, labels, .. }) => {
+                self.labels = labels;
+                return;
+            }
+            before => before.and_then(|before| before.held_since),
+        };
+        // A pod has its limits while its image is pulled, which may take any time. Its wait begins when it runs.
+        let has_begun = self.pools.iter().any(|pool| pool.usage_bytes > Some(0) || pool.limit_hits > Some(0));
+        let since = held_since.filter(|_| has_begun || !naming.awaits_link(&self.subject)).unwrap_or(now);
+        let is_held = self.subject.cgroup.is_some() && now - since < naming.wait_for(&self.subject);
+        self.held_since = is_held.then_some(since);
+    }
+
     /// Prometheus would take hits that had fallen for new ones after a reset.
     fn keep_hits_rising(&mut self, before: Option<&User>) {
         for pool in &mut self.pools {
@@ -108,6 +115,9 @@ impl User {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::host::cgroup::CgroupPath;
+
+    const MINUTE: Duration = Duration::from_secs(60);
 
     fn walk(users: &mut Users, hits: &[Option<u64>], now: Instant) -> Vec<Option<u64>> {
         let usage = |&limit_hits| CgroupUsage {
@@ -129,6 +139,37 @@ mod tests {
         assert_eq!(walk(&mut users, &[], now), [Some(6)]);
         assert_eq!(walk(&mut users, &[], now + HITS_LINGER / 2), [Some(6)]);
         assert_eq!(walk(&mut users, &[], now + HITS_LINGER), []);
+    }
+
+    /// The labels that are shown after a walk which found one pod with a limit.
+    fn walk_of_a_pod(users: &mut Users, name: Option<&str>, hits: u64, now: Instant) -> Vec<Labels> {
+        let cgroup = CgroupPath::from_text("/kubepods/pod2d389a9b-5d4b-4d86-a9ac-4df8784159ca").unwrap();
+        let mut pod = crate::workload::identify(&cgroup).unwrap();
+        name.inspect(|name| pod.set_pod_names("default", name));
+        let pools = vec![PoolUsage { limit_bytes: Some(1), limit_hits: Some(hits), ..PoolUsage::default() }];
+        let usage = CgroupUsage { subject: pod.into(), source: None, pools, transparent: Default::default() };
+        users.replace(vec![usage], &Naming::on_a_node(false), now);
+        users.with_hits().map(|user| user.labels.clone()).collect()
+    }
+
+    #[test]
+    fn a_pod_waits_for_its_name_and_then_keeps_it() {
+        let (mut users, start) = (Users::default(), Instant::now());
+        for (minutes, hits) in [(0, 0), (60, 0), (61, 1), (63, 1), (65, 1)] {
+            assert_eq!(walk_of_a_pod(&mut users, None, hits, start + minutes * MINUTE), []);
+        }
+        let named = walk_of_a_pod(&mut users, Some("web"), 1, start + 66 * MINUTE);
+        assert!(format!("{named:?}").contains("pod:default/web"), "{named:?}");
+        assert_eq!(walk_of_a_pod(&mut users, None, 1, start + 67 * MINUTE), named);
+    }
+
+    #[test]
+    fn the_hit_of_a_pod_that_never_gets_a_name_is_still_shown() {
+        let (mut lasting, mut brief, start) = (Users::default(), Users::default(), Instant::now());
+        assert_eq!(walk_of_a_pod(&mut lasting, None, 1, start), []);
+        assert_eq!(walk_of_a_pod(&mut lasting, None, 1, start + 12 * MINUTE).len(), 1);
+        assert_eq!(walk_of_a_pod(&mut brief, None, 1, start), []);
+        assert_eq!(walk(&mut brief, &[], start + MINUTE), [Some(1)]);
     }
 
     #[test]
