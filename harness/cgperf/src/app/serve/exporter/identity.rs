@@ -91,7 +91,7 @@ impl Naming {
     }
 }
 
-fn is_nameless_container(workload: &Workload) -> bool {
+pub(super) fn is_nameless_container(workload: &Workload) -> bool {
     workload.pod_uid.is_some() && !workload.is_pod() && workload.name.is_none()
 }
 

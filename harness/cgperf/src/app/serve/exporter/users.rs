@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use super::exposition::Labels;
-use super::identity::Naming;
+use super::identity::{Naming, is_nameless_container};
 use crate::hugepages::cgroups::CgroupUsage;
 use crate::hugepages::controller::PoolUsage;
 use crate::workload::target::Subject;
@@ -68,7 +68,10 @@ impl Users {
 
     fn depart(&mut self, mut user: User, now: Instant) {
         user.pools.retain(|pool| pool.limit_hits > Some(0));
-        if user.pools.is_empty() {
+        // Its pod has the same hits, and may yet get a name.
+        let is_nameless_in_a_pod =
+            user.held_since.is_some() && user.subject.workload.as_ref().is_some_and(is_nameless_container);
+        if user.pools.is_empty() || is_nameless_in_a_pod {
             return;
         }
         if self.departed.len() == MAX_DEPARTED {
@@ -141,14 +144,17 @@ mod tests {
         assert_eq!(walk(&mut users, &[], now + HITS_LINGER), []);
     }
 
-    /// The labels that are shown after a walk which found one pod with a limit.
+    /// The labels that are shown after a walk which found a pod and its nameless container, each with a limit.
     fn walk_of_a_pod(users: &mut Users, name: Option<&str>, hits: u64, now: Instant) -> Vec<Labels> {
-        let cgroup = CgroupPath::from_text("/kubepods/pod2d389a9b-5d4b-4d86-a9ac-4df8784159ca").unwrap();
-        let mut pod = crate::workload::identify(&cgroup).unwrap();
-        name.inspect(|name| pod.set_pod_names("default", name));
-        let pools = vec![PoolUsage { limit_bytes: Some(1), limit_hits: Some(hits), ..PoolUsage::default() }];
-        let usage = CgroupUsage { subject: pod.into(), source: None, pools, transparent: Default::default() };
-        users.replace(vec![usage], &Naming::on_a_node(false), now);
+        let usage = |path: String| {
+            let mut workload = crate::workload::identify(&CgroupPath::from_text(&path).unwrap()).unwrap();
+            name.inspect(|name| workload.set_pod_names("default", name));
+            let pools = vec![PoolUsage { limit_bytes: Some(1), limit_hits: Some(hits), ..PoolUsage::default() }];
+            CgroupUsage { subject: workload.into(), source: None, pools, transparent: Default::default() }
+        };
+        let pod = "/kubepods/pod2d389a9b-5d4b-4d86-a9ac-4df8784159ca";
+        let usages = vec![usage(pod.to_owned()), usage(format!("{pod}/{}", "a".repeat(64)))];
+        users.replace(usages, &Naming::on_a_node(false), now);
         users.with_hits().map(|user| user.labels.clone()).collect()
     }
 
@@ -167,7 +173,7 @@ mod tests {
     fn the_hit_of_a_pod_that_never_gets_a_name_is_still_shown() {
         let (mut lasting, mut brief, start) = (Users::default(), Users::default(), Instant::now());
         assert_eq!(walk_of_a_pod(&mut lasting, None, 1, start), []);
-        assert_eq!(walk_of_a_pod(&mut lasting, None, 1, start + 12 * MINUTE).len(), 1);
+        assert_eq!(walk_of_a_pod(&mut lasting, None, 1, start + 12 * MINUTE).len(), 2);
         assert_eq!(walk_of_a_pod(&mut brief, None, 1, start), []);
         assert_eq!(walk(&mut brief, &[], start + MINUTE), [Some(1)]);
     }
