@@ -1,6 +1,6 @@
 //! Chooses how cgroups are counted, at the start and again when the host has changed.
 
-use crate::counter::bpf::{BpfCounters, Failure, LogSize};
+use crate::counter::bpf::{BpfCounters, Failure, LogSize, RingSize};
 use crate::counter::perf::PerfCounters;
 use crate::counter::{Counters, Trouble};
 use crate::error::{Error, ErrorKind, Result};
@@ -66,6 +66,7 @@ pub(super) struct KernelOpener {
     is_bpf_ruled_out: bool,
     /// Whether `auto` tries BPF from the start, so as not to miss the first short job.
     pub prefers_bpf: bool,
+    pub ring_size: RingSize,
 }
 
 impl KernelOpener {
@@ -80,6 +81,7 @@ impl KernelOpener {
             log_size: LogSize::SMALLEST,
             is_bpf_ruled_out: false,
             prefers_bpf: false,
+            ring_size: RingSize::default(),
         })
     }
 
@@ -102,7 +104,7 @@ impl KernelOpener {
             self.log_size = self.log_size.max(LogSize::for_host(cgroups, cpus));
             self.log_size
         };
-        let (counters, tree_events) = BpfCounters::new(&self.hierarchy, &self.events, &plan, size)?;
+        let (counters, tree_events) = BpfCounters::new(&self.hierarchy, &self.events, &plan, size, self.ring_size)?;
         if self.backend == Backend::Auto && counters.cannot_scale() {
             return Err(Failure::Unusable(Error::unsupported(CANNOT_SCALE)));
         }

@@ -130,6 +130,7 @@ impl Setup<'_> {
             let hierarchy = self.host.perf_hierarchy()?;
             let mut opener = KernelOpener::new(&hierarchy, &self.choice.events, self.options.backend)?;
             opener.prefers_bpf = self.options.whole_lives;
+            opener.ring_size = self.options.ring_size;
             parts.cgroups = Some((Box::new(Follower::new(hierarchy, extent)), Box::new(opener)));
         }
         let mut engine = Engine::new(parts);

@@ -25,6 +25,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use crate::counter::bpf::RingSize;
 use crate::counter::choice::Request;
 use crate::error::{Error, Result};
 use crate::event::Events;
@@ -54,6 +55,7 @@ pub struct Options {
     pub(crate) whole_lives: bool,
     /// Take systemd's system services for workloads too.
     pub(crate) with_services: bool,
+    pub(crate) ring_size: RingSize,
 }
 
 impl Options {

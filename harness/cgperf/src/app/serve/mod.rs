@@ -15,6 +15,7 @@ use super::options::{How, duration};
 use super::signals::{Signals, Ticker};
 use super::{Context, Outcome};
 use crate::app::output::{self, Format};
+use crate::counter::bpf::RingSize;
 use crate::error::{Error, Result};
 use crate::host::{Host, RECORDING};
 use crate::monitor::{Monitor, Options};
@@ -77,6 +78,7 @@ pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
     let host = context.host.clone();
     let mut options = args.how.options()?;
     options.with_services = args.services;
+    options.ring_size = RingSize::Small;
     let node = args.node_name.or_else(|| host.hostname());
     if args.koordlet && node.is_none() {
         let error = Error::not_found("this root does not name its host, and koordlet's metric has a node label");

@@ -26,7 +26,7 @@ use crate::measure::{Fault, Sample, Source, TIMES};
 use crate::note::Code;
 use crate::workload::target::Subject;
 use program::Program;
-pub(crate) use tree_events::TreeEvents;
+pub(crate) use tree_events::{RingSize, TreeEvents};
 
 /// Why the backend did not open.
 #[derive(Debug)]
@@ -85,6 +85,7 @@ impl BpfCounters {
         events: &Events,
         plan: &Plan,
         size: impl FnOnce(usize) -> LogSize,
+        ring_size: RingSize,
     ) -> Result<(Self, TreeEvents), Failure> {
         if !hierarchy.is_v2() {
             return Err(program::unusable("perf_event is on cgroup v1"));
@@ -96,7 +97,7 @@ impl BpfCounters {
         })
         .map_err(Failure::Counters)?;
         let cpu_ids = cpu_watch.cpus.last().map_or(0, |&last| last + 1);
-        let (mut program, tree_events) = Program::load(events, cpu_ids, size(cpu_count))?;
+        let (mut program, tree_events) = Program::load(events, cpu_ids, size(cpu_count), ring_size)?;
 
         let mut cpus = Vec::new();
         for &id in &cpu_watch.cpus {

@@ -10,7 +10,7 @@ use aya::{Btf, Ebpf, EbpfLoader};
 
 use super::log::{Bank, Log, LogSize};
 use super::shared::SharedWords;
-use super::{Failure, TreeEvents};
+use super::{Failure, RingSize, TreeEvents};
 use crate::counter::probe;
 use crate::error::{Error, ErrorKind};
 use crate::event::{Events, MAX_EVENTS};
@@ -44,7 +44,12 @@ pub(super) struct Program {
 
 impl Program {
     /// `cpu_ids` is one more than the highest CPU's id.
-    pub(super) fn load(events: &Events, cpu_ids: u32, size: LogSize) -> Result<(Self, TreeEvents), Failure> {
+    pub(super) fn load(
+        events: &Events,
+        cpu_ids: u32,
+        size: LogSize,
+        ring_size: RingSize,
+    ) -> Result<(Self, TreeEvents), Failure> {
         if cfg!(target_endian = "big") {
             return Err(unusable("the program is built for little-endian processors"));
         }
@@ -65,6 +70,7 @@ impl Program {
             .override_global("HAS_TIMES", &u32::from(has_times), true)
             .map_max_entries("record_log", log_entries)
             .map_max_entries("record_index", size.index_entries() as u32 * cpu_ids)
+            .map_max_entries("tree_events", ring_size.bytes())
             .load(OBJECT)
             .map_err(refused)?;
         let kernel_types =

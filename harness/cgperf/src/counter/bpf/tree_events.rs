@@ -10,6 +10,26 @@ use aya::maps::{MapData, RingBuf};
 use super::log::Log;
 use crate::host::notify::{Notice, Notifier};
 
+/// The size of the ring that holds the reports until they are read. Its memory is resident from the start.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) enum RingSize {
+    /// For some 9,000 new cgroups at once, with a runtime's long names.
+    #[default]
+    Large,
+    /// For some 2,000, which no runtime makes between two reads.
+    #[cfg_attr(not(feature = "serve"), expect(dead_code))]
+    Small,
+}
+
+impl RingSize {
+    pub(super) fn bytes(self) -> u32 {
+        match self {
+            Self::Large => 1 << 20,
+            Self::Small => 256 << 10,
+        }
+    }
+}
+
 pub(crate) struct TreeEvents {
     pub(super) ring: RingBuf<MapData>,
     pub(super) log: Log,
