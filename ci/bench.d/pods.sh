@@ -1,5 +1,16 @@
 # shellcheck shell=bash
-# A Kubernetes node's cgroups and log links, for benchmarks. It works only inside ci/sandbox.
+# A Kubernetes node's cgroups and log links, for the exporter's benchmarks.
+
+# rerun_in_sandbox COMMAND...: outside the sandbox, builds cgperf unless CGPERF_BIN names one, runs COMMAND inside as
+# root, and exits. Inside, it does nothing.
+rerun_in_sandbox() {
+  [[ -z ${BENCH_INSIDE:-} ]] || return 0
+  apt_install curl busybox-static
+  [[ -n ${CGPERF_BIN:-} ]] || cargo build --locked --release --package cgperf
+  as_root env BENCH_INSIDE=1 BENCH_SCRAPE_PAUSE="${BENCH_SCRAPE_PAUSE:-}" \
+    CGPERF_BIN="${CGPERF_BIN:-${CARGO_TARGET_DIR:-target}/release/cgperf}" ci/sandbox "$@"
+  exit
+}
 
 # make_pods COUNT [pause]: each has one named container, and with `pause` also a nameless one.
 # Sets $leaves to the containers' cgroups, and $hugetlb to on or off.
