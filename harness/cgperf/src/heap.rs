@@ -9,3 +9,11 @@ pub(crate) fn return_freed_memory() {
         libc::malloc_trim(0);
     }
 }
+
+/// Keeps khugepaged from filling what was given back with transparent hugepages. Children would inherit this, so it is
+/// only for commands that start none.
+pub(crate) fn use_small_pages() {
+    if let Err(error) = rustix::thread::disable_transparent_huge_pages(true) {
+        log::debug!("transparent hugepages stay on: {error}");
+    }
+}

@@ -104,6 +104,10 @@ impl Daemon {
         links.filter_map(|link| Some(std::fs::read_link(link.ok()?.path()).ok()?.display().to_string())).collect()
     }
 
+    pub(crate) fn kernel_status(&self) -> String {
+        std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap()
+    }
+
     /// Waits for its end, and returns the exit status and the lines of stdout that have not been taken.
     pub(crate) fn end(mut self) -> (Option<i32>, Vec<String>) {
         let status = eventually("the program to end", || self.child.try_wait().unwrap());

@@ -18,6 +18,7 @@ pub(crate) const TESTS: &[Test] = tests!([]:
     a_folder_of_files_holds_the_release,
     requests_get_the_right_answers,
     bad_clients_neither_stall_nor_accumulate,
+    it_takes_no_transparent_hugepages,
     it_ends_cleanly_on_sigterm,
     a_start_that_cannot_work_says_why,
 );
@@ -199,6 +200,12 @@ fn bad_clients_neither_stall_nor_accumulate() {
     // The newest of the silent ones is hung up on too, in time.
     assert_eq!(clients[297].read(&mut [0]).unwrap(), 0);
     exporter.scrape_until("all to be counted", |scrape| scrape.get("cgperf_errors_total", &["http"]) >= Some(200.0));
+}
+
+fn it_takes_no_transparent_hugepages() {
+    let node = Node::new();
+    let status = Exporter::start(node.root(), "").daemon.kernel_status();
+    assert!(status.contains("THP_enabled:\t0"), "{status}");
 }
 
 fn it_ends_cleanly_on_sigterm() {

@@ -35,6 +35,7 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
+    crate::heap::use_small_pages();
     let mut options = args.how.options()?;
     options.whole_lives = true;
     let (host, signals) = (context.host.clone(), context.catch_signals()?);

@@ -75,6 +75,7 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
 }
 
 pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
+    crate::heap::use_small_pages();
     let host = context.host.clone();
     let mut options = args.how.options()?;
     options.with_services = args.services;
