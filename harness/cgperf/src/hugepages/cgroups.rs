@@ -117,7 +117,8 @@ fn read_all(host: &Host, hugepages: &Hugepages) -> Result<Option<Vec<CgroupUsage
 
     let mut uncontrolled: Vec<Workload> = owners.into_values().collect();
     if let Some(tree) = hierarchy.as_ref().filter(|tree| has_controller && tree.is_v2()) {
-        uncontrolled.retain(|workload| !workload.cgroup.as_ref().is_some_and(|own| came_or_went(tree, &cgroups, own)));
+        let is_passing = |cgroup: &CgroupPath| came_or_went(tree, &cgroups, cgroup, known_sizes);
+        uncontrolled.retain(|workload| !workload.cgroup.as_ref().is_some_and(is_passing));
     }
     uncontrolled.sort_by(|a, b| a.cgroup.cmp(&b.cgroup));
     // kubelet turns the controller on by itself, a moment after a pod's cgroup is made.
@@ -159,9 +160,14 @@ fn workloads(host: &Host, hierarchy: Option<&Hierarchy>, cgroups: &[CgroupPath])
 }
 
 /// Whether `cgroup` gave no pools only because it was made or removed after `listed` was read.
-fn came_or_went(tree: &Hierarchy, listed: &[CgroupPath], cgroup: &CgroupPath) -> bool {
+fn came_or_went(
+    tree: &Hierarchy,
+    listed: &[CgroupPath],
+    cgroup: &CgroupPath,
+    known_sizes: Option<&BTreeSet<u64>>,
+) -> bool {
     if tree.exists(cgroup) {
-        controller::pools(tree, cgroup, None).is_ok_and(|pools| !pools.is_empty())
+        controller::pools(tree, cgroup, known_sizes).is_ok_and(|pools| !pools.is_empty())
     } else {
         listed.contains(cgroup)
     }
@@ -210,7 +216,9 @@ mod tests {
         let tree = host.hierarchy("hugetlb").unwrap().unwrap();
         let path = |text: &str| CgroupPath::from_text(text).unwrap();
         let listed = ["/bare", "/removed"].map(path);
-        let answers = ["/born", "/removed", "/bare", "/unseen"].map(|name| came_or_went(&tree, &listed, &path(name)));
-        assert_eq!(answers, [true, true, false, false]);
+        for known_sizes in [None, Some(&BTreeSet::from([2 << 20]))] {
+            let answer = |name| came_or_went(&tree, &listed, &path(name), known_sizes);
+            assert_eq!(["/born", "/removed", "/bare", "/unseen"].map(answer), [true, true, false, false]);
+        }
     }
 }

@@ -117,11 +117,12 @@ enum { ARRAY = 2, PERF_EVENT_ARRAY = 4, PERCPU_ARRAY = 6, RINGBUF = 27, MMAPABLE
 	X(16) X(17) X(18) X(19) X(20) X(21) X(22) X(23) X(24) X(25) X(26) X(27) X(28) X(29) X(30) X(31)
 #define DECLARE(name) struct map SECTION("maps") event_##name = { PERF_EVENT_ARRAY, 4, 4, 0, 0 };
 EACH_EVENT(DECLARE)
+// The loader sets the sizes of record_log, record_index and tree_events.
 struct map SECTION("maps") record_log = { ARRAY, 4, 8, 1, MMAPABLE };
 // INDEX_ENTRIES for each CPU.
 struct map SECTION("maps") record_index = { ARRAY, 4, sizeof(struct index_entry), 1, 0 };
 struct map SECTION("maps") states = { PERCPU_ARRAY, 4, sizeof(struct cpu_state), 1, 0 };
-struct map SECTION("maps") tree_events = { RINGBUF, 0, 0, 1 << 20, 0 };
+struct map SECTION("maps") tree_events = { RINGBUF, 0, 0, 1, 0 };
 struct map SECTION("maps") flush_requests = { RINGBUF, 0, 0, 1 << 12, 0 };
 
 INLINE u64 *log_word(u32 place)

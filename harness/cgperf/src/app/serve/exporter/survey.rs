@@ -53,28 +53,30 @@ impl Surveyor {
         let start = thread_cpu();
         let hugepages = self.host.tolerate(self.host.hugepages_without_settings());
         let ended = self.ended();
-        let read = thread_cpu();
-        let is_walk_due = Instant::now() >= self.next_walk;
-        let walk = hugepages
-            .as_ref()
-            .filter(|_| is_walk_due)
-            .map(|hugepages| self.host.tolerate(cgroups::read_pools(&self.host, hugepages)));
-        let has_walk_succeeded = walk.as_ref().map(Option::is_some);
+        let cost = thread_cpu() - start;
+        let for_a_walk = hugepages.as_ref().filter(|_| Instant::now() >= self.next_walk).cloned();
         self.shared.update(|state| {
-            let (survey, now) = (&mut state.survey, Instant::now());
-            survey.pool_reads.add(read - start, hugepages.as_ref().is_some_and(has_every_count));
-            survey.users.remove(|subject| hugepages.is_none() || ended.contains(subject), now);
+            let survey = &mut state.survey;
+            survey.pool_reads.add(cost, hugepages.as_ref().is_some_and(has_every_count));
+            survey.users.remove(|subject| hugepages.is_none() || ended.contains(subject), Instant::now());
             survey.hugepages = hugepages;
-            if let Some(usages) = walk {
-                survey.users.replace(usages.flatten().unwrap_or_default(), &self.naming, now);
-            }
         });
-        if let Some(succeeded) = has_walk_succeeded {
-            crate::heap::return_freed_memory();
-            let cost = thread_cpu() - read;
-            self.next_walk = Instant::now() + (cost * PAUSE_PER_WORK).min(MAX_PAUSE);
-            self.shared.update(|state| state.survey.walks.add(cost, succeeded));
+        if let Some(hugepages) = for_a_walk {
+            self.walk(&hugepages);
         }
+    }
+
+    /// Reads every cgroup's use, and puts off the next walk in proportion to all that this one cost.
+    fn walk(&mut self, hugepages: &Hugepages) {
+        let start = thread_cpu();
+        let walk = self.host.tolerate(cgroups::read_pools(&self.host, hugepages));
+        let succeeded = walk.is_some();
+        let usages = walk.flatten().unwrap_or_default();
+        self.shared.update(|state| state.survey.users.replace(usages, &self.naming, Instant::now()));
+        crate::heap::return_freed_memory();
+        let cost = thread_cpu() - start;
+        self.next_walk = Instant::now() + (cost * PAUSE_PER_WORK).min(MAX_PAUSE);
+        self.shared.update(|state| state.survey.walks.add(cost, succeeded));
     }
 
     fn ask_kubelet(&mut self) {

@@ -45,13 +45,13 @@ impl Users {
         let mut earlier: HashMap<_, _> = self.living.drain(..).filter_map(with_cgroup).collect();
         for CgroupUsage { subject, pools, .. } in usages {
             let before = subject.cgroup.as_ref().and_then(|cgroup| earlier.remove(cgroup));
-            let labels = Labels::of(&subject);
-            let mut user = User { subject, labels, pools, hits_read: HashMap::new(), held_since: None };
+            let mut user =
+                User { subject, labels: Labels::default(), pools, hits_read: HashMap::new(), held_since: None };
             user.keep_hits_rising(before.as_ref());
             // kubelet gives every container a limit of 0 for each size, which is not worth a series.
             user.pools.retain(PoolUsage::is_active);
-            user.name(before, naming, now);
             if !user.pools.is_empty() {
+                user.name(before, naming, now);
                 self.departed.retain(|(_, gone)| gone.labels != user.labels);
                 self.living.push(user);
             }
@@ -91,6 +91,7 @@ impl User {
             }
             before => before.and_then(|before| before.held_since),
         };
+        self.labels = Labels::of(&self.subject);
         // A pod has its limits while its image is pulled, which may take any time. Its wait begins when it runs.
         let has_begun = self.pools.iter().any(|pool| pool.usage_bytes > Some(0) || pool.limit_hits > Some(0));
         let since = held_since.filter(|_| has_begun || !naming.awaits_link(&self.subject)).unwrap_or(now);
