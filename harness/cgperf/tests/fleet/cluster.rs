@@ -72,10 +72,14 @@ impl Cluster {
         eventually("the CRD to be served", || list.output().unwrap().status.success().then_some(()));
     }
 
-    pub(crate) fn restart(&self) {
+    /// Keeps the API server down until `await_notice` returns. A plain restart closes its port for only about 60 ms,
+    /// which a client can miss.
+    pub(crate) fn outage(&self, await_notice: impl FnOnce()) {
         let daemon = self.daemon.lock().unwrap();
         let daemon = daemon.as_ref().unwrap();
         daemon.signal(Signal::USR1);
+        await_notice();
+        daemon.signal(Signal::USR2);
         assert_eq!(daemon.line(), "ready");
     }
 

@@ -48,8 +48,7 @@ fn from_a_missing_crd_through_a_restart() {
     assert_eq!(cluster.object("a")["zones"][0]["resources"][2]["available"], "2Mi");
     assert_eq!(cluster.writes() - refused, 2);
 
-    cluster.restart();
-    publisher.says("will try again");
+    cluster.outage(|| publisher.says("will try again"));
     publisher.says("works again");
     node.write(FREE_2MI, 2);
     assert_eq!(publisher.line(), "noderesourcetopology/a configured");

@@ -86,8 +86,14 @@ impl Daemon {
     /// Waits for a line on stderr.
     #[track_caller]
     pub(crate) fn says(&self, part: &str) {
-        let mut lines = std::iter::from_fn(|| self.err.recv_timeout(PATIENCE).ok());
-        assert!(lines.any(|line| line.contains(part)), "{part:?} never came on stderr");
+        let mut others = Vec::new();
+        while let Ok(line) = self.err.recv_timeout(PATIENCE) {
+            if line.contains(part) {
+                return;
+            }
+            others.push(line);
+        }
+        panic!("{part:?} never came on stderr, which had {others:?}");
     }
 
     fn rest_of_stderr(&self) -> String {
