@@ -61,7 +61,15 @@ impl Program {
         let leaders: u32 = events.groups.iter().map(|group| 1 << group.start).sum();
         log::debug!("loading BPF with a log of {} KiB; it can read times: {has_times}", log_words / 128);
 
-        let mut object = EbpfLoader::new()
+        // A new loader parses the kernel's types, and does not share them. They take 20 MiB, so its copy is dropped
+        // and ours is made before anything else is loaded.
+        let mut loader = EbpfLoader::new();
+        loader.btf(None);
+        let kernel_types =
+            Btf::from_sys_fs().map_err(|error| unusable(format_args!("the kernel has no BTF ({error})")))?;
+        crate::heap::return_freed_memory();
+        let mut object = loader
+            .btf(Some(&kernel_types))
             .override_global("EVENTS", &(events.list.len() as u32), true)
             .override_global("WORDS", &(count_words as u32), true)
             .override_global("LEADERS", &leaders, true)
@@ -73,14 +81,11 @@ impl Program {
             .map_max_entries("tree_events", ring_size.bytes())
             .load(OBJECT)
             .map_err(refused)?;
-        let kernel_types =
-            Btf::from_sys_fs().map_err(|error| unusable(format_args!("the kernel has no BTF ({error})")))?;
         for (name, tracepoint) in HOOKS {
             program::<BtfTracePoint>(&mut object, name)?.load(tracepoint, &kernel_types).map_err(refused)?;
         }
         program::<RawTracePoint>(&mut object, "flush")?.load().map_err(refused)?;
         drop(kernel_types);
-        // They took 20 MiB.
         crate::heap::return_freed_memory();
 
         let mut counters = Vec::new();
