@@ -127,10 +127,15 @@ impl Hierarchy {
 
     /// `top` and every cgroup below it, parents first. One that cannot be read becomes a warning.
     pub(crate) fn subtree(&self, top: &CgroupPath) -> Vec<CgroupPath> {
+        self.subtree_down_to(top, |_| false)
+    }
+
+    /// The same, without what is below a cgroup for which `is_last` holds.
+    pub(crate) fn subtree_down_to(&self, top: &CgroupPath, is_last: impl Fn(&CgroupPath) -> bool) -> Vec<CgroupPath> {
         let mut found = Vec::new();
         let mut pending = vec![top.clone()];
         while let Some(parent) = pending.pop() {
-            if parent.depth() < MAX_DEPTH {
+            if parent.depth() < MAX_DEPTH && !is_last(&parent) {
                 let children = self.host.tolerate(self.children(&parent)).unwrap_or_default();
                 pending.extend(children.into_iter().rev().map(|(child, _)| child));
             }

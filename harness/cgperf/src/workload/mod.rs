@@ -263,11 +263,12 @@ pub(crate) fn identify(cgroup: &CgroupPath) -> Option<Workload> {
     })
 }
 
-/// The Kubernetes pods of a hierarchy, with their names.
+/// The Kubernetes pods of a hierarchy, with their names. A pod inside a pod is another kubelet's, and is left out.
 pub(crate) fn pods(tree: &Hierarchy) -> Vec<Workload> {
     let logs = LazyCell::new(|| kubernetes::PodLogs::read(tree.host()));
-    let workloads = tree.subtree(&tree.top).into_iter().filter_map(|cgroup| identify(&cgroup));
-    workloads.filter(Workload::is_pod).map(|pod| logs.name(pod)).collect()
+    let pod = |cgroup: &CgroupPath| identify(cgroup).filter(Workload::is_pod);
+    let cgroups = tree.subtree_down_to(&tree.top, |cgroup| pod(cgroup).is_some());
+    cgroups.iter().filter_map(pod).map(|pod| logs.name(pod)).collect()
 }
 
 /// The workloads that own any of `cgroups`, with their names, and in a thorough search the instances that own none.

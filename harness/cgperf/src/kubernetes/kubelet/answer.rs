@@ -12,6 +12,7 @@ use crate::error::ErrorKind;
 use crate::host::Host;
 use crate::hugepages::Hugepages;
 use crate::kubernetes::resource::{ONE_CPU, Resource};
+use crate::workload::Workload;
 
 const SOCKET: &str = "kubelet.sock";
 /// A kubelet that has been up for this long has heard of its pods, if it can reach the API server.
@@ -61,11 +62,14 @@ fn lacks_running_pods(host: &Host, listed: &PodList, is_young: bool) -> bool {
     let Ok(Some(tree)) = host.hierarchy("perf_event") else { return false };
     let listed: HashSet<_> = listed.pods.iter().map(|pod| (&pod.namespace, &pod.name)).collect();
     let pods = crate::workload::pods(&tree);
-    let has_containers = |cgroup| tree.children(cgroup).is_ok_and(|children| !children.is_empty());
-    let running = pods.iter().filter(|pod| pod.cgroup.as_ref().is_some_and(has_containers));
-    let named: Vec<_> = running.filter_map(|pod| pod.namespace.as_ref().zip(pod.pod_name.as_ref())).collect();
-    let missing = named.iter().filter(|names| !listed.contains(names)).count();
-    if is_young { missing > 0 } else { missing * 2 > named.len() }
+    let named = pods.iter().filter_map(|pod| Some((pod.namespace.as_ref().zip(pod.pod_name.as_ref())?, pod)));
+    let (known, unknown): (Vec<_>, Vec<_>) = named.partition(|(names, _)| listed.contains(names));
+    // Listing a cgroup is dear, so no more are listed than it takes to tell.
+    let is_running = |(_, pod): &&(_, &Workload)| {
+        pod.cgroup.as_ref().is_some_and(|cgroup| tree.children(cgroup).is_ok_and(|children| !children.is_empty()))
+    };
+    let missing = unknown.iter().filter(is_running).count();
+    missing > 0 && (is_young || known.iter().filter(is_running).take(missing).count() < missing)
 }
 
 fn view(allocatable: &Allocatable, pods: &PodList, hugepages: &Hugepages) -> Option<View> {
@@ -106,4 +110,31 @@ fn view(allocatable: &Allocatable, pods: &PodList, hugepages: &Hugepages) -> Opt
         }
     }
     Some(View { zones, pins_cpus: !allocatable.cpu_ids.is_empty(), pins_memory: !allocatable.memory.is_empty() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::api::PodResources;
+    use super::*;
+
+    #[test]
+    fn only_the_node_s_own_running_pods_are_missed() {
+        let (dir, host) = crate::host::testing::host(&[("proc/self/mountinfo", "1 0 0:1 / /cg rw - cgroup2 none rw")]);
+        // d has no container, and e belongs to a cluster that runs inside a.
+        let nested = "podaaaaaaaa/app/kubepods/podeeeeeeee/app";
+        for cgroup in ["podaaaaaaaa/app", "podbbbbbbbb/app", "podcccccccc/app", "poddddddddd", nested] {
+            std::fs::create_dir_all(dir.path().join("cg/kubepods").join(cgroup)).unwrap();
+        }
+        for name in ["a", "b", "c", "d", "e"] {
+            std::fs::create_dir_all(dir.path().join(format!("var/log/pods/ns_{name}_{}", name.repeat(8)))).unwrap();
+        }
+        let pod = |name: char| PodResources { name: name.into(), namespace: "ns".into(), containers: Vec::new() };
+        for (listed, when_young, later) in
+            [("abc", false, false), ("ab", true, false), ("a", true, true), ("ad", true, true), ("", true, true)]
+        {
+            let list = PodList { pods: listed.chars().map(pod).collect() };
+            let lacks = [true, false].map(|is_young| lacks_running_pods(&host, &list, is_young));
+            assert_eq!(lacks, [when_young, later], "{listed}");
+        }
+    }
 }
