@@ -85,9 +85,10 @@ proptest! {
     }
 
     /// A CPU that does `rate` events a nanosecond comes to the same total, whatever share of the time it is counted, from a
-    /// millisecond on.
+    /// millisecond and from 1% on.
     #[test]
     fn a_steady_rate_is_recovered_on_every_cpu(cpus in prop::collection::vec((1_000_000..1u64 << 30, 0..1u64 << 30, 1..9u64), 1..16)) {
+        let cpus: Vec<_> = cpus.into_iter().map(|(running, waiting, rate)| (running, waiting.min(99 * running), rate)).collect();
         let words: Vec<[u64; 4]> = cpus.iter().map(|&(running, waiting, rate)| [running + waiting, running, 3 * rate * running, rate * running]).collect();
         let instructions: u64 = cpus.iter().map(|(running, waiting, rate)| (running + waiting) * rate).sum();
         let row = measure(&words);

@@ -13,6 +13,9 @@ const TOLERATED_PERCENT: u128 = 1;
 const SLIVER_NS: u64 = 1_000_000;
 /// ...and would be multiplied by more than this. Nor are the other CPUs' counts stretched further than this.
 const MOST_SCALING: u64 = 20;
+/// However long a group ran in all, it had only slivers if it would be multiplied by more than this. Where tasks take
+/// turns in step with the groups, a task meets some group only at the edges of its time slices, but at each of them.
+const MOST_SCALING_OF_MANY_TURNS: u64 = 100;
 /// Groups take turns every few milliseconds, so a workload that ran for less than this on a CPU may just have missed one.
 const LONGEST_WAIT_NS: u64 = 10_000_000;
 /// The least time counted on all CPUs together that may speak for such a CPU.
@@ -120,7 +123,8 @@ pub(super) struct Sums {
 }
 
 fn is_sliver(enabled: u64, running: u64) -> bool {
-    running < SLIVER_NS && running * MOST_SCALING < enabled
+    let most_scaling = if running < SLIVER_NS { MOST_SCALING } else { MOST_SCALING_OF_MANY_TURNS };
+    running.saturating_mul(most_scaling) < enabled
 }
 
 impl Sums {

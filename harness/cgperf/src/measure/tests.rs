@@ -93,6 +93,24 @@ fn a_sliver_does_not_decide_the_result() {
 }
 
 #[test]
+fn slivers_do_not_add_up_to_a_sample() {
+    let layout = layout("{cycles,instructions},{cache-misses,instructions}");
+    for enabled in [500_000_000, 60_000_000_000] {
+        let row_at = |running| {
+            let counted = [(0, 0, vec![enabled, enabled / 2, 8, 4]), (0, 1, vec![enabled, running, 6, 2000])];
+            row(&layout, "/a", &counted, false)
+        };
+        let slivers = row_at(enabled / 150);
+        assert_eq!((slivers.status(), codes(&slivers)), (Status::Partial, vec!["not_scheduled"]));
+        assert_eq!(slivers.measurement().metrics[..], [Some(2.0), None]);
+
+        let rare_turns = row_at(enabled / 100);
+        assert_eq!(rare_turns.status(), Status::Ok);
+        assert_eq!(rare_turns.measurement().metrics[..], [Some(2.0), Some(3.0)]);
+    }
+}
+
+#[test]
 fn a_light_workload_that_missed_its_turn_on_one_cpu_is_complete() {
     let counted = [(0, 0, vec![400_000, 300_000, 600, 300]), (1, 0, vec![200_000, 0, 0, 0])];
     let row = row(&layout("cycles,instructions"), "/a", &counted, false);
