@@ -25,8 +25,6 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-          # ci/compat builds the released commit.
-          fetch-depth: 0
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
