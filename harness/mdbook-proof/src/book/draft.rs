@@ -95,8 +95,7 @@ impl<'a> Draft<'a> {
             snippet.steps.push(step);
             snippet.heading = self.lines.iter().map(|&line| line.to_owned()).collect();
         } else {
-            (snippet.heading, snippet.steps) =
-                parse_session(&self.lines, self.first_line, &snippet.rules, config.strict)?;
+            (snippet.heading, snippet.steps) = parse_session(&self.lines, self.first_line, &snippet.rules)?;
         }
         if let Some(last) = snippet.steps.last_mut().filter(|_| snippet.attributes.server) {
             last.is_interrupted = last.expected.pop_if(|line| line.trim() == "^C").is_some();

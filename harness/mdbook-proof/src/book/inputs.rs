@@ -33,7 +33,7 @@ pub(crate) struct Inputs {
 impl Inputs {
     pub(crate) fn read(book: &Book) -> Result<Self> {
         let config = &book.config;
-        let mut shared = vec![config.is_strict_book.to_string(), config.fixture_variable().to_owned()];
+        let mut shared = vec![config.fixture_variable().to_owned()];
         shared.extend([config.setup.clone(), config.teardown.clone(), config.env.join(" "), config.programs.join(" ")]);
         for input in &config.inputs {
             let path = config.root.join(input);

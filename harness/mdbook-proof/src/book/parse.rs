@@ -11,7 +11,7 @@ use crate::book::directives;
 use crate::book::draft::Draft;
 use crate::book::markdown::{self, Block, Kind};
 use crate::book::problem::{Parsed, Problem};
-use crate::book::snippet::{Continuation, File, Form, Snippet};
+use crate::book::snippet::{File, Form, Snippet};
 use crate::book::{misspelt, unrun};
 
 const MISPLACED: &str = "this `proof` comment applies to nothing. Put it directly after a `console` block";
@@ -164,13 +164,6 @@ impl<'a> Parser<'a> {
             match draft.finish(self.config) {
                 Ok(snippet) => contents.snippets.push(snippet),
                 Err(problem) => contents.problems.push(problem),
-            }
-        }
-        for command in contents.snippets.iter().flat_map(Snippet::commands) {
-            if command.continuation == Continuation::Doubtful {
-                let why = "bash gets the `> ` of this line, and may empty a file. If it is a prompt, set \
-                           `strict = true` in book.toml. If not, indent it";
-                contents.problems.push(Problem::error_if(false, command.line + 1, why));
             }
         }
         contents.problems.sort_by_key(|problem| problem.line);

@@ -81,16 +81,8 @@ pub(crate) struct Command {
     /// Without prompts.
     pub text: String,
     pub syntax: Syntax,
-    pub continuation: Continuation,
-}
-
-/// What a `> ` at the start of a command's later lines was taken for.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Continuation {
-    Plain,
-    Prompted,
-    /// It was left in the command, where it is a redirection, because `strict` is off.
-    Doubtful,
+    /// Whether the page shows `> ` before its later lines.
+    pub has_continuation_prompts: bool,
 }
 
 /// A line of input.

@@ -4,17 +4,12 @@
 //! block goes unchecked, apart from comments.
 
 use crate::book::problem::{Parsed, Problem};
-use crate::book::snippet::{Command, Continuation, Step, is_comment, strip_prompt};
+use crate::book::snippet::{Command, Step, is_comment, strip_prompt};
 use crate::book::syntax::{self, Syntax};
 use crate::compare::pattern::Rules;
 
 /// Gives the comments before the first command, and the steps. `lines` start at `first_line`.
-pub(crate) fn parse_session(
-    lines: &[&str],
-    first_line: usize,
-    rules: &Rules,
-    strict: bool,
-) -> Parsed<(Vec<String>, Vec<Step>)> {
+pub(crate) fn parse_session(lines: &[&str], first_line: usize, rules: &Rules) -> Parsed<(Vec<String>, Vec<Step>)> {
     let mut heading = Vec::new();
     let mut steps: Vec<Step> = Vec::new();
     let mut index = 0;
@@ -29,7 +24,7 @@ pub(crate) fn parse_session(
                 trim_blank_lines(&mut previous.expected);
                 previous.comment_lines = count_comment_lines(&previous.expected);
             }
-            let command = read_command(start, &lines[index + 1..], line, strict)?;
+            let command = read_command(start, &lines[index + 1..], line)?;
             index += command.text.split('\n').count();
             steps.push(Step { commands: vec![command], output_line: first_line + index, ..Step::default() });
             continue;
@@ -73,7 +68,7 @@ pub(crate) fn parse_script(lines: &[&str], first_line: usize) -> Parsed<Vec<Comm
         let (count, syntax) = measure(&lines[index..], line)?;
         if !text.trim().is_empty() && !text.trim_start().starts_with('#') {
             let text = lines[index..index + count].join("\n");
-            commands.push(Command { line, text, syntax, continuation: Continuation::Plain });
+            commands.push(Command { line, text, syntax, has_continuation_prompts: false });
         }
         index += count;
     }
@@ -84,30 +79,24 @@ fn no_command(line: usize, fix: &str) -> Problem {
     Problem::error(line, format!("this block has no command. {fix}, or add `ignore` to the fence"))
 }
 
-fn read_command(start: &str, rest: &[&str], line: usize, strict: bool) -> Parsed<Command> {
+fn read_command(start: &str, rest: &[&str], line: usize) -> Parsed<Command> {
     // Most commands have one line, and for those the rest of the block need not be looked at.
     if let Ok((_, syntax)) = measure(&[start], line) {
-        return Ok(Command { line, text: start.to_owned(), syntax, continuation: Continuation::Plain });
+        return Ok(Command { line, text: start.to_owned(), syntax, has_continuation_prompts: false });
     }
     let mut lines = vec![start];
     for &text in rest {
-        lines.push(if strict { strip_continuation_prompt(text).unwrap_or(text) } else { text });
+        lines.push(strip_continuation_prompt(text).unwrap_or(text));
     }
     let (count, syntax) = measure(&lines, line)?;
     let later_lines = || rest[..count - 1].iter().filter(|text| !text.trim().is_empty());
     let prompted = later_lines().filter(|text| strip_continuation_prompt(text).is_some()).count();
-    let all_are_prompted = prompted > 0 && prompted == later_lines().count();
-    let continuation = match (all_are_prompted, strict) {
-        (true, true) => Continuation::Prompted,
-        (true, false) => Continuation::Doubtful,
-        (false, true) if prompted > 0 => {
-            let why = "only some lines of this command start with the prompt `> `. Put it before each later \
-                       line, or indent a `>` that is part of the command";
-            return Err(Problem::error(line, why));
-        }
-        (false, _) => Continuation::Plain,
-    };
-    Ok(Command { line, text: lines[..count].join("\n"), syntax, continuation })
+    if prompted > 0 && prompted < later_lines().count() {
+        let why = "only some lines of this command start with the prompt `> `. Put it before each later \
+                   line, or indent a `>` that is part of the command";
+        return Err(Problem::error(line, why));
+    }
+    Ok(Command { line, text: lines[..count].join("\n"), syntax, has_continuation_prompts: prompted > 0 })
 }
 
 fn measure(lines: &[&str], line: usize) -> Parsed<(usize, Syntax)> {

@@ -66,7 +66,7 @@ impl<'a> Check<'a> {
             }
         }
         let runner = Runner::new(self.book, options, &parts)?;
-        for warning in self.records.warnings().iter().chain(runner.warnings()) {
+        for warning in self.records.warnings() {
             let _ = writeln!(self.log, "warning: {warning}");
         }
         runner.run_all(&parts, |part, outcomes| finished(self, part, outcomes));

@@ -61,7 +61,7 @@ pub(crate) fn apply(book: &Book, page: &Page, changes: &[(&Outcome<'_>, &Patch)]
         && new.snippets.iter().zip(&page.snippets).all(|(new, old)| new.command_texts() == old.command_texts());
     let passes = |(outcome, _): &(&Outcome<'_>, &Patch)| {
         let index = page.snippets.partition_point(|other| other.line < outcome.snippet.line);
-        find_faults(&new.snippets[index], &outcome.outputs, book.config.strict).is_empty()
+        find_faults(&new.snippets[index], &outcome.outputs).is_empty()
     };
     let has_same_files = new.source.files.len() == page.source.files.len();
     if has_same_commands && has_same_files && new.errors.is_empty() && changes.iter().all(passes) {

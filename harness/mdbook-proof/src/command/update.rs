@@ -10,7 +10,7 @@ use std::io::Write;
 use crate::book::Book;
 use crate::book::page::Page;
 use crate::book::part::Part;
-use crate::book::snippet::{Continuation, Step};
+use crate::book::snippet::Step;
 use crate::command::check::Check;
 use crate::command::patch::Patch;
 use crate::command::rewrite::{self, Change};
@@ -129,10 +129,6 @@ fn decide<'a>(book: &Book, outcomes: Vec<Outcome<'a>>, force: bool) -> Vec<(Outc
         let place = |line| outcome.page.place(line);
         let here = place(outcome.snippet.line);
         let is_updatable = !outcome.faults.is_empty() && outcome.faults.iter().all(|fault| fault.updatable);
-        let doubtful = outcome.snippet.commands().find(|command| command.continuation == Continuation::Doubtful);
-        if let Some(command) = doubtful.filter(|_| outcome.skipped.is_none()) {
-            spoilt.get_or_insert(format!("the `> ` at {} ran as a redirection", place(command.line + 1)));
-        }
         let hidden_failure = hidden_failures(outcome.snippet, &outcome.outputs).first().copied();
 
         let decision = match is_updatable.then(|| rewrite::plan(&outcome)) {

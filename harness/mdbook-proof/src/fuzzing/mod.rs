@@ -15,13 +15,12 @@ use crate::run::runner::Outcome;
 use crate::run::terminal::shown_lines;
 
 /// A book of one page, unless that could not be a page, or would make the parser read other files.
-fn book(text: &str, strict: bool) -> Option<Book> {
+fn book(text: &str) -> Option<Book> {
     let has_link = ["include", "playground"].iter().any(|kind| text.contains(kind));
     if has_link || text.contains('\0') || text.replace("\r\n", "").contains('\r') {
         return None;
     }
-    let mut config = Config::without_book("/nonexistent".as_ref());
-    config.strict = strict;
+    let config = Config::without_book("/nonexistent".as_ref());
     let file = SourceFile { path: "/nonexistent/a.md".into(), text: text.to_owned(), is_cut_by_number: false };
     let pages = vec![Page::new("a.md".into(), String::new(), vec![file], &config)];
     Some(Book { config, pages, errors: Vec::new(), warnings: Vec::new(), left_out: 0, has_settings: false })
@@ -30,7 +29,7 @@ fn book(text: &str, strict: bool) -> Option<Book> {
 /// Parses a page, and checks that each command and each line of output is where the parser says.
 /// Gives the number of snippets.
 pub fn page(text: &str) -> usize {
-    let Some(book) = book(text, text.len().is_multiple_of(2)) else { return 0 };
+    let Some(book) = book(text) else { return 0 };
     let page = &book.pages[0];
     let lines: Vec<&str> = page.source.text.lines().collect();
     for snippet in &page.snippets {
@@ -53,7 +52,7 @@ pub fn page(text: &str) -> usize {
 /// Updates the first snippet of a page as if its commands had printed `printed`. Gives the new page,
 /// or `None` if there was nothing to update or `update` refused.
 pub fn update(text: &str, printed: &[u8]) -> Option<String> {
-    let book = book(text, true)?;
+    let book = book(text)?;
     let page = &book.pages[0];
     let snippet = page.snippets.first().filter(|_| page.errors.is_empty())?;
     let mut outcome = Outcome::new(page, snippet);
@@ -66,7 +65,7 @@ pub fn update(text: &str, printed: &[u8]) -> Option<String> {
             ..Output::default()
         });
     }
-    let faults = find_faults(snippet, &outcome.outputs, true);
+    let faults = find_faults(snippet, &outcome.outputs);
     if faults.is_empty() || faults.iter().any(|fault| !fault.updatable) {
         return None;
     }

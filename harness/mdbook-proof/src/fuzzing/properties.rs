@@ -156,7 +156,7 @@ fn any_output_can_be_written_into_any_page_as_it_was_printed() {
         let output = lines(&mut rng, &printed, 5).join("\n");
 
         let new = super::update(&page, output.as_bytes()).unwrap_or_else(|| panic!("seed {seed}: {page}\n{output:?}"));
-        let book = super::book(&new, true).unwrap();
+        let book = super::book(&new).unwrap();
         assert_eq!(book.pages[0].snippets[0].steps[0].expected, shown_lines(output.as_bytes()), "seed {seed}");
         assert_eq!(new.replace(newline, "").find(['\r', '\n']), None, "seed {seed}");
     }

@@ -6,7 +6,6 @@ use crate::book::Book;
 use crate::book::part::{Part, Stage};
 use crate::error::{Mistake, shown};
 use crate::report::results::{Report, Status};
-use crate::run::faults::hidden_failures;
 use crate::run::runner::Outcome;
 
 /// Each fault as `file:line`, the cause, the command and a diff.
@@ -14,19 +13,12 @@ pub(crate) fn faults(outcome: &Outcome<'_>, place: impl Fn(usize) -> String) -> 
     outcome.faults.iter().map(|fault| format!("{}: {}\n{}", place(fault.line), fault.summary, fault.detail)).collect()
 }
 
-/// A snippet's skip or its faults, or else any failure that only `strict` would count.
+/// A snippet's skip or its faults.
 pub(crate) fn outcome(outcome: &Outcome<'_>, place: impl Fn(usize) -> String) -> String {
     if let Some(why) = &outcome.skipped {
         return format!("{}: skipped, {why}\n", place(outcome.snippet.line));
     }
-    let mut text = faults(outcome, &place);
-    if text.is_empty() {
-        for (line, status) in hidden_failures(outcome.snippet, &outcome.outputs) {
-            let why = format!("a command in a pipeline failed, with status {status}. `strict` would not let that pass");
-            let _ = writeln!(text, "{}: warning: {why}", place(line));
-        }
-    }
-    text
+    faults(outcome, place)
 }
 
 /// What in a book will not be checked, although nothing stops the rest from running.

@@ -68,8 +68,7 @@ impl<'a> Records<'a> {
                 _ => entries.push(Entry { line: now.line, ..entry }),
             }
         }
-        // `--strict` asks for more than the record is known to have met.
-        (self.book.config.strict == self.book.config.is_strict_book).then_some(entries)
+        Some(entries)
     }
 
     /// Records `entries`, which are the results of `part` or of its start.

@@ -8,7 +8,7 @@ use std::process::Command;
 
 use crate::compare::pattern::{ANY_TEXT, glob};
 
-/// The caller's variables that `strict` lets through, besides `PATH` and those that `env` lists.
+/// The caller's variables that a snippet gets, besides `PATH` and those that `env` lists.
 const KEPT: [&str; 6] = ["USER", "LOGNAME", "TMPDIR", "PROOF_TIMEOUT_SCALE", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN"];
 
 /// Leaves a shell only what every reader has, and the variables that match `listed`.

@@ -25,7 +25,7 @@ pub(crate) struct Fault {
 }
 
 /// `outputs` has an entry for each step that ran.
-pub(crate) fn find_faults(snippet: &Snippet, outputs: &[Output], strict: bool) -> Vec<Fault> {
+pub(crate) fn find_faults(snippet: &Snippet, outputs: &[Output]) -> Vec<Fault> {
     let mut faults = Vec::new();
     let (mut index, count) = (0, snippet.commands().count());
     for (step, output) in snippet.steps.iter().zip(outputs) {
@@ -35,10 +35,7 @@ pub(crate) fn find_faults(snippet: &Snippet, outputs: &[Output], strict: bool) -
         let mut endings = step.commands.iter().zip(&output.endings).zip(&exits);
         let bad_ending = endings.find_map(|((command, &ending), &exit)| {
             let may_be_missing = exits.contains(&Exit::Status(127));
-            Some((
-                command.line,
-                judge_ending(ending, exit, strict, missing_program(output).filter(|_| !may_be_missing))?,
-            ))
+            Some((command.line, judge_ending(ending, exit, missing_program(output).filter(|_| !may_be_missing))?))
         });
         if let Some((line, summary)) = bad_ending {
             let detail = transcript(step, output) + &exit_advice(outputs, count).unwrap_or_default();
@@ -54,7 +51,7 @@ pub(crate) fn find_faults(snippet: &Snippet, outputs: &[Output], strict: bool) -
         }
     }
     if faults.iter().all(|fault| fault.updatable) {
-        faults.extend(snippet.bounds.iter().filter_map(|bound| check_range(bound, snippet, outputs, strict)));
+        faults.extend(snippet.bounds.iter().filter_map(|bound| check_range(bound, snippet, outputs)));
     }
     faults
 }
@@ -90,7 +87,7 @@ pub(crate) fn hidden_failures(snippet: &Snippet, outputs: &[Output]) -> Vec<(usi
     failures
 }
 
-fn check_range(bound: &Bound, snippet: &Snippet, outputs: &[Output], strict: bool) -> Option<Fault> {
+fn check_range(bound: &Bound, snippet: &Snippet, outputs: &[Output]) -> Option<Fault> {
     let name = &bound.name;
     let (mut numbers, mut words) = (Vec::new(), Vec::new());
     for (step, output) in snippet.steps.iter().zip(outputs) {
@@ -103,7 +100,7 @@ fn check_range(bound: &Bound, snippet: &Snippet, outputs: &[Output], strict: boo
         (format!("{name} is {word}, outside `range {bound}`"), false)
     } else if numbers.is_empty() {
         (format!("`range {bound}` found no number under or beside `{name}`"), false)
-    } else if let Some(word) = words.first().filter(|_| strict) {
+    } else if let Some(word) = words.first() {
         (format!("{name} is `{word}`, which is no number. If that is right, end the range with `or {word}`"), false)
     } else if let Some(value) = numbers.iter().find(|&&value| !bound.allows(value)) {
         (format!("{name} is {value}, outside `range {bound}`"), false)
@@ -117,7 +114,7 @@ fn check_range(bound: &Bound, snippet: &Snippet, outputs: &[Output], strict: boo
 
 /// Why code that had to succeed did not.
 pub(crate) fn describe_bad_ending(output: &Output) -> Option<String> {
-    output.endings.iter().find_map(|&ending| judge_ending(ending, Exit::Status(0), false, missing_program(output)))
+    output.endings.iter().find_map(|&ending| judge_ending(ending, Exit::Status(0), missing_program(output)))
 }
 
 /// A command substitution or a job hides the status of a missing program, and `...` would hide bash's message.
@@ -128,7 +125,7 @@ fn missing_program(output: &Output) -> Option<&str> {
     })
 }
 
-fn judge_ending(ending: Ending, exit: Exit, strict: bool, missing_program: Option<&str>) -> Option<String> {
+fn judge_ending(ending: Ending, exit: Exit, missing_program: Option<&str>) -> Option<String> {
     let duration = humantime::format_duration;
     let status = match ending.end {
         End::Status(status) => status,
@@ -161,7 +158,7 @@ fn judge_ending(ending: Ending, exit: Exit, strict: bool, missing_program: Optio
         )),
         (_, Exit::Any) if is_not_started(status) => Some(format!("the program could not be started (status {status})")),
         (_, Exit::Any) => None,
-        (Some(hidden), _) if strict && status == 0 => Some(format!(
+        (Some(hidden), _) if status == 0 => Some(format!(
             "a command in a pipeline failed, with status {hidden}. If it is meant to, say so with `exit=`"
         )),
         (_, Exit::Status(wanted)) => (status != wanted).then(|| format!("exit status {status}, not {wanted}")),

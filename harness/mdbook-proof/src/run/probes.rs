@@ -18,17 +18,13 @@ use crate::run::shell::quote;
 
 const MISSING: &str = "the probe calls a missing program: ";
 
-#[derive(Default)]
-pub(crate) struct Probed<'a> {
-    /// The reason for each requirement that this host does not meet.
-    pub unmet: BTreeMap<&'a str, &'a str>,
-    pub warnings: Vec<String>,
-}
+/// The reason for each requirement that this host does not meet.
+pub(crate) type Unmet<'a> = BTreeMap<&'a str, &'a str>;
 
-pub(crate) fn probe<'a>(config: &'a Config, names: &BTreeSet<&String>, options: &Options) -> Result<Probed<'a>> {
-    let mut probed = Probed::default();
+pub(crate) fn probe<'a>(config: &'a Config, names: &BTreeSet<&String>, options: &Options) -> Result<Unmet<'a>> {
+    let mut unmet = Unmet::new();
     if names.is_empty() {
-        return Ok(probed);
+        return Ok(unmet);
     }
     // They ask about the place where the snippets will run.
     let stage = match options.pasting {
@@ -47,25 +43,17 @@ pub(crate) fn probe<'a>(config: &'a Config, names: &BTreeSet<&String>, options: 
             End::ShellExited(_) => return Err(Error::Setup(broken(&last_lines(&output.lines)))),
             _ => return Err(Error::Setup(broken(&describe_bad_ending(&output).unwrap_or_default()))),
         };
-        match find_defect(name, need, status, &output) {
-            Some(Defect::Certain(why)) => return Err(Error::Setup(broken(&why))),
-            Some(Defect::Likely(why)) if config.strict => return Err(Error::Setup(broken(&why))),
-            Some(Defect::Likely(why)) => probed.warnings.push(format!("the probe for `{name}` may be broken: {why}")),
-            None => {}
+        if let Some(why) = find_defect(name, need, status, &output) {
+            return Err(Error::Setup(broken(&why)));
         }
         if status != 0 {
-            probed.unmet.insert(name, &need.reason);
+            unmet.insert(name, &need.reason);
         }
     }
-    session.finish().map(|()| probed)
+    session.finish().map(|()| unmet)
 }
 
-enum Defect {
-    Certain(String),
-    Likely(String),
-}
-
-fn find_defect(name: &str, need: &Requirement, status: u8, output: &Output) -> Option<Defect> {
+fn find_defect(name: &str, need: &Requirement, status: u8, output: &Output) -> Option<String> {
     let words = format!("{name} {}", need.reason).to_lowercase();
     let is_named = |program: &str| {
         let program = program.rsplit('/').next().unwrap_or(program).to_lowercase();
@@ -76,16 +64,15 @@ fn find_defect(name: &str, need: &Requirement, status: u8, output: &Output) -> O
     if let Some(program) = missing.iter().find(|program| !is_named(program)) {
         let is_close = |usual: &&str| strsim::damerau_levenshtein(usual, program) == 1;
         return Some(match ["command", "test", "type", "which", "grep"].into_iter().find(is_close) {
-            Some(usual) => Defect::Certain(format!("there is no `{program}`. Write `{usual}`")),
-            None => Defect::Likely(format!(
-                "`{program}` is not on PATH. If that is what it tests, start it with `command -v {program} &&`"
-            )),
+            Some(usual) => format!("there is no `{program}`. Write `{usual}`"),
+            None => {
+                format!("`{program}` is not on PATH. If that is what it tests, start it with `command -v {program} &&`")
+            }
         });
     }
     let complaint = output.lines.iter().filter_map(|line| line.strip_prefix("bash: ")).next_back();
     let is_misuse = status == 2 && complaint.is_some();
     let subject = complaint.and_then(|text| text.split(": ").next());
     let cannot_start = is_not_started(status) && missing.is_empty() && !subject.is_some_and(is_named);
-    (is_misuse || cannot_start)
-        .then(|| Defect::Likely(format!("it ended with status {status}{}", last_lines(&output.lines))))
+    (is_misuse || cannot_start).then(|| format!("it ended with status {status}{}", last_lines(&output.lines)))
 }

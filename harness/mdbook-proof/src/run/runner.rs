@@ -17,7 +17,7 @@ use crate::run::execute::{run_snippet, write_file};
 use crate::run::faults::{Fault, find_faults};
 use crate::run::options::{Kind, Options};
 use crate::run::output::Output;
-use crate::run::probes::{Probed, probe};
+use crate::run::probes::{Unmet, probe};
 use crate::run::servers::Servers;
 use crate::run::session::{Session, Variables, last_lines};
 
@@ -62,7 +62,7 @@ pub(crate) enum Plan {
 pub(crate) struct Runner<'a> {
     book: &'a Book,
     options: &'a Options,
-    probed: Probed<'a>,
+    unmet: Unmet<'a>,
 }
 
 /// The parts that `options` selects, in the book's order.
@@ -83,12 +83,8 @@ impl<'a> Runner<'a> {
         for name in options.require.iter().chain(&options.needing) {
             book.config.requirement(name).map_err(Error::Setup)?;
         }
-        let probed = probe(&book.config, &parts.iter().flat_map(Part::needs).collect(), options)?;
-        Ok(Self { book, options, probed })
-    }
-
-    pub(crate) fn warnings(&self) -> &[String] {
-        &self.probed.warnings
+        let unmet = probe(&book.config, &parts.iter().flat_map(Part::needs).collect(), options)?;
+        Ok(Self { book, options, unmet })
     }
 
     pub(crate) fn plan(&self, snippet: &Snippet) -> Plan {
@@ -97,7 +93,7 @@ impl<'a> Runner<'a> {
         }
         let mut reasons = Vec::new();
         for name in &snippet.attributes.needs {
-            let Some(why) = self.probed.unmet.get(name.as_str()) else { continue };
+            let Some(why) = self.unmet.get(name.as_str()) else { continue };
             if self.options.require.contains(name) {
                 return Plan::Fail(format!("PROOF_REQUIRE demands {name}, but {why}"));
             }
@@ -189,7 +185,7 @@ impl<'a> Runner<'a> {
                 let started = Instant::now();
                 outcome.outputs = run_snippet(&mut session, &mut servers, snippet)?;
                 outcome.time = started.elapsed();
-                outcome.faults = find_faults(snippet, &outcome.outputs, config.strict);
+                outcome.faults = find_faults(snippet, &outcome.outputs);
             }
             if snippet.stops_servers || is_last {
                 for (line, why) in servers.stop_all(&mut session)? {

@@ -37,9 +37,7 @@ impl Scratch {
 
         // No fixture's name starts with a dot.
         let (home, work) = (top.join(".home"), top.join("work"));
-        if config.strict {
-            make(&home)?;
-        }
+        make(&home)?;
         let mut copies = Vec::new();
         let folder = match (stage, &config.working_folder) {
             (Stage::Live, Some(folder)) => {

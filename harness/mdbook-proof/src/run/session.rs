@@ -27,7 +27,7 @@ const GRACE: Duration = Duration::from_secs(10);
 /// Whose variables a shell gets.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Variables {
-    /// What `strict` allows, if it is on.
+    /// A scratch home, and a listed few of the caller's.
     OfReader,
     OfCaller,
 }
@@ -69,7 +69,7 @@ impl<'a> Session<'a> {
         let wrapper = live.map_or("", |live| &live.wrapper);
         let search_path = options.search_path()?;
         let shell = Shell::start(wrapper, &scratch.top, options.scaled(GRACE), |command| {
-            if config.strict && variables == Variables::OfReader {
+            if variables == Variables::OfReader {
                 restrict_environment(command, &scratch.home, &config.env);
             }
             normalize_environment(command);

@@ -1,6 +1,6 @@
 //! The commands and output of a snippet, as the HTML that readers see.
 
-use crate::book::snippet::{Continuation, Form, Snippet};
+use crate::book::snippet::{Form, Snippet};
 use crate::compare::pattern::{Gap, Pattern};
 use crate::report::markup::escape;
 
@@ -13,7 +13,7 @@ pub(super) fn render(snippet: &Snippet) -> String {
     for step in &snippet.steps {
         for command in &step.commands {
             let mut text = escape(&command.text);
-            if command.continuation == Continuation::Prompted {
+            if command.has_continuation_prompts {
                 text = text.replace('\n', &format!("\n{}", prompt("&gt; ")));
             }
             lines.push(format!("{}<kbd>{text}</kbd>", prompt("$ ")));

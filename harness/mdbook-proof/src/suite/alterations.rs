@@ -19,12 +19,11 @@ pub(crate) struct Alteration {
 struct Trials<'a> {
     snippet: &'a Snippet,
     outputs: &'a [Output],
-    strict: bool,
     alterations: Vec<Alteration>,
 }
 
-pub(crate) fn try_alterations(snippet: &Snippet, outputs: &[Output], strict: bool) -> Vec<Alteration> {
-    let mut trials = Trials { snippet, outputs, strict, alterations: Vec::new() };
+pub(crate) fn try_alterations(snippet: &Snippet, outputs: &[Output]) -> Vec<Alteration> {
+    let mut trials = Trials { snippet, outputs, alterations: Vec::new() };
     let last = outputs.last().and_then(|output| output.endings.last());
     if let (Some(Exit::Status(_)) | None, Some(ending)) = (snippet.attributes.exits.last(), last)
         && let End::Status(status) = ending.end
@@ -58,7 +57,7 @@ impl Trials<'_> {
     fn attempt(&mut self, line: usize, what: &'static str, spoil: impl FnOnce(&mut Snippet)) {
         let mut altered = self.snippet.clone();
         spoil(&mut altered);
-        let caught = !find_faults(&altered, self.outputs, self.strict).is_empty();
+        let caught = !find_faults(&altered, self.outputs).is_empty();
         self.alterations.push(Alteration { line, what, caught });
     }
 
@@ -113,7 +112,7 @@ mod tests {
     fn score(shown: &str, printed: &str) -> (usize, usize) {
         let snippets = parse(&format!("```console\n$ x\n{shown}\n```"), &Config::default()).snippets;
         let output = Output { lines: vec![printed.into()], endings: vec![End::Status(0).into()], ..Output::default() };
-        let tried = try_alterations(&snippets[0], &[output], true);
+        let tried = try_alterations(&snippets[0], &[output]);
         (tried.len(), tried.iter().filter(|alteration| !alteration.caught).count())
     }
 

@@ -108,7 +108,7 @@ impl Suite {
         let records = Records::new(book, options)?;
         if !arguments.list {
             eprint!("{}", log::warnings(book));
-            for warning in records.warnings().iter().chain(runner.warnings()) {
+            for warning in records.warnings() {
                 eprintln!("warning: {warning}");
             }
         }
@@ -196,7 +196,7 @@ impl Run {
         for index in (0..self.parts.len()).filter(|&index| is_altered(&self.parts[index].0)) {
             let outcomes = self.outcomes(index).iter();
             for outcome in outcomes.filter(|o| o.skipped.is_none() && o.faults.is_empty()) {
-                for alteration in try_alterations(outcome.snippet, &outcome.outputs, self.book.config.strict) {
+                for alteration in try_alterations(outcome.snippet, &outcome.outputs) {
                     tried += 1;
                     if !alteration.caught {
                         missed.push(format!("{}: {} passes", outcome.page.place(alteration.line), alteration.what));

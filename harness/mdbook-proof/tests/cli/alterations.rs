@@ -9,7 +9,6 @@ const SETTINGS: &str = r#"[book]
 title = "T"
 
 [preprocessor.proof]
-strict = true
 
 [preprocessor.proof.live]
 setup = """

@@ -41,7 +41,7 @@ fn sessions_print_what_an_interactive_bash_prints() {
         assert_eq!(outputs.len(), commands.len() + 1, "{printed}");
         let body: String =
             commands.iter().zip(outputs).map(|(command, output)| format!("$ {command}\n{output}")).collect();
-        for settings in ["", "strict = true\nteardown = 'true'"] {
+        for settings in ["", "teardown = 'true'"] {
             Folder::book(settings, &block("", &body)).run("check").success().stdout(contains("warning").not());
         }
     }

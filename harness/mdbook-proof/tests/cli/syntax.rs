@@ -38,7 +38,7 @@ fn tty_compares_what_a_terminal_shows() {
 #[test]
 fn a_block_with_a_file_name_is_written_before_the_next_snippet() {
     let file = |path: &str| format!("```text file={path}\nit's $A\n```\n");
-    passes_strictly(
+    passes(
         &(block("", "$ mkdir d; cd d")
             + &file("sub/n.txt")
             + &file("~/.rc")
@@ -156,7 +156,7 @@ fn a_comment_is_told_from_output() {
 fn settings_choose_pages_fences_folders_and_set_up() {
     let page = "```sh\n$ echo $X; cat name\n1\nsmall\n```\n```sh\nno prompt\n```\n".to_owned()
         + &block("fixture=small cwd=etc", "$ echo $X; cat name\n1\nsmall");
-    let settings = "strict = true\nfences = ['sh']\nsetup = 'X=1'\nworking-folder = 'fixtures/small/etc'\n";
+    let settings = "fences = ['sh']\nsetup = 'X=1'\nworking-folder = 'fixtures/small/etc'\n";
     let book = Folder::book(&format!("{settings}pages = ['*.md', '!draft/*']"), &page);
     book.write("src/SUMMARY.md", "- [A](a.md)\n- [B](draft/b.md)\n");
     book.write("src/draft/b.md", block("", "not ready"));

@@ -179,7 +179,6 @@ fn output_that_cannot_be_trusted_is_not_written() {
     is_left_alone(&(block("", "$ cp /no/such data") + &reader), "a.md:1, which failed");
     is_left_alone(&(block("needs=gpu", "$ touch data") + &reader), "a.md:1, which did not run");
     is_left_alone(&block("", "$ cat no-such | sort\napple"), "in the pipeline");
-    is_left_alone(&block("", "$ echo a >f\n$ cat \\\n> f\na"), "ran as a redirection");
 
     let book = Folder::book("", &(block("skip=slow", "$ touch data") + &reader));
     book.run("update --force").success();
