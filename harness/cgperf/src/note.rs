@@ -60,6 +60,7 @@ pub(crate) enum Code {
     NoStatistics,
     NodesUnknown,
     // Warnings about the run.
+    Capture,
     Unreadable,
     Malformed,
     FileMissing,

@@ -34,6 +34,7 @@ pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
         }
         _ => return Err(Error::usage("compare takes two sides").with_fix("give two files, or --run twice").into()),
     };
+    context.warn_of_replays(a.iter().chain(&b));
     let comparison = compare::compare(&a, &b);
     comparison.doubts.iter().for_each(|doubt| context.host.add_warning(doubt.clone()));
     let warnings = context.take_warnings();

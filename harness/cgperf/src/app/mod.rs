@@ -28,7 +28,7 @@ mod topology;
 
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -38,18 +38,21 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::error::{Error, ErrorKind};
 use crate::host::Host;
-use crate::note::Note;
+use crate::note::{Code, Note};
+use crate::report::Report;
 use crate::text::printable;
 use output::Format;
 use signals::Signals;
 use stream::Stream;
+
+const ROOT_VARIABLE: &str = "CGPERF_ROOT";
 
 /// Cycles per instruction by cgroup, and hugepages by NUMA node
 #[derive(Debug, Parser)]
 #[command(name = "cgperf", version, max_term_width = 100)]
 struct Cli {
     /// Read the host under DIR: a capture, or a host mounted into a container
-    #[arg(long, global = true, env = "CGPERF_ROOT", hide_env_values = true, value_name = "DIR", help_heading = "Global options", value_parser = options::any_path())]
+    #[arg(long, global = true, env = ROOT_VARIABLE, hide_env_values = true, value_name = "DIR", help_heading = "Global options", value_parser = options::any_path())]
     root: Option<PathBuf>,
     /// How to print results
     #[arg(long, global = true, value_enum, default_value_t, help_heading = "Global options")]
@@ -99,6 +102,16 @@ enum Command {
     Man,
 }
 
+impl Command {
+    /// The others work on this machine, whatever `--root` says.
+    fn reads_root(&self) -> bool {
+        !matches!(
+            self,
+            Self::Run(_) | Self::Compare(_) | Self::Record(_) | Self::Report(_) | Self::Completions { .. } | Self::Man
+        )
+    }
+}
+
 /// Why a command stops early.
 enum Stop {
     Failed(Error),
@@ -142,10 +155,31 @@ struct Context {
 impl Context {
     fn new(root: Option<PathBuf>, format: Format) -> Result<Self, Stop> {
         // An empty CGPERF_ROOT is an unset one.
-        let host = Host::open(root.filter(|root| !root.as_os_str().is_empty()).unwrap_or_else(|| "/".into()))?;
+        let root = root.filter(|root| !root.as_os_str().is_empty()).unwrap_or_else(|| "/".into());
+        let host = Host::open(&root)?;
         let stop = Arc::default();
         let (out, errors) = (Stream::new(io::stdout(), &stop)?, Stream::new(io::stderr(), &stop)?);
-        Ok(Self { host, format, out, errors, stop, warnings: Vec::new() })
+        let mut context = Self { host, format, out, errors, stop, warnings: Vec::new() };
+        if context.host.is_capture() {
+            context.announce_capture(&root);
+        }
+        Ok(context)
+    }
+
+    /// A variable that was set an hour ago is easily forgotten, so this is the first thing that a command prints.
+    fn announce_capture(&mut self, root: &Path) {
+        let is_from_variable = std::env::var_os(ROOT_VARIABLE).is_some_and(|value| value == root);
+        let setting = if is_from_variable { ROOT_VARIABLE } else { "--root" };
+        let of_host = self.host.hostname().map(|name| format!(" of host {name}")).unwrap_or_default();
+        self.host.warn(Code::Capture, format_args!("reading a capture{of_host}, from {setting}"));
+        self.print_warnings();
+    }
+
+    /// Warns if any of these saved reports was made from a capture.
+    fn warn_of_replays<'a>(&self, reports: impl IntoIterator<Item = &'a Report>) {
+        if reports.into_iter().any(output::is_replayed) {
+            self.host.warn(Code::Capture, "these figures were replayed from a capture");
+        }
     }
 
     /// From now on, SIGINT, SIGTERM and SIGHUP ask the command to stop instead of ending the process.
@@ -189,10 +223,7 @@ pub fn main() -> ExitCode {
     if debug {
         start_logging();
     }
-    // Commands run here, whichever host the others read.
-    let root = root.filter(|_| {
-        !matches!(command, Command::Run(_) | Command::Compare(_) | Command::Record(_) | Command::Report(_))
-    });
+    let root = root.filter(|_| command.reads_root());
     let mut context = match Context::new(root, format) {
         Ok(context) => context,
         Err(stop) => return finish(Err(stop), format, &[], &mut io::stdout(), &mut io::stderr()),

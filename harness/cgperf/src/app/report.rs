@@ -62,6 +62,7 @@ pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
         }
         Some(dir) => runs_of_target(&context.host, dir, &filter, &args.names[0].to_string_lossy())?,
     };
+    context.warn_of_replays(&reports);
     if let Some(path) = &args.html {
         write_page(path, &output::html::page(&reports))?;
         return Ok(ExitCode::SUCCESS);

@@ -29,6 +29,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use nix::sys::statfs;
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
 
 use crate::error::{Error, ErrorKind, Result, Topic};
@@ -105,6 +106,16 @@ impl Host {
     /// Whether counts come from the running kernel, and not from a recording.
     pub(crate) fn has_live_counters(&self) -> bool {
         self.is_live() && !self.has_recording()
+    }
+
+    /// Whether the root is a saved copy of a host, and not this machine or one that is mounted into a container.
+    pub(crate) fn is_capture(&self) -> bool {
+        // A container may be given the host's sysfs without the cgroup mounts below it.
+        let has_sysfs = || {
+            let dir = self.open_dir(Path::new("/sys/devices")).ok().flatten();
+            dir.is_some_and(|dir| statfs::fstatfs(dir).is_ok_and(|it| it.filesystem_type() == statfs::SYSFS_MAGIC))
+        };
+        self.has_recording() || !(self.is_live() || has_sysfs())
     }
 
     /// `path` as the user would name it.

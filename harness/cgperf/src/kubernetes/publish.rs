@@ -8,7 +8,7 @@ use kube::{Client, ResourceExt};
 use serde_json::{Value, json};
 
 use super::cluster::{self, TIME_LIMIT, root_cause};
-use super::topology::{ApiVersion, GROUP, KIND, MANAGED_BY, Topology};
+use super::topology::{ApiVersion, GROUP, KIND, MANAGED_BY, READ_FROM, Topology};
 use crate::error::{Error, ErrorKind, Result, Topic};
 use crate::host::Host;
 use crate::note::Code;
@@ -100,9 +100,10 @@ impl Exchange<'_> {
             if let Some(existing) = &existing {
                 self.require_ours(existing)?;
                 let is_same = |field| wanted.get(field).is_none_or(|value| existing.data.get(field) == Some(value));
-                let mut annotations = self.topology.metadata.annotations.iter();
+                let ours = &self.topology.metadata.annotations;
                 if ["zones", "topologyPolicies", "attributes"].into_iter().all(is_same)
-                    && annotations.all(|(&key, &value)| existing.annotations().get(key).is_some_and(|it| it == value))
+                    && existing.annotations().contains_key(READ_FROM) == ours.contains_key(READ_FROM)
+                    && ours.iter().all(|(&key, &value)| existing.annotations().get(key).is_some_and(|it| it == value))
                 {
                     return Ok(Change::Unchanged);
                 }

@@ -21,6 +21,8 @@ pub(crate) const KIND: &str = "NodeResourceTopology";
 pub(crate) const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "cgperf");
 /// The annotation that says whose figures the zones have.
 const SOURCE: &str = "cgperf/source";
+/// The annotation that only an object made from a capture has.
+pub(crate) const READ_FROM: &str = "cgperf/read-from";
 
 /// The sizes that koordlet's readers expect in every zone.
 const ALWAYS_LISTED: [u64; 2] = [2 << 20, 1 << 30];
@@ -141,10 +143,14 @@ impl Topology {
                 format!("these online CPUs are on no listed node, and so in no zone: {}", listing(cpus_without_node)),
             );
         }
+        let mut annotations = BTreeMap::from([(SOURCE, "koordlet")]);
+        if host.is_capture() {
+            annotations.insert(READ_FROM, "capture");
+        }
         Ok(Self {
             api_version: format!("{GROUP}/{}", version.as_str()),
             kind: KIND,
-            metadata: Metadata { name, labels: [MANAGED_BY].into(), annotations: [(SOURCE, "koordlet")].into() },
+            metadata: Metadata { name, labels: [MANAGED_BY].into(), annotations },
             attributes: Vec::new(),
             topology_policies: (version == ApiVersion::V1alpha1).then_some(["None"]),
             zones,

@@ -149,5 +149,6 @@ fn a_closed_pipe_is_no_error() {
     let mut stat = std::process::Command::new(env!("CARGO_BIN_EXE_cgperf"));
     let output =
         stat.args(["stat", "/a", "--root"]).arg(root.steady(&["/a"]).path("")).stdout(writer).output().unwrap();
-    assert_eq!((output.status.code(), &output.stderr[..]), (Some(0), &b""[..]));
+    let errors = String::from_utf8(output.stderr).unwrap();
+    assert_eq!((output.status.code(), &*errors), (Some(0), "note: reading a capture of host n1, from --root\n"));
 }

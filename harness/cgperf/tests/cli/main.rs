@@ -11,6 +11,7 @@ mod processors;
 mod reports;
 mod root;
 mod run;
+mod saved_host;
 mod snapshots;
 mod stat;
 mod topology;

@@ -31,7 +31,8 @@ fn a_row_has_the_fields_of_the_contract() {
         json!({"schema": 1, "time": 1.0, "host": null, "cgroup": "/a", "kind": null, "name": null, "id": null, "pod_name": null, "namespace": null,
                "source": "replay", "scope": "user+kernel", "elapsed_s": 1.0, "status": "ok", "counts": {"cycles": 1800, "instructions": 1200},
                "running_ratio": 0.5, "cpi": 1.5, "cpus": 0.8,
-               "ended": false, "complete": true, "parent": null, "metrics": {"cpi": 1.5}, "notes": []})
+               "ended": false, "complete": true, "parent": null, "metrics": {"cpi": 1.5}, "notes": [],
+               "warnings": [{"code": "capture", "message": "reading a capture, from CGPERF_ROOT"}]})
     );
 }
 
@@ -195,9 +196,9 @@ fn a_metric_that_is_asked_for_and_was_not_recorded_is_null_and_says_why() {
     let row = with_a_starved_group().json("stat /a -e cycles,instructions -M branch,CPI");
     let metrics = json!({"cpi": 2.0, "branch-misses/ki": null, "branch_mpki": null});
     assert_eq!(json!([row["complete"], row["metrics"]]), json!([true, metrics]));
-    for list in ["notes", "warnings"] {
-        assert_eq!(column(row[list].as_array().unwrap(), "code"), json!(["generic_events", "events_missing"]));
-    }
+    let codes = |list: &str| column(row[list].as_array().unwrap(), "code");
+    assert_eq!(codes("notes"), json!(["generic_events", "events_missing"]));
+    assert_eq!(codes("warnings"), json!(["capture", "generic_events", "events_missing"]));
     with_a_starved_group().fails("stat /a -M speed", "usage", &["cpi, cache, branch, tlb, topdown, frequency"]);
 }
 

@@ -79,7 +79,8 @@ fn versions_and_names() {
     );
     assert_eq!(
         object["metadata"],
-        json!({"name": "n1", "labels": {"app.kubernetes.io/managed-by": "cgperf"}, "annotations": {"cgperf/source": "koordlet"}})
+        json!({"name": "n1", "labels": {"app.kubernetes.io/managed-by": "cgperf"},
+               "annotations": {"cgperf/read-from": "capture", "cgperf/source": "koordlet"}})
     );
     assert_eq!(root.json("topology --node-name n1 --api-version v1alpha1")["topologyPolicies"], json!(["None"]));
     for name in ["no", "10.0", "1e3"] {

@@ -85,6 +85,7 @@ fn the_lack_of_a_pmu_is_a_metric() {
     let stat = cgperf(Path::new("/"), "stat -e cycles -d 1ms").arg(&parent.dir).output().unwrap();
     let has_pmu = stat.status.success();
     let scrape = parent.serve("").scrape_until("a count", |scrape| scrape.0.contains("cgperf_events_total"));
+    assert_eq!(scrape.get("cgperf_capture", &[]), Some(0.0));
     assert_eq!(scrape.get("cgperf_pmu_available", &[]), Some(has_pmu.into()));
     assert_eq!(scrape.get("cgperf_cpi_available", &[]), Some(has_pmu.into()));
     assert_eq!(scrape.count("/idle", "cycles"), has_pmu.then_some(0.0));

@@ -71,6 +71,7 @@ fn hugepages_are_served_by_size_node_and_cgroup() {
     for (metric, labels, value) in [
         ("cgperf_counting", &[][..], Some(0)),
         ("cgperf_pmu_available", &[], None),
+        ("cgperf_capture", &[], Some(1)),
         ("cgperf_hugepages_pool_pages", &["2Mi"], Some(1024)),
         ("cgperf_hugepages_available_pages", &["2Mi"], Some(799)),
         ("cgperf_numa_hugepages_free_pages", &[r#"{numa_node="1",size="1Gi"}"#], Some(2)),

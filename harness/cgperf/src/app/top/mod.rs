@@ -65,7 +65,7 @@ fn show(
     signals: &Signals,
     interval: Duration,
 ) -> Result<(), Stop> {
-    let mut screen = Screen::new(monitor.layout(), host.hostname());
+    let mut screen = Screen::new(monitor.layout(), host_label(host));
     let mut inspector = Inspector::new(host)?;
     if inspector.knows_waits() {
         screen.add_wait_columns();
@@ -104,4 +104,12 @@ fn show(
         }
     }
     Ok(())
+}
+
+/// The host's name in the title, which a narrow window cuts from the right.
+fn host_label(host: &Host) -> Option<String> {
+    if !host.is_capture() {
+        return host.hostname();
+    }
+    Some(host.hostname().map_or("capture".to_owned(), |name| format!("capture of {name}")))
 }

@@ -44,6 +44,9 @@ fn article(report: &Report) -> Markup {
         article {
             h1 { (printable(&title)) }
             p { (printable(&course)) }
+            @if super::is_replayed(report) {
+                p.incomplete { "These figures were replayed from a capture." }
+            }
             @if report.complete == Some(false) {
                 p.incomplete { "This report is incomplete. The notes at its end say why." }
             }

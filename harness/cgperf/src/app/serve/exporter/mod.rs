@@ -61,6 +61,7 @@ struct State {
     source: Option<Source>,
     scope: Option<&'static str>,
     has_pmu: Option<bool>,
+    is_capture: bool,
     /// Why the counters last failed to open, until they do.
     refusal: Option<Error>,
     ledger: Ledger,
@@ -109,6 +110,7 @@ impl Exporter {
             source: None,
             scope: None,
             has_pmu: host.has_live_counters().then(|| probe::has_pmu(host)),
+            is_capture: host.is_capture(),
             ledger: Ledger::new(naming.clone(), with_koordlet),
             refusal: None,
             survey: Survey::default(),

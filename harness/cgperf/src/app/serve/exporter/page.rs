@@ -85,6 +85,8 @@ fn render(page: &mut Exposition, state: &State, bad_clients: u64) {
         .with_known("scope", state.scope);
     page.gauge("cgperf_info", "The version, where counts come from, and the processor modes they cover.")
         .sample(&[&info], Some(1));
+    page.gauge("cgperf_capture", "1 if the figures come from a capture, and not from the running host.")
+        .set(Some(u8::from(state.is_capture)));
     page.gauge("cgperf_pmu_available", "1 if the host has hardware counters.").set(state.has_pmu.map(u8::from));
     page.gauge("cgperf_counting", "1 while the counters are open.")
         .set(Some(u8::from(state.activity == Activity::Counting)));
