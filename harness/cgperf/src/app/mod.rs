@@ -13,10 +13,13 @@ mod kubelet;
 mod ls;
 pub(crate) mod options;
 pub(crate) mod output;
+mod private;
 #[cfg(feature = "kube")]
 mod publish;
 mod record;
 mod report;
+#[allow(dead_code)]
+mod report_file;
 mod run;
 #[cfg(feature = "serve")]
 mod serve;

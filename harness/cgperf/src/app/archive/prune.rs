@@ -7,8 +7,9 @@ use std::time::Duration;
 use rustix::fs::AtFlags;
 
 use super::name::FolderName;
-use super::write::{Archive, OWNER, UNFINISHED, as_user, open_users_folder};
+use super::write::{Archive, OWNER, UNFINISHED, open_users_folder};
 use super::{EXTENSION, NOTICE, names_in, open_folder, open_top, unix_time_s, users};
+use crate::app::private::as_user;
 use crate::error::{Error, Result};
 use crate::report::SCHEMA;
 

@@ -6,12 +6,13 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use nix::unistd::{Uid, geteuid, setfsuid};
+use nix::unistd::geteuid;
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::name::FolderName;
 use super::{open_folder, open_top};
+use crate::app::private::as_user;
 use crate::error::{Error, Result};
 use crate::report::runs::LONGEST_GAP_S;
 
@@ -165,13 +166,4 @@ pub(super) fn open_users_folder(top: &OwnedFd, owner: u32) -> io::Result<OwnedFd
         found if found == owner || (owner, found) == (0, NOBODY) => Ok(folder),
         found => Err(io::Error::other(format!("the folder of user {owner} belongs to user {found}; remove it"))),
     }
-}
-
-/// Does `work` with a user's rights to files. Other threads keep their own.
-pub(super) fn as_user<T>(user: u32, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-    let (user, before) = (Uid::from_raw(user), setfsuid(Uid::from_raw(user)));
-    // The call reports no failure, so it is asked again.
-    let result = if setfsuid(user) == user { work() } else { Err(Errno::PERM.into()) };
-    setfsuid(before);
-    result
 }

@@ -3,7 +3,6 @@
 mod save;
 mod staging;
 
-use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -61,12 +60,12 @@ pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
     // Saving a large host takes seconds, which must not hold up the readings.
     let (saved, watched, recorded) = std::thread::scope(|scope| {
         let watching = scope.spawn(|| match &selection {
-            Some(selection) => save::save_statistics(&host, selection, &staging.folder, has_stopped),
+            Some(selection) => save::save_statistics(&host, selection, &staging, has_stopped),
             None => Ok(()),
         });
-        let saving = scope.spawn(|| save::save(&host, &staging.folder));
+        let saving = scope.spawn(|| save::save(&host, &staging));
         let recorded = match monitor {
-            Some(monitor) => record(monitor, &staging.folder, args.duration, args.interval, &signals, context),
+            Some(monitor) => record(monitor, &staging, args.duration, args.interval, &signals, context),
             None => Ok(0),
         };
         drop(recording);
@@ -94,17 +93,17 @@ fn join<T>(thread: ScopedJoinHandle<'_, T>) -> T {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
-/// Writes the recording into `folder`, and returns the number of its intervals.
+/// Writes the recording, and returns the number of its intervals.
 fn record(
     mut monitor: Monitor,
-    folder: &Path,
+    staging: &Staging,
     length: Duration,
     interval: Duration,
     signals: &Signals,
     context: &mut Context,
 ) -> Result<usize, Stop> {
-    let path = folder.join(RECORDING.trim_start_matches('/'));
-    let mut file = File::create_new(&path).map_err(|error| Error::file("create", &path, error))?;
+    let path = Path::new(RECORDING);
+    let mut file = staging.create(path)?;
     let (mut bytes, mut intervals) = (0, 0);
     let write_interval = |monitor: &mut Monitor| {
         let goes_on = monitor.sweep().is_some();
@@ -115,7 +114,7 @@ fn record(
             context.host.warn(Code::RecordingFull, message);
             return Ok(false);
         }
-        file.write_all(&lines).map_err(|error| Error::file("write", &path, error))?;
+        file.write_all(&lines).map_err(|error| staging.cannot_write(path, error))?;
         intervals += usize::from(goes_on);
         context.print_warnings();
         Ok(goes_on)

@@ -2,13 +2,13 @@
 //!
 //! It has no list of files. It runs the commands' own readers, and saves what the host's journal kept of their reads.
 
-use std::fs;
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Instant;
 
+use super::staging::Staging;
 use crate::access;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::host::Host;
 use crate::hugepages::cgroups;
 use crate::note::Code;
@@ -19,8 +19,8 @@ use crate::workload::selection::{self, Selection};
 /// Keeps a folder that would be empty, which git would drop.
 const KEEP: &str = ".keep";
 
-/// Writes the host's files into `folder`, and returns their number.
-pub(super) fn save(host: &Host, folder: &Path) -> Result<usize> {
+/// Writes the host's files, and returns their number.
+pub(super) fn save(host: &Host, staging: &Staging) -> Result<usize> {
     let (reader, journal) = host.journaled()?;
     run_readers(&reader)?;
     // What the readers say of the host itself is for their own commands to tell.
@@ -34,9 +34,9 @@ pub(super) fn save(host: &Host, folder: &Path) -> Result<usize> {
     while let Some((path, bytes)) = entries.next() {
         let has_children = entries.peek().is_some_and(|(next, _)| next.starts_with(&path));
         match bytes {
-            Some(bytes) => write(folder, &path, &bytes)?,
+            Some(bytes) => staging.write(&path, &bytes)?,
             None if has_children => continue,
-            None => write(folder, &path.join(KEEP), b"")?,
+            None => staging.write(&path.join(KEEP), b"")?,
         }
         files += 1;
     }
@@ -47,7 +47,7 @@ pub(super) fn save(host: &Host, folder: &Path) -> Result<usize> {
 pub(super) fn save_statistics(
     host: &Host,
     selection: &Selection,
-    folder: &Path,
+    staging: &Staging,
     has_stopped: Receiver<()>,
 ) -> Result<()> {
     let host = host.with_own_warnings()?;
@@ -58,7 +58,7 @@ pub(super) fn save_statistics(
         let waited = has_stopped.recv_timeout(watch.due().saturating_duration_since(Instant::now()));
         watch.sample();
         if waited != Err(RecvTimeoutError::Timeout) {
-            return write(folder, Path::new(STATISTICS), stored::render(&subjects, watch.facts()).as_bytes());
+            return staging.write(Path::new(STATISTICS), stored::render(&subjects, watch.facts()).as_bytes());
         }
     }
 }
@@ -73,13 +73,6 @@ fn run_readers(host: &Host) -> Result<()> {
     }
     host.keep("/ORIGIN.md", origin(host));
     host.keep_mount_table()
-}
-
-fn write(folder: &Path, path: &Path, bytes: &[u8]) -> Result<()> {
-    let inside: PathBuf = path.components().filter(|part| matches!(part, Component::Normal(_))).collect();
-    let target = folder.join(inside);
-    let written = fs::create_dir_all(target.parent().unwrap_or(folder)).and_then(|()| fs::write(&target, bytes));
-    written.map_err(|error| Error::file("write", &target, error))
 }
 
 fn origin(host: &Host) -> String {

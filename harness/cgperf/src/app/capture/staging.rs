@@ -5,26 +5,30 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File, TryLockError};
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use rustix::fs::Dir;
+
+use crate::app::private::{PrivateDir, as_owner_or_self};
 use crate::error::{Error, ErrorKind, Result, Topic};
 use crate::host::UNFINISHED_CAPTURE;
 
 pub(super) struct Staging {
     destination: PathBuf,
-    pub folder: PathBuf,
+    folder: PathBuf,
     /// Whether the destination was there, empty. It may be a mount point, so it is filled and not replaced.
     is_inside: bool,
-    lock: File,
+    /// The hidden folder, locked.
+    dir: PrivateDir,
 }
 
 impl Staging {
     /// Fails unless `destination` is missing or an empty folder.
     pub(super) fn begin(destination: &Path) -> Result<Self> {
-        let is_inside = fs::symlink_metadata(destination).is_ok();
+        let is_inside = as_owner_or_self(|| fs::symlink_metadata(destination)).is_ok();
         let is_empty = || {
-            fs::read_dir(destination).is_ok_and(|mut entries| {
+            as_owner_or_self(|| fs::read_dir(destination)).is_ok_and(|mut entries| {
                 entries.all(|entry| entry.is_ok_and(|entry| entry.file_name() == UNFINISHED_CAPTURE))
             })
         };
@@ -40,20 +44,35 @@ impl Staging {
                     .with_fix("name a new or empty folder"));
             }
         };
-        if File::open(&folder).is_ok_and(|left| matches!(left.try_lock(), Err(TryLockError::WouldBlock))) {
+        if as_owner_or_self(|| File::open(&folder))
+            .is_ok_and(|left| matches!(left.try_lock(), Err(TryLockError::WouldBlock)))
+        {
             let cause = format!("another capture is being written to {}", destination.display());
             return Err(Error::new(ErrorKind::Io, cause)
                 .about(Topic::Captures)
                 .with_fix("wait for it, or name another folder"));
         }
-        let lock = make_anew(&folder).map_err(|error| Error::file("create", destination, error))?;
+        let dir = make_anew(&folder).map_err(|error| Error::file("create", destination, error))?;
         // Some network file systems cannot lock a folder, which only loses the check above.
-        let _ = lock.try_lock();
-        Ok(Self { destination: destination.to_owned(), folder, is_inside, lock })
+        let _ = dir.handle.try_lock();
+        Ok(Self { destination: destination.to_owned(), folder, is_inside, dir })
+    }
+
+    /// Creates the file that the host has at `path`.
+    pub(super) fn create(&self, path: &Path) -> Result<File> {
+        self.dir.create_file(path).map_err(|error| self.cannot_write(path, error))
+    }
+
+    pub(super) fn write(&self, path: &Path, bytes: &[u8]) -> Result<()> {
+        self.create(path)?.write_all(bytes).map_err(|error| self.cannot_write(path, error))
+    }
+
+    pub(super) fn cannot_write(&self, path: &Path, error: io::Error) -> Error {
+        Error::file("write", &self.destination.join(path.strip_prefix("/").unwrap_or(path)), error)
     }
 
     pub(super) fn finish(self) -> Result<()> {
-        self.move_into_place().map_err(|error| Error::file("finish", &self.destination, error))
+        as_owner_or_self(|| self.move_into_place()).map_err(|error| Error::file("finish", &self.destination, error))
     }
 
     fn move_into_place(&self) -> io::Result<()> {
@@ -61,28 +80,31 @@ impl Staging {
             return fs::rename(&self.folder, &self.destination);
         }
         // Until the hidden folder is gone, no command takes the destination for a capture.
-        for entry in fs::read_dir(&self.folder)?.collect::<io::Result<Vec<_>>>()? {
-            fs::rename(entry.path(), self.destination.join(entry.file_name()))?;
+        let destination = File::open(&self.destination)?;
+        for entry in Dir::read_from(&self.dir.handle)?.collect::<Result<Vec<_>, _>>()? {
+            let name = entry.file_name();
+            if name != c"." && name != c".." {
+                rustix::fs::renameat(&self.dir.handle, name, &destination, name)?;
+            }
         }
         fs::remove_dir(&self.folder)
     }
 }
 
-fn make_anew(folder: &Path) -> io::Result<File> {
-    if fs::symlink_metadata(folder).is_ok() {
-        fs::remove_dir_all(folder)?;
+fn make_anew(folder: &Path) -> io::Result<PrivateDir> {
+    if as_owner_or_self(|| fs::symlink_metadata(folder)).is_ok() {
+        as_owner_or_self(|| fs::remove_dir_all(folder))?;
     }
     if let Some(parent) = folder.parent() {
-        fs::create_dir_all(parent)?;
+        as_owner_or_self(|| fs::create_dir_all(parent))?;
     }
-    fs::create_dir(folder)?;
-    File::open(folder)
+    PrivateDir::create(folder)
 }
 
 impl Drop for Staging {
     fn drop(&mut self) {
         // After `finish` there is nothing here to remove.
-        let _ = fs::remove_dir_all(&self.folder);
-        let _ = self.lock.unlock();
+        let _ = as_owner_or_self(|| fs::remove_dir_all(&self.folder));
+        let _ = self.dir.handle.unlock();
     }
 }
