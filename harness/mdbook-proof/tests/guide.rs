@@ -35,6 +35,6 @@ fn the_examples_in_the_manual_pass() {
         let page = folder.path().join("page.md");
         fs::write(&page, example).unwrap();
         let mut check = assert_cmd::Command::new(env!("CARGO_BIN_EXE_mdbook-proof"));
-        check.args(["check", "--strict"]).arg(page).env_remove("PROOF_REQUIRE").assert().success();
+        check.arg("check").arg(page).env_remove("PROOF_REQUIRE").assert().success();
     }
 }

@@ -19,7 +19,8 @@ use crate::error::{Error, Result, shown};
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct Config {
-    pub strict: bool,
+    /// Only there to be refused with its own advice.
+    strict: Option<IgnoredAny>,
     /// Patterns for the chapters to check. Without it, all are.
     pub pages: Option<Vec<String>>,
     /// Markdown files outside the book that are checked with it.
@@ -38,7 +39,7 @@ pub(crate) struct Config {
     /// Whether a session in an included file runs in a copy of that file's folder.
     pub include_folders: bool,
     pub tty: bool,
-    /// The caller's variables that `strict` lets through.
+    /// The caller's variables that snippets get.
     pub env: Vec<String>,
     /// Shell code around every shell.
     pub setup: String,
@@ -63,9 +64,6 @@ pub(crate) struct Config {
     /// Whether mdBook makes the chapters that are missing.
     #[serde(skip)]
     pub create_missing: bool,
-    /// `strict` as the book sets it, whatever the command line says.
-    #[serde(skip)]
-    pub is_strict_book: bool,
     /// `varies` and `placeholders`, compiled.
     #[serde(skip)]
     pub rules: Rules,
@@ -163,12 +161,14 @@ impl Config {
         config.root = root.to_owned();
         config.src.clone_from(&mdbook.book.src);
         config.create_missing = mdbook.build.create_missing;
-        config.is_strict_book = config.strict;
         config.prepare().map_err(|why| invalid(root, &why))?;
         Ok(config)
     }
 
     fn prepare(&mut self) -> Result<(), String> {
+        if self.strict.is_some() {
+            return Err("`strict` is no longer a setting, since every check is strict. Remove it".into());
+        }
         // mdBook hands a preprocessor the strings of a CRLF file as they are.
         let live = &mut self.live;
         let code = [&mut self.setup, &mut self.teardown, &mut live.wrapper, &mut live.setup, &mut live.teardown];

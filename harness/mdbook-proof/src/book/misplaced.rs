@@ -5,7 +5,7 @@ use toml::{Table, Value};
 use crate::book::misspelt::is_near;
 
 /// Those of our keys that mean nothing to mdBook.
-const OUR_KEYS: &str = "strict pages also fences fixtures fixture-variable reports working-folder include-folders \
+const OUR_KEYS: &str = "pages also fences fixtures fixture-variable reports working-folder include-folders \
                         tty env setup teardown inputs programs varies placeholders real-hardware needs live paste \
                         recorded fixture-labels";
 

@@ -1,7 +1,6 @@
 //! Recognises rules and fences that were meant to be ours, and that Markdown reads as something else.
 //!
-//! A rule that is silently dropped is a false pass. What is certainly a slip is an error. What only looks
-//! like one is an error under `strict`, and otherwise a warning.
+//! A rule that is silently dropped is a false pass.
 
 use std::sync::LazyLock;
 
@@ -28,7 +27,7 @@ fn compile(source: &str) -> Regex {
 }
 
 /// Examines a comment that does not start with `proof`.
-pub(super) fn examine_comment(comment: &Block, strict: bool) -> Option<Problem> {
+pub(super) fn examine_comment(comment: &Block) -> Option<Problem> {
     if comment.text.lines().any(|line| split_fence(line).is_some()) {
         return None; // A block that was commented out, with all that belongs to it.
     }
@@ -43,21 +42,21 @@ pub(super) fn examine_comment(comment: &Block, strict: bool) -> Option<Problem> 
         let (word, _) = split_first_word(line);
         (is_near(&word, "range") || is_near(&word, "proof") || word.starts_with("proof")) && LIMITS.is_match(line)
     };
-    lines().any(resembles_range).then(|| Problem::error_if(strict, comment.line, NO_EFFECT))
+    lines().any(resembles_range).then(|| Problem::error(comment.line, NO_EFFECT))
 }
 
 /// Examines the words on the fence of a block that would be neither run nor written.
-pub(super) fn examine_fence(info: &Info, line: usize, strict: bool) -> Option<Problem> {
+pub(super) fn examine_fence(info: &Info, line: usize) -> Option<Problem> {
     let meant = |word: &String| match word.to_lowercase().split_once('=') {
         Some((key, _)) => is_near(key, "file").then_some("file="),
         None => ["run", "output"].into_iter().find(|wanted| is_near(&word.to_lowercase(), wanted)),
     };
     let (word, meant) = info.words.iter().find_map(|word| Some((word, meant(word)?)))?;
-    Some(Problem::error_if(strict, line, format!("`{word}` would do nothing. Write `{meant}`, or add `ignore`")))
+    Some(Problem::error(line, format!("`{word}` would do nothing. Write `{meant}`, or add `ignore`")))
 }
 
 /// Examines the lines of `page` that lie in no code block or comment.
-pub(super) fn examine_prose(page: &str, blocks: &[Block], strict: bool) -> Vec<Problem> {
+pub(super) fn examine_prose(page: &str, blocks: &[Block]) -> Vec<Problem> {
     let lines: Vec<&str> = page.lines().map(|line| line.trim_start_matches([' ', '\t', '>'])).collect();
     let mut is_prose = vec![true; lines.len()];
     for block in blocks.iter().filter(|block| block.kind != Kind::Html) {
@@ -74,10 +73,10 @@ pub(super) fn examine_prose(page: &str, blocks: &[Block], strict: bool) -> Vec<P
         let precedes_command = lines.get(index + 1).is_some_and(|next| strip_prompt(next).is_some());
         if opens_comment || (is_first && Bound::parse(line, 0).is_some()) {
             let why = "this rule would do nothing. Put it between `<!-- proof` and `-->`";
-            problems.push(Problem::error_if(strict, index + 1, why));
+            problems.push(Problem::error(index + 1, why));
         } else if precedes_command && split_fence(line).is_none() && FALSE_FENCE.is_match(line) {
             let why = "this block would not run. Start it with three backticks, on a line of their own";
-            problems.push(Problem::error_if(strict, index + 1, why));
+            problems.push(Problem::error(index + 1, why));
         }
     }
     problems

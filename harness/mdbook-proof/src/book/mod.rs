@@ -41,6 +41,7 @@ pub struct Book {
     pub(crate) config: Config,
     pub(crate) pages: Vec<Page>,
     pub(crate) errors: Vec<Mistake>,
+    /// Chapters that are missing, and that mdBook would create.
     pub(crate) warnings: Vec<Mistake>,
     /// How many chapters the `pages` setting leaves out.
     pub(crate) left_out: usize,
@@ -54,23 +55,22 @@ impl Book {
     /// A file takes its settings from the nearest `book.toml` above it, or from a book beside it
     /// that names it under `also`. It needs neither.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        Self::load(path.as_ref(), false)?.without_errors()
+        Self::load(path.as_ref())?.without_errors()
     }
 
     pub(crate) fn without_errors(self) -> Result<Self> {
         if self.errors.is_empty() { Ok(self) } else { Err(Error::Pages(self.errors)) }
     }
 
-    /// Like [`Book::open`], but keeps the mistakes in pages. `strict` turns that setting on.
-    pub(crate) fn load(path: &Path, strict: bool) -> Result<Self> {
+    /// Like [`Book::open`], but keeps the mistakes in pages.
+    pub(crate) fn load(path: &Path) -> Result<Self> {
         let path = path.canonicalize().map_err(Error::io(path))?;
         if !path.is_dir() {
             let found = find_settings_for(&path)?;
             let has_settings = found.is_some();
             let folder = path.parent().unwrap_or(&path);
-            let (mut config, file) =
+            let (config, file) =
                 found.unwrap_or_else(|| (Config::without_book(folder), path.file_name().unwrap_or_default().into()));
-            config.strict |= strict;
             return Ok(Self {
                 has_settings,
                 ..Self::from_files(config, vec![Chapter { file, title: String::new() }])?
@@ -80,8 +80,7 @@ impl Book {
             let why = format!("{} has no book.toml. Name a book's folder, or Markdown files", shown(&path));
             return Err(Error::Setup(why));
         }
-        let mut config = Config::read(&path)?;
-        config.strict |= strict;
+        let config = Config::read(&path)?;
         let (chapters, missing) = chapters::read(&config)?;
         let mut book = Self::from_chapters(config, &chapters)?;
         if book.config.create_missing { &mut book.warnings } else { &mut book.errors }.extend(missing);
@@ -97,7 +96,7 @@ impl Book {
     }
 
     fn from_files(config: Config, files: Vec<Chapter>) -> Result<Self> {
-        let (mut pages, mut errors, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut pages, mut errors) = (Vec::new(), Vec::new());
         let mut seen = HashSet::new();
         for Chapter { file, title } in files {
             let path = config.root.join(&file);
@@ -116,10 +115,9 @@ impl Book {
             let name = file.components().collect::<PathBuf>().display().to_string();
             let page = Page::new(name, title, vec![SourceFile { path, text, is_cut_by_number: false }], &config);
             errors.extend(page.errors.iter().cloned());
-            warnings.extend(page.warnings.iter().cloned());
             pages.push(page);
         }
-        Ok(Self { config, pages, errors, warnings, left_out: 0, has_settings: true })
+        Ok(Self { config, pages, errors, warnings: Vec::new(), left_out: 0, has_settings: true })
     }
 
     /// The folder where this book's reports are kept.

@@ -24,7 +24,6 @@ pub(crate) struct Page {
     pub source: Source,
     pub snippets: Vec<Snippet>,
     pub errors: Vec<Mistake>,
-    pub warnings: Vec<Mistake>,
     /// How many sessions have `ignore`.
     pub ignored: usize,
 }
@@ -48,13 +47,11 @@ impl Page {
         for Snippet { attributes, line, .. } in &snippets {
             problems.extend(unknown_names(attributes, config).into_iter().map(|why| Problem::error(*line, why)));
         }
-        let mut warnings = Vec::new();
-        for Problem { line, message, is_error } in problems {
+        for Problem { line, message } in problems {
             let (path, line) = source.locate(line);
-            let list = if is_error { &mut errors } else { &mut warnings };
-            list.push(Mistake { path: path.to_owned(), line, message });
+            errors.push(Mistake { path: path.to_owned(), line, message });
         }
-        Self { path, name, title, source, snippets, errors, warnings, ignored }
+        Self { path, name, title, source, snippets, errors, ignored }
     }
 
     /// `file:line`, for a message.

@@ -37,7 +37,7 @@ pub(crate) fn parse(text: &str, config: &Config) -> Contents {
             parser.contents.problems.push(problem);
         }
     }
-    parser.contents.problems.extend(misspelt::examine_prose(text, &blocks, config.strict));
+    parser.contents.problems.extend(misspelt::examine_prose(text, &blocks));
     parser.finish()
 }
 
@@ -63,12 +63,12 @@ impl<'a> Parser<'a> {
             (Kind::InlineComment, Some(_)) => Err(Problem::error(block.line, MISPLACED)),
             (Kind::Comment { is_closed: false }, None) if block.text.contains("```console") => {
                 let why = "this comment is never closed, so the blocks after it would not run. Add `-->`";
-                Err(Problem::error_if(self.config.strict, block.line, why))
+                Err(Problem::error(block.line, why))
             }
             (Kind::Comment { .. } | Kind::InlineComment, None) => {
-                misspelt::examine_comment(block, self.config.strict).map_or(Ok(()), Err)
+                misspelt::examine_comment(block).map_or(Ok(()), Err)
             }
-            _ => unrun::examine(block, self.text, self.config).map_or(Ok(()), Err),
+            _ => unrun::examine(block, self.text).map_or(Ok(()), Err),
         }
     }
 
@@ -104,28 +104,27 @@ impl<'a> Parser<'a> {
         } else if info.words.iter().any(|word| word == "run" || word == "output") {
             let why =
                 "this block would not be checked. `run` goes on an `sh` block, and `output` on one block after it";
-            return Err(Problem::error_if(self.config.strict, block.line, why));
+            return Err(Problem::error(block.line, why));
         } else {
-            let misspelt = misspelt::examine_fence(&info, block.line, self.config.strict);
-            return misspelt.or_else(|| unrun::examine(block, self.text, self.config)).map_or(Ok(()), Err);
+            let misspelt = misspelt::examine_fence(&info, block.line);
+            return misspelt.or_else(|| unrun::examine(block, self.text)).map_or(Ok(()), Err);
         }
         // A block that is left out, or is data, may still have swallowed a snippet.
-        let swallowed = unrun::examine(block, self.text, self.config).filter(|problem| problem.line > block.line);
+        let swallowed = unrun::examine(block, self.text).filter(|problem| problem.line > block.line);
         match swallowed {
             Some(problem) => Err(problem),
             None if is_closed || info.has("ignore") => Ok(()),
-            None => Err(Problem::error_if(self.config.strict, block.line, Draft::NEVER_CLOSED)),
+            None => Err(Problem::error(block.line, Draft::NEVER_CLOSED)),
         }
     }
 
     fn add_file(&mut self, block: &Block, path: &str) -> Parsed<()> {
         let stays_inside = |part| matches!(part, Component::Normal(_) | Component::CurDir);
-        let is_in_real_home = path.starts_with("~/") && !self.config.strict;
-        if path.is_empty() || path.ends_with('/') || is_in_real_home || !Path::new(path).components().all(stays_inside)
+        if path.is_empty() || path.ends_with('/') || !Path::new(path).components().all(stays_inside)
         {
             let why =
-                "this file would not be written. Name a file below the working folder or, with `strict`, below `~/`";
-            return Err(Problem::error_if(self.config.strict, block.line, why));
+                "this file would not be written. Name a file below the working folder or below `~/`";
+            return Err(Problem::error(block.line, why));
         }
         self.files.push(File { line: block.line, path: path.to_owned(), text: block.text.clone() });
         Ok(())
@@ -158,7 +157,7 @@ impl<'a> Parser<'a> {
         let mut contents = self.contents;
         for file in self.files {
             let why = "no snippet follows this file, so nothing would use it. Move it up, or remove `file=`";
-            contents.problems.push(Problem::error_if(self.config.strict, file.line, why));
+            contents.problems.push(Problem::error(file.line, why));
         }
         for draft in self.drafts {
             match draft.finish(self.config) {

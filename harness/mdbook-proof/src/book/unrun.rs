@@ -5,7 +5,6 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use crate::book::attributes::Info;
-use crate::book::config::Config;
 use crate::book::directives;
 use crate::book::markdown::{Block, Kind, split_fence};
 use crate::book::problem::Problem;
@@ -36,8 +35,8 @@ fn has_any_prompt(line: &str) -> bool {
 }
 
 /// Examines a block that is not a snippet. `page` is the text that it lies in.
-pub(crate) fn examine(block: &Block, page: &str, config: &Config) -> Option<Problem> {
-    let problem = |line, why: &str| Some(Problem::error_if(config.strict, line, why));
+pub(crate) fn examine(block: &Block, page: &str) -> Option<Problem> {
+    let problem = |line, why: &str| Some(Problem::error(line, why));
     let inner_fence = |at_least: &str| {
         block.text.lines().position(|line| {
             split_fence(line).is_some_and(|(fence, info)| {

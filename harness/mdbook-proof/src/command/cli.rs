@@ -7,7 +7,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::error::ErrorKind::MissingSubcommand;
+use clap::error::ErrorKind::{MissingSubcommand, UnknownArgument};
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use crate::book::Book;
@@ -33,6 +33,9 @@ Environment:
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
+    /// Only there to be refused with its own advice
+    #[arg(long, global = true, hide = true)]
+    strict: bool,
 }
 
 #[derive(Subcommand)]
@@ -64,9 +67,6 @@ enum Command {
         /// Shell code to run before each round, such as `cargo build`
         #[arg(long, value_name = "COMMAND")]
         build: Option<String>,
-        /// Act as if book.toml had `strict = true`
-        #[arg(long)]
-        strict: bool,
     },
     /// Merge reports, and fail if a snippet failed anywhere or ran nowhere
     Coverage {
@@ -104,9 +104,6 @@ struct Run {
     /// Run only the shells that failed or changed since this machine last ran them
     #[arg(long)]
     changed: bool,
-    /// Act as if book.toml had `strict = true`
-    #[arg(long)]
-    strict: bool,
     /// How many shells may run at once [default: one for each CPU]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
@@ -120,15 +117,20 @@ struct Run {
 
 /// Runs the command with this process's arguments.
 pub fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
+    let cli = Cli::parse();
+    if cli.strict {
+        let why = "`--strict` is no longer an option, since every check is strict. Remove it";
+        Cli::command().error(UnknownArgument, why).exit();
+    }
+    let outcome = match cli.command {
         Some(Command::Check { run, paste: false }) => run.with(Book::check_and_count, |_| {}),
         Some(Command::Check { run, paste: true }) => run.with(Book::check_and_count, |options| {
             options.kind = Some(Kind::Pasted);
             options.pasting = Pasting::Everything;
         }),
         Some(Command::Update { run, force }) => run.with(Book::update_and_count, |options| options.force = force),
-        Some(Command::Watch { book, build, strict }) => Options::from_env()
-            .and_then(|options| watch(&book, strict, build.as_deref(), options, &mut io::stdout()))
+        Some(Command::Watch { book, build }) => Options::from_env()
+            .and_then(|options| watch(&book, build.as_deref(), options, &mut io::stdout()))
             .map(|()| true),
         Some(Command::Coverage { book, reports }) => coverage(book, &reports),
         Some(Command::Init { book }) => init(&book, &mut io::stdout()).map(|()| true),
@@ -160,7 +162,7 @@ impl Run {
         adjust(&mut options);
         let mut books = Vec::new();
         for place in &self.paths {
-            books.push(Book::load(&place.file, self.strict)?.without_errors()?);
+            books.push(Book::load(&place.file)?.without_errors()?);
         }
         let mut merged: Option<Report> = None;
         let (mut ignored, mut reused) = (0, 0);

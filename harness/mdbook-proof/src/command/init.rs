@@ -23,8 +23,6 @@ const TABLE: &str = r#"
 renderers = ["html"]
 # Where mdbook-proof is not installed, the book builds without badges.
 optional = true
-# Snippets get a scratch home and few variables, and failed pipelines and unrun sessions are errors.
-strict = true
 # The fences, besides `console`, whose blocks are run if they start with `$ `.
 fences = [@FENCES@]
 # To adopt one chapter at a time, list those that are ready.
@@ -46,7 +44,7 @@ pub(super) fn init(root: &Path, log: &mut dyn Write) -> Result<()> {
         return Err(Error::Setup(format!("{} has no book.toml. Run `mdbook init` there first", shown(root))));
     }
     let old_settings = fs::read_to_string(&settings).map_err(Error::io(&settings))?;
-    let book = Book::load(root, false)?;
+    let book = Book::load(root)?;
     let table = old_settings.parse::<toml::Table>().unwrap_or_default();
     if table.get("preprocessor").and_then(|all| all.get("proof")).is_some() {
         let _ = writeln!(log, "{} is set up already", shown(&settings));
@@ -65,7 +63,7 @@ pub(super) fn init(root: &Path, log: &mut dyn Write) -> Result<()> {
             let _ = writeln!(log, "wrote {}", shown(&path));
         }
     }
-    let _ = write!(log, "{}", survey(&Book::load(root, false)?, root));
+    let _ = write!(log, "{}", survey(&Book::load(root)?, root));
     Ok(())
 }
 

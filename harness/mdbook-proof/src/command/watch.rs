@@ -25,13 +25,12 @@ type Snapshot = BTreeMap<PathBuf, String>;
 /// Returns only if the book cannot be opened at the start, or `log` is closed.
 pub(super) fn watch(
     path: &Path,
-    strict: bool,
     build: Option<&str>,
     mut options: Options,
     log: &mut dyn Write,
 ) -> Result<()> {
     // The last version that could be read. It knows which files to look at.
-    let mut book = Book::load(path, strict)?;
+    let mut book = Book::load(path)?;
     options.reuse = Reuse::UnlessFailed;
     loop {
         let is_built = match build {
@@ -40,7 +39,7 @@ pub(super) fn watch(
         };
         // Taken before the pages are read and run, so that what is saved meanwhile starts another round.
         let earlier = snapshot(&book, &options)?;
-        let mut outcome = Book::load(path, strict).map(|new| book = new);
+        let mut outcome = Book::load(path).map(|new| book = new);
         let mut before = snapshot(&book, &options)?;
         before.extend(earlier.into_iter().filter(|(file, _)| before.contains_key(file)).collect::<Snapshot>());
         if !is_built {

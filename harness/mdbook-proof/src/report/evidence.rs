@@ -183,9 +183,7 @@ impl<'a> PageRuns<'a> {
         let current = inputs.of(page, snippet, &book.config);
         let (mut runs, mut change) = (Vec::new(), None);
         for &(run, changed_program) in self.by_id.get(snippet.id.as_str()).into_iter().flatten() {
-            // The first release recorded no inputs. It had no `strict` either.
-            let has_same_inputs =
-                run.entry.inputs.as_ref().map_or(!book.config.is_strict_book, |then| *then == current);
+            let has_same_inputs = run.entry.inputs.as_ref() == Some(&current);
             match changed_program {
                 None if has_same_inputs => runs.push(run),
                 _ if run.entry.status == Status::Skipped => {}

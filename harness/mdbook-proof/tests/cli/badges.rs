@@ -26,7 +26,7 @@ fn a_result_is_void_once_anything_that_it_depends_on_changes() {
         ("book.toml", settings("B=1", "B=2"), "1 passed, 1 ran nowhere"),
         ("src/a.md", page.replace("9s", "1ms"), "1 passed, 1 ran nowhere"),
         ("book.toml", settings("A=1", "A=2"), "2 ran nowhere"),
-        ("book.toml", settings("inputs", "strict = true\ninputs"), "2 ran nowhere"),
+        ("book.toml", settings("inputs", "env = ['A']\ninputs"), "2 ran nowhere"),
         ("src/shown.txt", "new".into(), "2 ran nowhere"),
         ("data/deep/a", "new".into(), "2 ran nowhere"),
         ("bin/tool", "new".into(), "2 ran nowhere"),
@@ -162,9 +162,9 @@ fn a_recorded_result_is_shown_with_its_date_and_never_counted() {
     assert!(!shows_a_record());
 }
 
-/// The first release wrote this report for this page.
+/// It records no inputs, so nothing says that its passes still hold.
 #[test]
-fn a_report_of_the_first_release_still_counts() {
+fn an_early_report_opens_and_is_out_of_date() {
     let page = block("", "$ x=1") + &block("vary exit=0 needs=met", "$ echo N $x\nN 2") + &rules("range N 0..5");
     let book = Folder::book(NEEDS, &page);
     let entry = |line, id| {
@@ -178,5 +178,7 @@ fn a_report_of_the_first_release_still_counts() {
         "target/proof/host.json",
         format!(r#"{{{heading},"snippets":[{},{}]}}"#, entry(1, "a1e980046b9389c5"), entry(4, "73dec59b9b0c592e")),
     );
-    book.run("coverage").success().stdout("2 passed\n");
+    book.run("coverage").code(1).stdout(contains("2 ran nowhere")).stderr("");
+    book.build();
+    assert_eq!(book.read("book/a.html").matches("Out of date: its fixture, settings or files").count(), 2);
 }

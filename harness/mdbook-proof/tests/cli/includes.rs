@@ -39,7 +39,7 @@ fn an_included_session_runs_and_is_updated_where_it_is() {
         ),
         ("{{#include out.txt}}\n\n{{#include out.txt}}\n".into(), &fenced("$ seq 1"), &fenced("$ seq 1\n1")),
     ] {
-        let book = Folder::book(STRICT, &page);
+        let book = Folder::book("", &page);
         book.write("src/out.txt", before);
         book.run("check").code(1);
         book.run("update").success();

@@ -75,7 +75,7 @@ fn no_mistake_in_a_page_or_a_report_stops_the_build() {
         block("", "only output"),
         block("", "$ true")
     );
-    let book = Folder::book(STRICT, &page);
+    let book = Folder::book("", &page);
     book.write("target/proof/other.json", "{}");
     book.write("target/proof/cut.json", "{\"schema\":");
     book.build();
@@ -85,7 +85,7 @@ fn no_mistake_in_a_page_or_a_report_stops_the_build() {
 
 #[test]
 fn a_malformed_snippet_shows_on_its_page_as_text() {
-    let book = Folder::book(STRICT, &format!("# Title\n\n{}", block("<b>*x*", "$ true")));
+    let book = Folder::book("", &format!("# Title\n\n{}", block("<b>*x*", "$ true")));
     book.build();
     book.assert_shows("a", &["blockquote-tag-caution", "src/a.md:3: ", "&lt;b&gt;*x*", "<h1 id=\"title\">"]);
 
