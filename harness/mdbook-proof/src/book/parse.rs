@@ -65,9 +65,7 @@ impl<'a> Parser<'a> {
                 let why = "this comment is never closed, so the blocks after it would not run. Add `-->`";
                 Err(Problem::error(block.line, why))
             }
-            (Kind::Comment { .. } | Kind::InlineComment, None) => {
-                misspelt::examine_comment(block).map_or(Ok(()), Err)
-            }
+            (Kind::Comment { .. } | Kind::InlineComment, None) => misspelt::examine_comment(block).map_or(Ok(()), Err),
             _ => unrun::examine(block, self.text).map_or(Ok(()), Err),
         }
     }
@@ -120,10 +118,8 @@ impl<'a> Parser<'a> {
 
     fn add_file(&mut self, block: &Block, path: &str) -> Parsed<()> {
         let stays_inside = |part| matches!(part, Component::Normal(_) | Component::CurDir);
-        if path.is_empty() || path.ends_with('/') || !Path::new(path).components().all(stays_inside)
-        {
-            let why =
-                "this file would not be written. Name a file below the working folder or below `~/`";
+        if path.is_empty() || path.ends_with('/') || !Path::new(path).components().all(stays_inside) {
+            let why = "this file would not be written. Name a file below the working folder or below `~/`";
             return Err(Problem::error(block.line, why));
         }
         self.files.push(File { line: block.line, path: path.to_owned(), text: block.text.clone() });

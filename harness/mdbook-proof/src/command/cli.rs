@@ -190,6 +190,9 @@ impl Run {
             report.write_junit(path)?;
         }
         let _ = writeln!(io::stdout(), "{}", log::summary(&report, ignored, reused));
+        if report.count(Status::Skipped) == report.snippets.len() {
+            return Err(Error::Setup("every snippet was skipped, so nothing was checked".into()));
+        }
         Ok(report.count(Status::Failed) == 0)
     }
 }

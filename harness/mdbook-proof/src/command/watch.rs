@@ -23,12 +23,7 @@ const INTERVAL: Duration = Duration::from_millis(250);
 type Snapshot = BTreeMap<PathBuf, String>;
 
 /// Returns only if the book cannot be opened at the start, or `log` is closed.
-pub(super) fn watch(
-    path: &Path,
-    build: Option<&str>,
-    mut options: Options,
-    log: &mut dyn Write,
-) -> Result<()> {
+pub(super) fn watch(path: &Path, build: Option<&str>, mut options: Options, log: &mut dyn Write) -> Result<()> {
     // The last version that could be read. It knows which files to look at.
     let mut book = Book::load(path)?;
     options.reuse = Reuse::UnlessFailed;

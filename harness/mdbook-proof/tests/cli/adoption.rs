@@ -12,7 +12,10 @@ fn existing_book(chapter: &str) -> Folder {
 }
 
 fn add_settings(book: &Folder, settings: &str) {
-    book.write("book.toml", book.read("book.toml").replace("optional = true\n", &format!("optional = true\n{settings}\n")));
+    book.write(
+        "book.toml",
+        book.read("book.toml").replace("optional = true\n", &format!("optional = true\n{settings}\n")),
+    );
 }
 
 #[track_caller]

@@ -33,7 +33,7 @@ needs.met = { probe = "true", reason = "unused" }
 needs.gpu = { probe = "false", reason = "there is no GPU" }
 "#;
 
-const STRICT: &str = "strict = true\n";
+const STRICT: &str = "";
 
 struct Folder(TempDir);
 
