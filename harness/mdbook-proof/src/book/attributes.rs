@@ -1,47 +1,12 @@
-//! The words on an opening fence: what kind of block it is, and how a snippet runs.
+//! The attributes that say how a snippet runs.
 //!
-//! On a block that runs, every word must be known and appear once. On any other block they are not ours
-//! to judge.
+//! Every word that is given here must be known and appear once. Other tools' words are taken out before.
 
 use std::fmt;
 use std::time::Duration;
 
-/// An opening fence's info string.
-#[derive(Debug, Default)]
-pub(crate) struct Info {
-    pub language: String,
-    pub words: Vec<String>,
-    has_open_quote: bool,
-}
-
-impl Info {
-    /// Splits at spaces and commas, as mdBook does, except within double quotes.
-    pub(crate) fn parse(info: &str) -> Self {
-        let mut quoted = false;
-        let is_separator = |c: char| {
-            quoted ^= c == '"';
-            !quoted && (c.is_whitespace() || c == ',')
-        };
-        let words = info.split(is_separator).filter(|word| !word.is_empty());
-        let mut words: Vec<String> = words.map(|word| word.replace('"', "")).collect();
-        let has_language = words.first().is_some_and(|first| !first.contains('='));
-        let language = if has_language { words.remove(0).to_lowercase() } else { String::new() };
-        Self { language, words, has_open_quote: quoted }
-    }
-
-    /// The words of a fence that has no language.
-    pub(crate) fn parse_words(words: &str) -> Self {
-        Self::parse(&format!("console {words}"))
-    }
-
-    pub(crate) fn has(&self, flag: &str) -> bool {
-        self.language == flag || self.words.iter().any(|word| word == flag)
-    }
-
-    pub(crate) fn value(&self, key: &str) -> Option<&str> {
-        self.words.iter().find_map(|word| word.strip_prefix(key)?.strip_prefix('='))
-    }
-}
+use crate::book::foreign;
+use crate::book::info::Info;
 
 /// The exit status that a command must have.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -77,6 +42,27 @@ pub(crate) struct Attributes {
 }
 
 impl Attributes {
+    /// Every attribute of ours, with those that say what kind of block it is.
+    pub(crate) const NAMES: &[&str] = &[
+        "fixture",
+        "needs",
+        "exit",
+        "timeout",
+        "cwd",
+        "skip",
+        "fresh",
+        "vary",
+        "unordered",
+        "literal",
+        "quiet",
+        "tty",
+        "server",
+        "ignore",
+        "run",
+        "output",
+        "file",
+    ];
+
     pub(crate) fn parse(info: &Info) -> Result<Self, String> {
         if info.has_open_quote {
             return Err("an attribute's closing `\"` is missing".into());
@@ -152,10 +138,17 @@ impl Attributes {
             "cwd" => self.cwd = Some(text.ok_or_else(|| misused("cwd=FOLDER"))?.into()),
             // It says what kind of block this is, which the caller has seen to.
             "run" if value.is_none() => {}
+            _ if Self::NAMES.contains(&key) => return Err(format!("`{key}` cannot be used like this here. Remove it")),
             _ => {
+                let ours = match foreign::meant(key) {
+                    Some(name) => format!("If you mean `{name}`, write that"),
+                    None => format!(
+                        "Ours are {}; join `needs` with +, and quote a value with spaces",
+                        Self::NAMES.join(", ")
+                    ),
+                };
                 return Err(format!(
-                    "unknown attribute `{key}`. Use fixture=, needs= (joined with +), exit=, timeout=, cwd=, \
-                     skip= (quoted, if it has spaces), vary, unordered, literal, quiet, tty, server or ignore"
+                    "unknown attribute `{key}`. {ours}. If it is another tool's, list it under `other-attributes`"
                 ));
             }
         }

@@ -16,6 +16,13 @@ pub(crate) struct Chapter {
     pub title: String,
 }
 
+impl Chapter {
+    /// A page that no `SUMMARY.md` lists.
+    pub(crate) fn untitled(file: PathBuf) -> Self {
+        Self { file, title: String::new() }
+    }
+}
+
 /// The chapters that exist, and a mistake for each link to one that does not.
 pub(crate) fn read(config: &Config) -> Result<(Vec<Chapter>, Vec<Mistake>)> {
     let path = config.root.join(&config.src).join("SUMMARY.md");
@@ -69,9 +76,10 @@ pub(crate) fn select(chapters: &[Chapter], config: &Config) -> Result<Vec<Chapte
             }
         }
         if !is_used {
-            let settings = shown(&config.root.join("book.toml"));
+            let settings = shown(&config.file());
+            let page = if config.is_book { "chapter" } else { "Markdown file" };
             return Err(Error::Setup(format!(
-                "{settings}: `{written}` in `pages` matches no chapter. Correct or remove it"
+                "{settings}: `{written}` in `pages` matches no {page}. Correct or remove it"
             )));
         }
     }

@@ -1,19 +1,22 @@
-//! The `[preprocessor.proof]` table of `book.toml`.
+//! The settings: the `[preprocessor.proof]` table of `book.toml`, or all of `proof.toml` where there is no book.
 //!
-//! mdBook's `MDBOOK_*` variables override it as they do for a build. An unknown key is an error, and so
+//! mdBook's `MDBOOK_*` variables override a book's as they do for a build. An unknown key is an error, and so
 //! is a setting of ours in any other table. The rest of the file is mdBook's to judge.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::{env, fs, io};
 
 use mdbook_preprocessor::config::Config as MdbookConfig;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::book::{directives, misplaced};
+use crate::book::{defaults, directives, misplaced};
 use crate::compare::pattern::Rules;
 use crate::error::{Error, Result, shown};
+
+pub(crate) const BOOK_TOML: &str = "book.toml";
+pub(crate) const PROOF_TOML: &str = "proof.toml";
 
 /// Paths are relative to `root`. The manual describes each setting.
 #[derive(Debug, Default, Deserialize)]
@@ -27,6 +30,10 @@ pub(crate) struct Config {
     pub also: Vec<PathBuf>,
     /// The names, besides `console`, of fences that hold sessions.
     pub fences: Vec<String>,
+    /// The attributes that the blocks of each language have without naming them.
+    pub defaults: BTreeMap<String, String>,
+    /// Words on a fence that belong to other tools.
+    pub other_attributes: Vec<String>,
     fixtures: Option<PathBuf>,
     fixture_variable: Option<String>,
     /// What badges say about each fixture, by its name.
@@ -56,9 +63,11 @@ pub(crate) struct Config {
     pub live: Live,
     pub paste: Paste,
 
-    /// The folder of `book.toml`, or of a file that has none.
+    /// The directory of the settings file, or of pages that have none.
     #[serde(skip)]
     pub root: PathBuf,
+    #[serde(skip)]
+    pub is_book: bool,
     #[serde(skip)]
     pub src: PathBuf,
     /// Whether mdBook makes the chapters that are missing.
@@ -69,11 +78,11 @@ pub(crate) struct Config {
     pub rules: Rules,
 
     // These five belong to mdBook.
-    command: IgnoredAny,
-    renderers: IgnoredAny,
-    before: IgnoredAny,
-    after: IgnoredAny,
-    optional: IgnoredAny,
+    command: Option<String>,
+    renderers: Option<Vec<String>>,
+    before: Option<Vec<String>>,
+    after: Option<Vec<String>>,
+    optional: Option<bool>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -138,30 +147,44 @@ struct Preprocessors {
 }
 
 impl Config {
-    /// The settings for a file in `root` that belongs to no book.
+    /// The settings for pages in `root` that have no settings file.
     pub(crate) fn without_book(root: &Path) -> Self {
         Self { root: root.to_owned(), ..Self::default() }
     }
 
-    pub(crate) fn read(root: &Path) -> Result<Self> {
-        let path = root.join("book.toml");
-        // TOML keeps a CR in a multi-line string, where bash would take it for part of a word.
-        let text = fs::read_to_string(&path).map_err(Error::io(&path))?.replace("\r\n", "\n");
-        let mdbook = read_for_mdbook(&text).map_err(|why| invalid(root, &why))?;
+    pub(crate) fn read_standalone(root: &Path) -> Result<Self> {
+        let path = root.join(PROOF_TOML);
+        let mut config: Self =
+            toml::from_str(&read_toml(&path)?).map_err(|cause| invalid(&path, &cause.to_string()))?;
+        let Self { command, renderers, before, after, optional, .. } = &config;
+        if command.is_some() || renderers.is_some() || before.is_some() || after.is_some() || optional.is_some() {
+            let why = "`command`, `renderers`, `before`, `after` and `optional` are mdBook's settings. Remove them";
+            return Err(invalid(&path, why));
+        }
+        config.root = root.to_owned();
+        config.prepare().map_err(|why| invalid(&path, &why))?;
+        Ok(config)
+    }
+
+    pub(crate) fn read_book(root: &Path) -> Result<Self> {
+        let path = root.join(BOOK_TOML);
+        let mdbook = read_for_mdbook(&read_toml(&path)?).map_err(|why| invalid(&path, &why))?;
         Self::from_mdbook(root, &mdbook)
     }
 
     pub(crate) fn from_mdbook(root: &Path, mdbook: &MdbookConfig) -> Result<Self> {
+        let path = root.join(BOOK_TOML);
         let table =
-            mdbook.get::<toml::Value>("preprocessor.proof").map_err(|cause| invalid(root, &format!("{cause:#}")))?;
+            mdbook.get::<toml::Value>("preprocessor.proof").map_err(|cause| invalid(&path, &format!("{cause:#}")))?;
         let mut config: Self = match table {
-            Some(table) => table.try_into().map_err(|cause: toml::de::Error| invalid(root, &cause.to_string()))?,
+            Some(table) => table.try_into().map_err(|cause: toml::de::Error| invalid(&path, &cause.to_string()))?,
             None => Self::default(),
         };
         config.root = root.to_owned();
+        config.is_book = true;
         config.src.clone_from(&mdbook.book.src);
         config.create_missing = mdbook.build.create_missing;
-        config.prepare().map_err(|why| invalid(root, &why))?;
+        config.prepare().map_err(|why| invalid(&path, &why))?;
         Ok(config)
     }
 
@@ -180,6 +203,11 @@ impl Config {
         for name in &mut self.fences {
             *name = name.to_lowercase();
         }
+        self.defaults =
+            self.defaults.iter().map(|(language, words)| (language.to_lowercase(), words.clone())).collect();
+        for (language, words) in &self.defaults {
+            defaults::check(language, words).map_err(|why| format!("defaults.{language}: {why}"))?;
+        }
         for name in self.real_hardware.iter().flat_map(|set| set.split('+')) {
             self.requirement(name).map_err(|why| format!("real-hardware: {why}"))?;
         }
@@ -192,6 +220,11 @@ impl Config {
             self.rules.placeholders.push((mark, directives::regex(source).map_err(unreadable)?));
         }
         Ok(())
+    }
+
+    /// The settings file, which need not exist.
+    pub(crate) fn file(&self) -> PathBuf {
+        self.root.join(if self.is_book { BOOK_TOML } else { PROOF_TOML })
     }
 
     pub(crate) fn fixtures(&self) -> &Path {
@@ -213,9 +246,9 @@ impl Config {
 
     pub(crate) fn requirement(&self, name: &str) -> Result<&Requirement, String> {
         self.needs.get(name).ok_or_else(|| {
+            let (table, file) = if self.is_book { ("preprocessor.proof.", BOOK_TOML) } else { ("", PROOF_TOML) };
             format!(
-                "unknown requirement `{name}`. Give it a `probe` and a `reason` under \
-                 [preprocessor.proof.needs.{name}] in book.toml"
+                "unknown requirement `{name}`. Give it a `probe` and a `reason` under [{table}needs.{name}] in {file}"
             )
         })
     }
@@ -226,8 +259,19 @@ impl Config {
     }
 }
 
-fn invalid(root: &Path, why: &str) -> Error {
-    Error::Setup(format!("{}: {}", shown(&root.join("book.toml")), why.trim_end()))
+fn read_toml(path: &Path) -> Result<String> {
+    match fs::read_to_string(path) {
+        // TOML keeps a CR in a multi-line string, where bash would take it for part of a word.
+        Ok(text) => Ok(text.replace("\r\n", "\n")),
+        Err(cause) if cause.kind() == io::ErrorKind::InvalidData => {
+            Err(invalid(path, "this is not UTF-8, as TOML must be. Save it as UTF-8"))
+        }
+        Err(cause) => Err(Error::io(path)(cause)),
+    }
+}
+
+fn invalid(path: &Path, why: &str) -> Error {
+    Error::Setup(format!("{}: {}", shown(path), why.trim_end()))
 }
 
 /// Gives mdBook the settings that matter here. With all of them, it would refuse a book for an older version.

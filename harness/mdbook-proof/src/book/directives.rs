@@ -5,7 +5,8 @@
 
 use regex::Regex;
 
-use crate::book::attributes::{Attributes, Info};
+use crate::book::attributes::Attributes;
+use crate::book::info::Info;
 use crate::book::problem::{Parsed, Problem};
 use crate::book::snippet::strip_prompt;
 use crate::compare::range::Bound;

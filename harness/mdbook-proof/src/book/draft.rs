@@ -2,9 +2,10 @@
 //!
 //! An attribute or a directive that could have no effect is an error.
 
-use crate::book::attributes::{Attributes, Info};
+use crate::book::attributes::Attributes;
 use crate::book::config::Config;
 use crate::book::directives::Directive;
+use crate::book::info::Info;
 use crate::book::markdown::{Block, Kind};
 use crate::book::problem::{Parsed, Problem};
 use crate::book::snippet::{File, Form, Snippet, Step, Typed};
@@ -89,7 +90,7 @@ impl<'a> Draft<'a> {
 
         if self.form == Form::Script {
             let mut step = Step { commands: parse_script(&self.lines, self.first_line)?, ..Step::default() };
-            step.output_line = self.output.map_or(self.block.last_line, |output| output.line) + 1;
+            step.output_line = self.output.map_or(self.block.last_line + 1, |output| output.text_line);
             step.expected = self.output.iter().flat_map(|output| output.text.lines()).map(String::from).collect();
             trim_blank_lines(&mut step.expected);
             snippet.steps.push(step);

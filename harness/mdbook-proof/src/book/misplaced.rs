@@ -7,7 +7,7 @@ use crate::book::misspelt::is_near;
 /// Those of our keys that mean nothing to mdBook.
 const OUR_KEYS: &str = "pages also fences fixtures fixture-variable reports working-folder include-folders \
                         tty env setup teardown inputs programs varies placeholders real-hardware needs live paste \
-                        recorded fixture-labels";
+                        recorded fixture-labels defaults other-attributes";
 
 pub(crate) fn check(file: &Table) -> Result<(), String> {
     match find(file, "") {
@@ -34,7 +34,8 @@ fn find(table: &Table, path: &str) -> Option<String> {
         let is_named_like_us = key.split(['-', '_', '.']).any(|word| is_near(&word.to_lowercase(), "proof"));
         let is_ours = command.map_or(is_named_like_us, |command| command.contains("mdbook-proof"));
         let is_our_table =
-            matches!(key.as_str(), "live" | "paste" | "needs" | "placeholders" | "fixture-labels") && command.is_none();
+            matches!(key.as_str(), "live" | "paste" | "needs" | "placeholders" | "fixture-labels" | "defaults")
+                && command.is_none();
         if is_our_table || (is_ours && inner.keys().any(|key| is_our_key(key))) {
             return Some(place);
         }

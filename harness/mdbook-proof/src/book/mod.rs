@@ -8,9 +8,14 @@
 pub(crate) mod attributes;
 pub(crate) mod chapters;
 pub(crate) mod config;
+mod containers;
+mod defaults;
 pub(crate) mod directives;
 mod draft;
+mod foreign;
+pub(crate) mod info;
 pub(crate) mod inputs;
+pub(crate) mod locate;
 pub(crate) mod markdown;
 mod misplaced;
 mod misspelt;
@@ -25,15 +30,15 @@ pub(crate) mod syntax;
 pub(crate) mod unrun;
 
 use std::collections::HashSet;
-use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::book::chapters::Chapter;
 use crate::book::config::Config;
+use crate::book::info::Info;
 use crate::book::page::Page;
 use crate::book::source::{SourceFile, read_page};
 use crate::error::{Error, Mistake, Result, shown};
+use crate::files::{relative_path, without_parent_steps};
 
 /// Pages whose snippets have been parsed, with the settings that they run under.
 #[derive(Debug)]
@@ -45,15 +50,15 @@ pub struct Book {
     pub(crate) warnings: Vec<Mistake>,
     /// How many chapters the `pages` setting leaves out.
     pub(crate) left_out: usize,
-    /// False for a file that belongs to no book, and so has nowhere to keep results.
+    /// False for pages that have no settings file, and so nowhere to keep results.
     pub(crate) has_settings: bool,
 }
 
 impl Book {
-    /// Opens a book's folder, or one Markdown file.
+    /// Opens a book's directory, any other directory of Markdown files, or one such file.
     ///
-    /// A file takes its settings from the nearest `book.toml` above it, or from a book beside it
-    /// that names it under `also`. It needs neither.
+    /// The settings come from the nearest `book.toml` or `proof.toml` at or above it, or from a book beside
+    /// a file that names it under `also`. None is needed.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         Self::load(path.as_ref())?.without_errors()
     }
@@ -65,34 +70,78 @@ impl Book {
     /// Like [`Book::open`], but keeps the mistakes in pages.
     pub(crate) fn load(path: &Path) -> Result<Self> {
         let path = path.canonicalize().map_err(Error::io(path))?;
-        if !path.is_dir() {
-            let found = find_settings_for(&path)?;
-            let has_settings = found.is_some();
-            let folder = path.parent().unwrap_or(&path);
-            let (config, file) =
-                found.unwrap_or_else(|| (Config::without_book(folder), path.file_name().unwrap_or_default().into()));
-            return Ok(Self {
-                has_settings,
-                ..Self::from_files(config, vec![Chapter { file, title: String::new() }])?
+        let found = locate::settings_for(&path)?;
+        let has_settings = found.is_some();
+        let book = if path.is_dir() {
+            let (config, directory) = found.unwrap_or_else(|| (Config::without_book(&path), PathBuf::new()));
+            Self::from_directory(config, &directory)?
+        } else {
+            let (config, file) = found.unwrap_or_else(|| {
+                (Config::without_book(path.parent().unwrap_or(&path)), path.file_name().unwrap_or_default().into())
             });
+            Self::from_files(config, vec![Chapter::untitled(file)])?
+        };
+        Ok(Self { has_settings, ..book })
+    }
+
+    /// Loads the pages at or below `directory`, which is a path from the settings.
+    fn from_directory(config: Config, directory: &Path) -> Result<Self> {
+        let is_whole = directory.as_os_str().is_empty();
+        let is_inside = |chapter: &Chapter| {
+            without_parent_steps(&config.root.join(&chapter.file)).starts_with(config.root.join(directory))
+        };
+        let (all, missing) =
+            if config.is_book { chapters::read(&config)? } else { (markdown_files(&config, "".as_ref())?, Vec::new()) };
+        let mut files = chapters::select(&all, &config)?;
+        let mut left_out = all.len() - files.len();
+        if !is_whole {
+            files.retain(is_inside);
+            left_out = all.iter().filter(|chapter| is_inside(chapter)).count() - files.len();
+            if files.is_empty() && left_out == 0 {
+                // No page of the whole lies there, but it was asked for by name.
+                files = markdown_files(&config, directory)?;
+            }
         }
-        if !path.join("book.toml").is_file() {
-            let why = format!("{} has no book.toml. Name a book's folder, or Markdown files", shown(&path));
-            return Err(Error::Setup(why));
+        if !config.is_book {
+            files.iter().try_for_each(|chapter| locate::refuse_nested_settings(&chapter.file, &config.root))?;
         }
-        let config = Config::read(&path)?;
-        let (chapters, missing) = chapters::read(&config)?;
-        let mut book = Self::from_chapters(config, &chapters)?;
+        let also = config.also.iter().cloned().map(Chapter::untitled);
+        files.extend(also.filter(|file| is_whole || is_inside(file)));
+        let mut book = Self { left_out, ..Self::from_files(config, files)? };
         if book.config.create_missing { &mut book.warnings } else { &mut book.errors }.extend(missing);
+        if is_whole && left_out == 0 && book.errors.is_empty() {
+            book.refuse_unused_defaults()?;
+        }
         Ok(book)
     }
 
-    /// Loads those of `chapters` that the settings select, and the files under `also`.
+    /// Loads those of mdBook's `chapters` that the settings select, and the files under `also`.
     pub(crate) fn from_chapters(config: Config, chapters: &[Chapter]) -> Result<Self> {
         let mut files = chapters::select(chapters, &config)?;
         let left_out = chapters.len() - files.len();
-        files.extend(config.also.iter().map(|file| Chapter { file: file.clone(), title: String::new() }));
+        files.extend(config.also.iter().cloned().map(Chapter::untitled));
         Ok(Self { left_out, ..Self::from_files(config, files)? })
+    }
+
+    /// A misspelt language under `defaults` would leave its blocks unchecked.
+    fn refuse_unused_defaults(&self) -> Result<()> {
+        for language in self.config.defaults.keys().filter(|language| *language != defaults::EVERY_SNIPPET) {
+            if !self.fenced_blocks().any(|(info, _)| info.language == *language) {
+                let file = shown(&self.config.file());
+                return Err(Error::Setup(format!(
+                    "{file}: `defaults.{language}` matches no block. Correct or remove it"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// The info string and the text of each fenced block, whether or not it runs.
+    pub(crate) fn fenced_blocks(&self) -> impl Iterator<Item = (Info, String)> {
+        self.pages.iter().flat_map(|page| markdown::blocks(&page.source.text)).filter_map(|block| match block.kind {
+            markdown::Kind::Fenced { info, .. } => Some((Info::parse(&info), block.text)),
+            _ => None,
+        })
     }
 
     fn from_files(config: Config, files: Vec<Chapter>) -> Result<Self> {
@@ -131,24 +180,8 @@ impl Book {
     }
 }
 
-/// The settings of the book that `file` belongs to, and its path from that book's folder.
-fn find_settings_for(file: &Path) -> Result<Option<(Config, PathBuf)>> {
-    // Settings hold shell code, so those that another user left in /tmp must not apply.
-    let owner = |path: &Path| fs::metadata(path).ok().map(|found| found.uid());
-    let trusted = [owner(file), Some(0), Some(rustix::process::geteuid().as_raw())];
-    let is_book = |root: &Path| owner(&root.join("book.toml")).is_some_and(|uid| trusted.contains(&Some(uid)));
-    if let Some(root) = file.ancestors().find(|root| is_book(root)) {
-        return Ok(Some((Config::read(root)?, file.strip_prefix(root).unwrap_or(file).to_owned())));
-    }
-    let Some(Ok(neighbours)) = file.parent().map(fs::read_dir) else {
-        return Ok(None);
-    };
-    for root in neighbours.flatten().map(|entry| entry.path()).filter(|root| is_book(root)) {
-        let Ok(config) = Config::read(&root) else { continue };
-        let is_file = |name: &&PathBuf| root.join(name).canonicalize().is_ok_and(|path| path == file);
-        if let Some(name) = config.also.iter().find(is_file).cloned() {
-            return Ok(Some((config, name)));
-        }
-    }
-    Ok(None)
+/// The Markdown files below `directory`. That and they are paths from the settings.
+fn markdown_files(config: &Config, directory: &Path) -> Result<Vec<Chapter>> {
+    let files = locate::markdown_files(&config.root.join(directory), config)?;
+    Ok(files.iter().map(|file| Chapter::untitled(relative_path(&config.root, file))).collect())
 }

@@ -114,12 +114,12 @@ impl Expander {
             };
             let target = arguments.as_str().split_whitespace().next().unwrap_or_default();
             let outcome = match kind.as_str() {
-                "include" => self.include(target, origin(row)).map(|()| {
+                "include" | "rustdoc_include" => self.include(kind.as_str(), target, origin(row)).map(|()| {
                     copied = whole.end();
                     row += whole.as_str().matches('\n').count();
                 }),
-                // These hold Rust, and so no snippets.
-                "rustdoc_include" | "playground" => self.select(target, file).map(drop),
+                // It holds Rust, and so no snippets.
+                "playground" => self.select(target, file).map(drop),
                 _ => Ok(()),
             };
             if let Err(why) = outcome {
@@ -164,8 +164,14 @@ impl Expander {
         self.links > MAX_LINKS || self.source.text.len().max(bytes_read) > MAX_BYTES
     }
 
-    fn include(&mut self, target: &str, from: Origin) -> Result<(), String> {
-        let (file, numbers, text) = self.select(target, from.file)?;
+    fn include(&mut self, kind: &str, target: &str, from: Origin) -> Result<(), String> {
+        let (file, mut numbers, mut text) = self.select(target, from.file)?;
+        let SourceFile { path, text: whole, .. } = &self.source.files[file];
+        if kind == "rustdoc_include" && path.extension().is_some_and(|extension| extension == "rs") {
+            // The lines that are not selected are only hidden. The program needs them.
+            text = whole.lines().collect::<Vec<_>>().join("\n");
+            numbers = (1..=text.split('\n').count()).collect();
+        }
         let link = (file, target.split_once(':').unwrap_or_default().1.to_owned());
         if self.stack.contains(&link) {
             return Err(format!("`{target}` includes itself. Remove the loop"));
@@ -261,7 +267,7 @@ pub(crate) fn read_page(path: &Path) -> Result<String> {
         let line = before.split(|&byte| byte == b'\n').count();
         Error::Pages(vec![Mistake { path: path.to_owned(), line, message: message.into() }])
     };
-    let not_utf8 = |at| mistake(&bytes[..at], "this is not UTF-8, as mdBook needs. Save it as UTF-8");
+    let not_utf8 = |at| mistake(&bytes[..at], "this is not UTF-8, as Markdown tools need. Save it as UTF-8");
     let text = str::from_utf8(&bytes).map_err(|cause| not_utf8(cause.valid_up_to()))?;
     if let Some(at) = text.find('\0') {
         return Err(not_utf8(at));

@@ -4,15 +4,14 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::book::attributes::Info;
-use crate::book::directives;
+use crate::book::info::{Info, Role, SESSION_LANGUAGES};
 use crate::book::markdown::{Block, Kind, split_fence};
+use crate::book::misspelt::opens_other_comment;
 use crate::book::problem::Problem;
 use crate::book::snippet::{is_comment, strip_prompt};
 
-/// The fence names that books give to sessions. The empty one is a fence without a name.
-pub(crate) const SESSION_LANGUAGES: [&str; 11] =
-    ["", "sh", "bash", "zsh", "shell", "shell-session", "shellsession", "sh-session", "terminal", "text", "txt"];
+/// The fence names under which a document shows Markdown as an example.
+const EXAMPLE_LANGUAGES: [&str; 8] = ["markdown", "md", "mdx", "myst", "", "text", "txt", "plaintext"];
 
 /// Whether the first line that is not blank or a comment has a prompt.
 pub(crate) fn starts_with_prompt(text: &str) -> bool {
@@ -34,57 +33,59 @@ fn has_any_prompt(line: &str) -> bool {
     has_prompt(line) || SHELL_PROMPT.is_match(line)
 }
 
-/// Examines a block that is not a snippet. `page` is the text that it lies in.
-pub(crate) fn examine(block: &Block, page: &str) -> Option<Problem> {
+/// Whether `line` is the opening fence of a block that is ours, given the `next` line that is not blank.
+pub(super) fn opens_snippet(line: &str, next: &str) -> bool {
+    let Some((_, info)) = split_fence(line).filter(|(_, info)| !info.contains('`')) else { return false };
+    let info = Info::parse(info);
+    let is_marked = info.language == "console" || info.has("run") || info.has("output") || info.value("file").is_some();
+    !info.has("ignore") && (is_marked || has_prompt(next))
+}
+
+/// Examines a block that is not a snippet.
+pub(crate) fn examine(block: &Block) -> Option<Problem> {
     let problem = |line, why: &str| Some(Problem::error(line, why));
-    let inner_fence = |at_least: &str| {
-        block.text.lines().position(|line| {
-            split_fence(line).is_some_and(|(fence, info)| {
-                let info = Info::parse(info);
-                fence.starts_with(at_least) && (info.language == "console" || info.has("run"))
-            })
-        })
-    };
     match &block.kind {
-        Kind::Fenced { info, is_closed } => {
-            let (fence, _) = split_fence(&page[block.span.clone()])?;
-            // Inside a longer fence, a block is an example. Inside an equal one, it was swallowed.
-            if let Some(index) = inner_fence(if *is_closed { fence } else { "" }) {
-                let why = "this block would not run: it lies in one that was never closed. Close the block above";
-                return problem(block.line + 1 + index, why);
+        Kind::Fenced { info, .. } => {
+            if let Some(problem) = examine_swallowed(block) {
+                return Some(problem);
             }
             let info = Info::parse(info);
             let language = info.language.as_str();
-            let is_for_sessions = SESSION_LANGUAGES.contains(&language) || language.contains("console");
-            let has_session = (is_for_sessions && language.ends_with("session"))
-                || starts_with_prompt(&block.text)
-                || (is_for_sessions && block.text.lines().any(has_any_prompt));
-            let is_example =
-                matches!(language, "markdown" | "md") || block.text.lines().any(|l| split_fence(l).is_some());
-            if info.has("ignore") || !has_session || (is_example && !starts_with_prompt(&block.text)) {
-                return None;
+            let is_example = EXAMPLE_LANGUAGES.contains(&language);
+            if let Some(line) = inner_snippet(block, "").filter(|_| !is_example) {
+                let why = "this block would not run: it lies in another. If it is only an example, start the outer \
+                           fence with `markdown`, or add `ignore` to that";
+                return problem(line, why);
             }
+            let is_for_sessions = SESSION_LANGUAGES.contains(&language) || language.contains("console");
+            let has_fence = block.text.lines().any(|line| split_fence(line).is_some());
+            let names_session = |line: &str| has_prompt(line) || line.trim() == ":language: console";
+            let has_session = starts_with_prompt(&block.text)
+                || (is_for_sessions && !has_fence && language.ends_with("session"))
+                || (is_for_sessions && !has_fence && block.text.lines().any(has_any_prompt))
+                || (info.role == Role::Container && block.text.lines().any(names_session));
             let why = "this block looks like a session, but would not run. Start its fence with `console`, list \
-                       its name under `fences` in book.toml, or add `ignore`";
-            problem(block.line, why)
+                       its name under `fences` in the settings, or add `ignore`";
+            problem(block.line, why).filter(|_| has_session)
         }
         Kind::Indented => {
-            if block.text.trim_start().strip_prefix("<!--").and_then(directives::body).is_some() {
-                return Some(Problem::error(
-                    block.line,
-                    "this `proof` comment is indented, so it is shown as code. Unindent it",
-                ));
+            let lines: Vec<&str> = block.text.lines().map(str::trim).collect();
+            let next = |index: usize| lines.get(index + 1).copied().unwrap_or_default();
+            if let Some(index) = (0..lines.len()).find(|&index| opens_other_comment(lines[index], next(index)))
+                && inner_snippet(block, "").is_none()
+            {
+                let why = "this `proof` comment is indented, so it is shown as code. Unindent it";
+                return problem(block.line + index, why);
             }
-            if inner_fence("").is_none() && !starts_with_prompt(&block.text) {
+            if inner_snippet(block, "").is_none() && !starts_with_prompt(&block.text) {
                 return None;
             }
             problem(block.line, "this indented block would not run. Unindent it, and fence it as `console`")
         }
         // Markdown takes a fence directly under a tag such as `<details>` for more HTML.
         Kind::Html => {
-            if let Some(index) = inner_fence("") {
-                let why = "this block is inside HTML and would never run. Put a blank line before it";
-                return Some(Problem::error(block.line + index, why));
+            if let Some(line) = inner_snippet(block, "") {
+                return problem(line, "this block is inside HTML and would never run. Put a blank line before it");
             }
             let (_, preformatted) = block.text.split_once("<pre")?;
             if !preformatted.split(['>', '\n']).any(has_prompt) {
@@ -92,6 +93,28 @@ pub(crate) fn examine(block: &Block, page: &str) -> Option<Problem> {
             }
             problem(block.line, "this session is written in HTML, and would not run. Fence it as `console`")
         }
+        Kind::Comment { is_closed: false } => {
+            let why = "this comment is never closed, so the blocks after it would not run. Add `-->`";
+            inner_snippet(block, "").and(problem(block.line, why))
+        }
         Kind::Comment { .. } | Kind::InlineComment => None,
     }
+}
+
+/// Inside a longer fence, a block may be an example. Inside an equal one, it was swallowed.
+pub(super) fn examine_swallowed(block: &Block) -> Option<Problem> {
+    let Kind::Fenced { fence, is_closed, .. } = &block.kind else { return None };
+    let line = inner_snippet(block, if *is_closed { fence } else { "" })?;
+    let why = "this block would not run: it lies in one that was never closed. Close the block above, or give that \
+               a longer fence than this one";
+    Some(Problem::error(line, why))
+}
+
+/// The first line within `block` that would open a snippet, with a fence that starts with `at_least`.
+fn inner_snippet(block: &Block, at_least: &str) -> Option<usize> {
+    let lines: Vec<&str> = block.text.lines().map(|line| line.trim_start_matches([' ', '\t', '>'])).collect();
+    let opens = |&index: &usize| {
+        lines[index].starts_with(at_least) && opens_snippet(lines[index], lines.get(index + 1).unwrap_or(&""))
+    };
+    (0..lines.len()).find(opens).map(|index| block.text_line + index)
 }

@@ -13,6 +13,7 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 use crate::book::Book;
 use crate::book::part::Pasting;
 use crate::command::init::init;
+use crate::command::list;
 use crate::command::watch::watch;
 use crate::error::{Error, Result};
 use crate::report::evidence::Evidence;
@@ -27,7 +28,7 @@ Environment:
   PROOF_TIMEOUT_SCALE=N  Multiply every timeout by N, for a slow machine
   PROOF_LABEL=NAME       What reports call this machine [default: host]";
 
-/// Runs the console snippets of an mdBook, and shows readers how each one was checked.
+/// Tests the console sessions in a README, an mdBook or any other Markdown.
 #[derive(Parser)]
 #[command(name = "mdbook-proof", version, after_help = "Without a command, it acts as an mdBook preprocessor.")]
 struct Cli {
@@ -58,29 +59,35 @@ enum Command {
         #[arg(long)]
         force: bool,
     },
-    /// Check a book, and check again what changes each time that a file is saved
+    /// List the commands that a check would run, and any mistakes, without running anything
+    List {
+        /// Books, directories or Markdown files
+        #[arg(value_name = "PATH", default_value = ".")]
+        paths: Vec<PathBuf>,
+    },
+    /// Check, and check again what changes each time that a file is saved
     #[command(after_help = ENVIRONMENT)]
     Watch {
-        /// The book's folder
+        /// A book, a directory or a Markdown file
         #[arg(default_value = ".")]
-        book: PathBuf,
+        path: PathBuf,
         /// Shell code to run before each round, such as `cargo build`
         #[arg(long, value_name = "COMMAND")]
         build: Option<String>,
     },
     /// Merge reports, and fail if a snippet failed anywhere or ran nowhere
     Coverage {
-        /// The book's folder
+        /// The directory of the settings
         #[arg(default_value = ".")]
         book: PathBuf,
-        /// Reports, or folders of them [default: `reports` in book.toml]
+        /// Reports, or folders of them [default: the `reports` setting]
         reports: Vec<PathBuf>,
     },
-    /// Set up an existing mdBook, and list what a check would run
+    /// Add settings to an mdBook or a directory, and list what a check would run
     Init {
-        /// The book's folder
+        /// A book, or any directory of Markdown files
         #[arg(default_value = ".")]
-        book: PathBuf,
+        directory: PathBuf,
     },
     /// Tell mdBook whether a renderer is supported
     #[command(hide = true)]
@@ -89,7 +96,7 @@ enum Command {
 
 #[derive(Args)]
 struct Run {
-    /// A book's folder, or Markdown files, each as FILE or FILE:LINE
+    /// Books, directories, or Markdown files as FILE or FILE:LINE
     #[arg(value_name = "PATH", default_value = ".")]
     paths: Vec<Place>,
     /// Run only this page of a book, or its shell up to this line; may be repeated
@@ -129,11 +136,12 @@ pub fn main() -> ExitCode {
             options.pasting = Pasting::Everything;
         }),
         Some(Command::Update { run, force }) => run.with(Book::update_and_count, |options| options.force = force),
-        Some(Command::Watch { book, build }) => Options::from_env()
-            .and_then(|options| watch(&book, build.as_deref(), options, &mut io::stdout()))
+        Some(Command::Watch { path, build }) => Options::from_env()
+            .and_then(|options| watch(&path, build.as_deref(), options, &mut io::stdout()))
             .map(|()| true),
+        Some(Command::List { paths }) => list_all(&paths),
         Some(Command::Coverage { book, reports }) => coverage(book, &reports),
-        Some(Command::Init { book }) => init(&book, &mut io::stdout()).map(|()| true),
+        Some(Command::Init { directory }) => init(&directory, &mut io::stdout()).map(|()| true),
         Some(Command::Supports { renderer }) => Ok(renderer == "html"),
         None if io::stdin().is_terminal() => Cli::command().error(MissingSubcommand, "a command is needed").exit(),
         None => preprocess::filter(io::stdin().lock(), io::stdout().lock()).map(|()| true),
@@ -195,6 +203,14 @@ impl Run {
         }
         Ok(report.count(Status::Failed) == 0)
     }
+}
+
+fn list_all(paths: &[PathBuf]) -> Result<bool> {
+    let books = paths.iter().map(|path| Book::load(path)).collect::<Result<Vec<_>>>()?;
+    let lists: String = books.iter().map(list::list).collect();
+    let _ = writeln!(io::stdout(), "{lists}{}", list::summary(&books));
+    let mistakes: Vec<_> = books.into_iter().flat_map(|book| book.errors).collect();
+    if mistakes.is_empty() { Ok(true) } else { Err(Error::Pages(mistakes)) }
 }
 
 fn coverage(book: PathBuf, reports: &[PathBuf]) -> Result<bool> {

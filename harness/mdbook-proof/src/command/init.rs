@@ -1,80 +1,92 @@
-//! `init`: adds to a book what it lacks, changes nothing that it has, and lists what a check would run.
+//! `init`: adds to a book or a directory the settings that it lacks, changes nothing that it has, and lists what a check would run.
 //!
 //! It runs no snippet, since a book that was never checked may hold commands that do harm. A book that
 //! built before builds afterwards, even where `mdbook-proof` is not installed.
 
 use std::collections::BTreeSet;
-use std::fmt::Write as _;
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::slice;
 
-use crate::book::attributes::Info;
-use crate::book::config::Config;
-use crate::book::markdown::{Kind, blocks};
-use crate::book::unrun::{SESSION_LANGUAGES, starts_with_prompt};
+use crate::book::config::{BOOK_TOML, Config, PROOF_TOML};
+use crate::book::info::SESSION_LANGUAGES;
+use crate::book::unrun::starts_with_prompt;
 use crate::book::{Book, chapters};
+use crate::command::list;
 use crate::error::{Error, Result, shown};
 use crate::files::write_atomically;
 use crate::site::evidence_page::MARKER;
 
-const TABLE: &str = r#"
+const TABLE_HEADING: &str = r#"
 [preprocessor.proof]
 renderers = ["html"]
 # Where mdbook-proof is not installed, the book builds without badges.
 optional = true
-# The fences, besides `console`, whose blocks are run if they start with `$ `.
+"#;
+
+const SETTINGS: &str = r#"# The fences, besides `console`, whose blocks are run if they start with `$ `.
 fences = [@FENCES@]
-# To adopt one chapter at a time, list those that are ready.
+# To adopt one page at a time, list those that are ready.
 # pages = ["intro.md", "tutorial/*"]
-# A block with fixture=NAME runs in a copy of this folder's NAME.
+# A block with fixture=NAME runs in a copy of this directory's NAME.
 fixtures = "fixtures"
-# Results are kept here, for the badges and the evidence page. Have git ignore it.
+# Results are kept here. Have git ignore it.
 reports = "target/proof"
 
 # A block with needs=git is skipped, with this reason, where the probe fails.
-# [preprocessor.proof.needs.git]
-# probe = "command -v git"
-# reason = "git is not installed"
+# needs.git = { probe = "command -v git", reason = "git is not installed" }
 "#;
 
 pub(super) fn init(root: &Path, log: &mut dyn Write) -> Result<()> {
-    let settings = root.join("book.toml");
-    if !settings.is_file() {
-        return Err(Error::Setup(format!("{} has no book.toml. Run `mdbook init` there first", shown(root))));
+    if root.is_file() {
+        return Err(Error::Setup(format!("{} is a file. Name the directory that is to get the settings", shown(root))));
     }
-    let old_settings = fs::read_to_string(&settings).map_err(Error::io(&settings))?;
     let book = Book::load(root)?;
-    let table = old_settings.parse::<toml::Table>().unwrap_or_default();
-    if table.get("preprocessor").and_then(|all| all.get("proof")).is_some() {
-        let _ = writeln!(log, "{} is set up already", shown(&settings));
+    let settings = SETTINGS.replace("@FENCES@", &session_fences(&book));
+    let changes = if root.join(BOOK_TOML).is_file() {
+        extend_book(root, &book.config, &settings, log)?
+    } else if book.has_settings {
+        Vec::new()
     } else {
-        let new_settings = append(&old_settings, &TABLE.replace("@FENCES@", &session_fences(&book)));
-        if new_settings.parse::<toml::Table>().is_err() {
-            return Err(Error::Setup(format!("cannot extend {}. Add [preprocessor.proof] by hand", shown(&settings))));
-        }
-        let mut changes = evidence_page(root, &book.config)?;
-        if changes.is_empty() {
-            let _ = writeln!(log, "For an evidence page, put `{MARKER}` in a chapter");
-        }
-        changes.push((settings, new_settings));
-        for (path, text) in changes {
-            write_atomically(&path, &text)?;
-            let _ = writeln!(log, "wrote {}", shown(&path));
-        }
+        vec![(root.join(PROOF_TOML), format!("# Settings of mdbook-proof.\n\n{settings}"))]
+    };
+    if changes.is_empty() {
+        let _ = writeln!(log, "{} is set up already", shown(&book.config.file()));
+    }
+    for (path, text) in changes {
+        write_atomically(&path, &text)?;
+        let _ = writeln!(log, "wrote {}", shown(&path));
     }
     let _ = write!(log, "{}", survey(&Book::load(root)?, root));
     Ok(())
 }
 
-/// The other fence names under which the book has sessions, as the items of a TOML list.
+/// The files to write for a book. There are none if it has our table already.
+fn extend_book(root: &Path, config: &Config, settings: &str, log: &mut dyn Write) -> Result<Vec<(PathBuf, String)>> {
+    let path = root.join(BOOK_TOML);
+    let old = fs::read_to_string(&path).map_err(Error::io(&path))?;
+    let table = old.parse::<toml::Table>().unwrap_or_default();
+    if table.get("preprocessor").and_then(|all| all.get("proof")).is_some() {
+        return Ok(Vec::new());
+    }
+    let new = append(&old, &format!("{TABLE_HEADING}{settings}"));
+    if new.parse::<toml::Table>().is_err() {
+        return Err(Error::Setup(format!("cannot extend {}. Add [preprocessor.proof] by hand", shown(&path))));
+    }
+    let mut changes = evidence_page(root, config)?;
+    if changes.is_empty() {
+        let _ = writeln!(log, "For an evidence page, put `{MARKER}` in a chapter");
+    }
+    changes.push((path, new));
+    Ok(changes)
+}
+
+/// The other fence names under which the pages have sessions, as the items of a TOML list.
 fn session_fences(book: &Book) -> String {
     let mut names = BTreeSet::new();
-    for block in book.pages.iter().flat_map(|page| blocks(&page.source.text)) {
-        let Kind::Fenced { info, .. } = &block.kind else { continue };
-        let info = Info::parse(info);
-        if SESSION_LANGUAGES.contains(&info.language.as_str()) && !info.has("ignore") && starts_with_prompt(&block.text)
-        {
+    for (info, text) in book.fenced_blocks() {
+        if SESSION_LANGUAGES.contains(&info.language.as_str()) && !info.has("ignore") && starts_with_prompt(&text) {
             names.insert(format!("\"{}\"", info.language));
         }
     }
@@ -96,28 +108,16 @@ fn evidence_page(root: &Path, config: &Config) -> Result<Vec<(PathBuf, String)>>
 
 /// Each command that a check would run, each thing that would stop it, and what to do next.
 fn survey(book: &Book, root: &Path) -> String {
-    let mut text = String::new();
-    let mut count = 0;
-    for page in &book.pages {
-        for snippet in page.snippets.iter().filter(|snippet| snippet.attributes.skip.is_none()) {
-            count += 1;
-            for command in snippet.commands() {
-                let (first, rest) = command.text.split_once('\n').unwrap_or((&command.text, ""));
-                let more = if rest.is_empty() { "" } else { " …" };
-                let _ = writeln!(text, "{}: would run: {first}{more}", page.place(command.line));
-            }
-        }
-    }
-    for mistake in book.errors.iter().chain(&book.warnings) {
-        let _ = writeln!(text, "{mistake}");
-    }
+    let mistakes: String = book.errors.iter().map(|mistake| format!("{mistake}\n")).collect();
     let check = format!("`mdbook-proof check {}`", shown(root));
-    let next = match (count, book.errors.len()) {
-        (0, 0) => format!("write a `console` block, then run {check}"),
-        (_, 0) => format!("add `ignore` to each block that must not run on this machine, then run {check}"),
-        _ => format!("mend those, or list the chapters that are ready under `pages` in book.toml. Then run {check}"),
+    let next = if !mistakes.is_empty() {
+        format!("fix those, or list the pages that are ready under `pages` in the settings. Then run {check}")
+    } else if book.pages.iter().all(|page| page.snippets.is_empty()) {
+        format!("write a `console` block, then run {check}")
+    } else {
+        format!("add `ignore` to each block that must not run on this machine, then run {check}")
     };
-    text + &format!("Snippets found: {count}. Mistakes: {}\nNext: {next}\n", book.errors.len())
+    format!("{}{mistakes}{}\nNext: {next}\n", list::list(book), list::summary(slice::from_ref(book)))
 }
 
 /// Adds lines with the line ending that the file uses.

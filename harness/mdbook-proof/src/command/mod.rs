@@ -1,4 +1,4 @@
-//! What an author asks for: `check`, `update`, `watch` and `init`, and the command line that starts them.
+//! What an author asks for: `check`, `update`, `watch`, `list` and `init`, and the command line that starts them.
 //!
 //! This is the only layer that changes an author's files, and only [`cli`] chooses an exit status.
 //! `update` has three parts: [`update`] decides which snippets may change, [`authored`] protects lines
@@ -8,6 +8,7 @@ mod authored;
 mod check;
 pub mod cli;
 mod init;
+mod list;
 mod patch;
 pub(crate) mod rewrite;
 mod update;

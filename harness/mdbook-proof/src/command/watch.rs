@@ -1,4 +1,4 @@
-//! `watch`: checks a book again whenever something that its results depend on is saved.
+//! `watch`: checks pages again whenever something that their results depend on is saved.
 //!
 //! Each round reuses the recorded results of the shells that did not change, so an edit costs one page.
 //! Files are polled, as `mdbook serve` polls them, which also works on network and container mounts.
@@ -13,6 +13,7 @@ use std::{fs, thread};
 
 use crate::book::Book;
 use crate::book::inputs::{find_programs, walk};
+use crate::book::locate::markdown_files;
 use crate::error::{Error, Result};
 use crate::report::log;
 use crate::run::options::{Options, Reuse};
@@ -29,13 +30,13 @@ pub(super) fn watch(path: &Path, build: Option<&str>, mut options: Options, log:
     options.reuse = Reuse::UnlessFailed;
     loop {
         let is_built = match build {
-            Some(code) => build_until_settled(code, &book, &options)?,
+            Some(code) => build_until_settled(code, path, &book, &options)?,
             None => true,
         };
         // Taken before the pages are read and run, so that what is saved meanwhile starts another round.
-        let earlier = snapshot(&book, &options)?;
+        let earlier = snapshot(path, &book, &options)?;
         let mut outcome = Book::load(path).map(|new| book = new);
-        let mut before = snapshot(&book, &options)?;
+        let mut before = snapshot(path, &book, &options)?;
         before.extend(earlier.into_iter().filter(|(file, _)| before.contains_key(file)).collect::<Snapshot>());
         if !is_built {
             outcome = Err(Error::Setup("the build failed, so nothing was checked".into()));
@@ -51,7 +52,7 @@ pub(super) fn watch(path: &Path, build: Option<&str>, mut options: Options, log:
         }
         let after = loop {
             thread::sleep(INTERVAL);
-            let now = snapshot(&book, &options)?;
+            let now = snapshot(path, &book, &options)?;
             if now != before {
                 break now;
             }
@@ -63,20 +64,20 @@ pub(super) fn watch(path: &Path, build: Option<&str>, mut options: Options, log:
 
 /// Builds again if a file was saved meanwhile, or its results would come from the program before it.
 /// A build that itself writes an input each time never settles, so the attempts are few.
-fn build_until_settled(code: &str, book: &Book, options: &Options) -> Result<bool> {
+fn build_until_settled(code: &str, path: &Path, book: &Book, options: &Options) -> Result<bool> {
     const ATTEMPTS: usize = 3;
     let mut is_built = false;
     for _ in 0..ATTEMPTS {
-        let before = snapshot(book, options)?;
+        let before = snapshot(path, book, options)?;
         is_built = Command::new("bash").args(["-c", code]).status().is_ok_and(|status| status.success());
-        if snapshot(book, options)? == before {
+        if snapshot(path, book, options)? == before {
             break;
         }
     }
     Ok(is_built)
 }
 
-fn snapshot(book: &Book, options: &Options) -> Result<Snapshot> {
+fn snapshot(path: &Path, book: &Book, options: &Options) -> Result<Snapshot> {
     let config = &book.config;
     let mut tops = vec![config.root.join(&config.src).join("SUMMARY.md"), config.root.join(config.fixtures())];
     tops.extend(config.inputs.iter().map(|input| config.root.join(input)));
@@ -89,8 +90,12 @@ fn snapshot(book: &Book, options: &Options) -> Result<Snapshot> {
         );
     }
     // A chapter or an included file that is missing may yet be written.
-    if book.has_settings && !(book.errors.is_empty() && book.warnings.is_empty()) {
+    if config.is_book && !(book.errors.is_empty() && book.warnings.is_empty()) {
         tops.push(config.root.join(&config.src));
+    }
+    if !config.is_book && path.is_dir() {
+        // A page may be added. If they cannot be listed, loading them says why.
+        tops.extend(path.canonicalize().ok().and_then(|path| markdown_files(&path, config).ok()).unwrap_or_default());
     }
     tops.sort();
     tops.dedup_by(|inner, outer| inner.starts_with(outer));
@@ -102,7 +107,7 @@ fn snapshot(book: &Book, options: &Options) -> Result<Snapshot> {
         snapshot.insert(entry.into_path(), mark.unwrap_or_default());
     }
     // Recording a result touches this file, so only its text counts.
-    let settings = config.root.join("book.toml");
+    let settings = config.file();
     snapshot.insert(settings.clone(), fs::read_to_string(settings).unwrap_or_default());
     Ok(snapshot)
 }

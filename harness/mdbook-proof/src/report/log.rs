@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use crate::book::Book;
+use crate::book::config::{BOOK_TOML, PROOF_TOML};
 use crate::book::part::{Part, Stage};
 use crate::error::{Mistake, shown};
 use crate::report::results::{Report, Status};
@@ -28,7 +29,8 @@ pub(crate) fn warnings(book: &Book) -> String {
         let _ = writeln!(text, "{}:{line}: warning: {message}", shown(path));
     }
     if book.left_out > 0 {
-        let _ = writeln!(text, "note: `pages` in book.toml leaves out {} of the chapters", book.left_out);
+        let (file, pages) = if book.config.is_book { (BOOK_TOML, "chapters") } else { (PROOF_TOML, "Markdown files") };
+        let _ = writeln!(text, "note: `pages` in {file} leaves out {} of the {pages}", book.left_out);
     }
     text
 }

@@ -29,8 +29,10 @@ pub(super) fn render(snippet: &Snippet) -> String {
 /// Its output stays in a block of its own.
 fn render_script(snippet: &Snippet) -> String {
     let mut lines: Vec<String> = snippet.heading.iter().map(|line| escape(line)).collect();
+    let is_remark = |line: &&String| line.trim().is_empty() || line.trim_start().starts_with('#');
+    let first_line = snippet.steps[0].line() - snippet.heading.iter().take_while(is_remark).count();
     for command in snippet.commands() {
-        let first = command.line - snippet.line - 1;
+        let first = command.line - first_line;
         lines[first].insert_str(0, "<kbd>");
         lines[first + command.text.matches('\n').count()].push_str("</kbd>");
     }
