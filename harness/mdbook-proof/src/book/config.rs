@@ -11,6 +11,7 @@ use mdbook_preprocessor::config::Config as MdbookConfig;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use crate::book::paste::Paste;
 use crate::book::{defaults, directives, misplaced};
 use crate::compare::pattern::Rules;
 use crate::error::{Error, Result, shown};
@@ -105,28 +106,6 @@ pub(crate) struct Live {
     pub teardown: String,
 }
 
-/// The line that the copy button puts before a snippet's commands.
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Paste {
-    /// What readers are told to run once, in the folder that holds the fixtures folder.
-    pub setup: String,
-    /// `{name}` stands for the fixture.
-    pub fixture: String,
-    pub live: String,
-    /// Shell code that must print the same before and after a page's live snippets are pasted.
-    pub unchanged: String,
-}
-
-impl Paste {
-    pub(crate) fn line(&self, fixture: Option<&str>) -> String {
-        match fixture {
-            Some(name) if !is_include_folder(name) => self.fixture.replace("{name}", name),
-            _ => self.live.clone(),
-        }
-    }
-}
-
 /// Whether a fixture's name is the path that `include-folders` made, which no author can write.
 pub(crate) fn is_include_folder(fixture: &str) -> bool {
     fixture.starts_with("./")
@@ -200,6 +179,7 @@ impl Config {
         for text in code.into_iter().chain(pasted).chain(self.needs.values_mut().map(|need| &mut need.probe)) {
             *text = text.replace("\r\n", "\n");
         }
+        self.paste.variable = self.fixture_variable().to_owned();
         for name in &mut self.fences {
             *name = name.to_lowercase();
         }

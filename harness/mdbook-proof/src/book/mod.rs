@@ -22,6 +22,7 @@ mod misspelt;
 pub(crate) mod page;
 pub(crate) mod parse;
 pub(crate) mod part;
+mod paste;
 mod problem;
 pub(crate) mod snippet;
 pub(crate) mod source;

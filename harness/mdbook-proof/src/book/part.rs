@@ -71,7 +71,7 @@ impl Book {
             names.dedup();
             Part { page, stage: Stage::Pasted(names, pasting), snippets }
         });
-        let can_paste = pasting == Pasting::Everything || !self.config.paste.fixture.is_empty();
+        let can_paste = pasting == Pasting::Everything || self.config.paste.selects_fixtures();
         parts.filter(|part| can_paste && !part.snippets.is_empty()).collect()
     }
 }

@@ -24,11 +24,9 @@ pub struct Evidence {
     pub(crate) warnings: Vec<String>,
 }
 
-/// What the reports say about one snippet.
-#[derive(Debug, Clone, Copy, PartialEq)]
+/// What the reports say about one snippet, from the worst to the best.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Standing {
-    /// It passed somewhere, and failed nowhere.
-    Passed,
     Failed,
     /// An earlier failure in its shell kept it from running.
     NotReached,
@@ -40,6 +38,8 @@ pub(crate) enum Standing {
     NeedsRealHardware,
     /// It has `skip=`.
     Excused,
+    /// It passed somewhere, and failed nowhere.
+    Passed,
 }
 
 /// One machine's result for a snippet.
@@ -48,6 +48,18 @@ pub(crate) struct Run<'a> {
     pub path: &'a Path,
     pub report: &'a Report,
     pub entry: &'a Entry,
+}
+
+impl Run<'_> {
+    /// What this result would say by itself.
+    pub(crate) fn standing(&self) -> Standing {
+        match self.entry.status {
+            Status::Passed => Standing::Passed,
+            Status::Failed if self.entry.not_reached => Standing::NotReached,
+            Status::Failed => Standing::Failed,
+            Status::Skipped => Standing::Skipped,
+        }
+    }
 }
 
 #[derive(Debug)]

@@ -1,52 +1,54 @@
 //! A snippet and its badge, as HTML on a single line, which fits into any list or quote.
 
 use crate::book::config::{Config, is_include_folder};
-use crate::book::snippet::Snippet;
+use crate::book::snippet::{Form, Snippet};
 use crate::compare::pattern::{Gap, Pattern};
 use crate::compare::range::Bound;
-use crate::report::evidence::Verdict;
+use crate::report::evidence::Standing;
 use crate::report::markup::escape;
-use crate::site::{Site, appearance, describe, transcript};
+use crate::site::{
+    Site, appearance, describe, describe_recorded, evidence_page, inline_assets, recorded_run, transcript,
+};
 
-/// They travel in the page, so a book has no copy to install or to keep up to date.
 pub(super) fn style_and_script() -> String {
-    format!("<style>{}</style><script>{}</script>", include_str!("badge.css"), include_str!("badge.js"))
-        .replace(['\r', '\n'], " ")
+    inline_assets(include_str!("badge.css"), include_str!("badge.js"))
 }
 
 pub(super) fn anchor(snippet: &Snippet) -> String {
     format!("snippet-{}", snippet.id)
 }
 
-/// `shown` is the block as mdBook has it. `checked` is the same block on disk, which another
-/// preprocessor may have changed. `elsewhere` is what another build found.
-pub(super) fn render(
-    site: &Site<'_>,
-    shown: &Snippet,
-    checked: &Snippet,
-    (verdict, elsewhere): (&Verdict<'_>, Option<String>),
-    to_top: &str,
-) -> String {
-    let fixture = checked.attributes.fixture.as_deref();
-    let first = site.book.config.paste.line(fixture);
-    let mut copied = shown.command_texts();
-    if !first.is_empty() {
-        copied.insert(0, &first);
-    }
+/// `shown` is the block as mdBook has it, which another preprocessor may have changed. On disk it is the snippet at
+/// `index` of the page at `page_index`.
+pub(super) fn render(site: &Site<'_>, shown: &Snippet, page_index: usize, index: usize, to_top: &str) -> String {
+    let page = &site.book.pages[page_index];
+    let checked = &page.snippets[index];
+    // The badge gives the worst result of the block and its hidden checks.
+    let checks = page.snippets[index + 1..].iter().take_while(|snippet| snippet.form == Form::HiddenCheck).count();
+    let verdicts = &site.verdicts[page_index];
+    let is_excused = verdicts[index].standing == Standing::Excused;
+    let counts = |&at: &usize| !is_excused || at == index || verdicts[at].standing == Standing::Failed;
+    let worst = (index..=index + checks).filter(counts).min_by_key(|&at| verdicts[at].standing).unwrap_or(index);
+    let verdict = &verdicts[worst];
 
-    let mut result = escape(&describe(verdict));
+    let mut result = escape(&describe(verdict, if worst == index { "" } else { ", in a hidden check" }));
     if let Some(path) = &site.evidence_page {
-        result = format!(r#"<a href="{to_top}{}">{result}</a>"#, escape(path));
+        let row = evidence_page::anchor(page, &page.snippets[worst]);
+        result = format!(r#"<a href="{to_top}{}#{row}">{result}</a>"#, escape(path));
     }
     let mut badge = vec![format!(r#"<b class="proof-result">{result}</b>"#)];
-    badge.extend(elsewhere.map(|text| format!(r#"<span class="proof-recorded">{}</span>"#, escape(&text))));
+    if let Some(run) = recorded_run(site, page, &page.snippets[index..=index + checks], verdict) {
+        let aside = if run.entry.id == checked.id { "" } else { ", in a hidden check" };
+        badge.push(format!(r#"<span class="proof-recorded">{}{aside}</span>"#, escape(&describe_recorded(&run))));
+    }
     badge.extend(remarks(checked, &site.book.config).into_iter().map(|remark| format!("<span>{remark}</span>")));
     let transcript = transcript::render(shown);
     if checked.attributes.skip.is_none() && transcript != transcript::render(checked) {
         badge.push("<span>Checked before another preprocessor edited it</span>".into());
     }
-    if fixture.is_some_and(|name| !is_include_folder(name)) && !first.is_empty() {
-        badge.push(format!(r#"<span class="proof-paste">Copying adds <code>{}</code></span>"#, escape(&first)));
+    let (paste, fixture) = (&site.book.config.paste, checked.attributes.fixture.as_deref());
+    if let Some(name) = fixture.filter(|name| !is_include_folder(name) && paste.selects_fixtures()) {
+        badge.push(format!(r#"<span class="proof-paste">Copying adds {}</span>"#, code(&paste.additions(name))));
     }
     // mdBook's button copies the `code` element, and its highlighter takes output such as `97%`
     // for a prompt. So `code` holds only what to copy, and readers see the `samp` beside it.
@@ -56,7 +58,7 @@ pub(super) fn render(
         r#"<figure class="proof proof-{class}" id="{}" style="--proof-sign: '{sign}'; --proof-columns: {columns}"><pre><code class="nohighlight" style="display: none" data-copy="{}
 "></code><samp class="hljs" tabindex="0"><span class="proof-lines">{transcript}</span></samp></pre><figcaption>{}</figcaption></figure>"#,
         anchor(checked),
-        escape(&copied.join("\n")),
+        escape(&paste.copied(fixture, &shown.command_texts())),
         badge.join(" "),
     );
     html.replace('\n', "&#10;")
@@ -78,7 +80,7 @@ fn remarks(snippet: &Snippet, config: &Config) -> Vec<String> {
     }
     let mut place = match &attributes.fixture {
         None => "Live".into(),
-        Some(name) if is_include_folder(name) => "In its listing's folder".into(),
+        Some(name) if is_include_folder(name) => "In its listing's directory".into(),
         Some(name) => match config.fixture_labels.get(name) {
             Some(label) => format!("Fixture {} ({})", code(name), escape(label)),
             None => format!("Fixture {}", code(name)),

@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use crate::book::Book;
 use crate::book::page::Page;
 use crate::book::snippet::Snippet;
-use crate::report::evidence::{Evidence, Standing, Verdict};
+use crate::report::evidence::{Evidence, Run, Standing, Verdict};
 use crate::report::results::Status;
 
 /// The book as it is on disk, what is known about it, and where its pages will be.
@@ -45,8 +45,13 @@ fn appearance(standing: Standing) -> (&'static str, char, &'static str) {
     }
 }
 
-/// A verdict in one line of plain text.
-fn describe(verdict: &Verdict<'_>) -> String {
+/// Styles and a script, on one line. They travel in the page, so a book has no copy to install or to keep up to date.
+fn inline_assets(css: &str, script: &str) -> String {
+    format!("<style>{}{css}</style><script>{script}</script>", include_str!("standing.css")).replace(['\r', '\n'], " ")
+}
+
+/// A verdict in one line of plain text. `aside` goes before its reason.
+fn describe(verdict: &Verdict<'_>, aside: &str) -> String {
     const NAMED: usize = 3;
     let machines = |status| {
         let labels = verdict.labels(status);
@@ -58,26 +63,29 @@ fn describe(verdict: &Verdict<'_>) -> String {
     let reason = &verdict.reason;
     match verdict.standing {
         Standing::Passed => format!("Passed on {}", machines(Status::Passed)),
-        Standing::Failed => format!("Failed on {}: {reason}", machines(Status::Failed)),
-        Standing::NotReached => format!("Not reached on {}: {reason}", machines(Status::Failed)),
-        Standing::OutOfDate => format!("Out of date: {reason} since it ran"),
-        Standing::Skipped => format!("Skipped on {}: {reason}", machines(Status::Skipped)),
-        Standing::NeverRun => "Not run for this build".into(),
-        Standing::NeedsRealHardware => "Not run: needs real hardware".into(),
-        Standing::Excused => format!("Not checked: {reason}"),
+        Standing::Failed => format!("Failed on {}{aside}: {reason}", machines(Status::Failed)),
+        Standing::NotReached => format!("Not reached on {}{aside}: {reason}", machines(Status::Failed)),
+        Standing::OutOfDate => format!("Out of date{aside}: {reason} since it ran"),
+        Standing::Skipped => format!("Skipped on {}{aside}: {reason}", machines(Status::Skipped)),
+        Standing::NeverRun => format!("Not run for this build{aside}"),
+        Standing::NeedsRealHardware => format!("Not run{aside}: needs real hardware"),
+        Standing::Excused => format!("Not checked{aside}: {reason}"),
     }
 }
 
-/// What another build found for a snippet and its hidden checks, in plain text, if this build has no result.
-fn describe_recorded(site: &Site<'_>, page: &Page, snippets: &[Snippet], verdict: &Verdict<'_>) -> Option<String> {
+/// What another build found for a snippet and its hidden checks, if this build has no result.
+fn recorded_run<'a>(site: &Site<'a>, page: &Page, snippets: &[Snippet], verdict: &Verdict<'_>) -> Option<Run<'a>> {
     if matches!(verdict.standing, Standing::Passed | Standing::Failed | Standing::NotReached | Standing::Excused) {
         return None;
     }
     let runs: Vec<_> = snippets.iter().map(|snippet| site.recorded.last_runs(page, snippet)).collect();
-    let (word, run) = match runs.iter().flatten().find(|run| run.entry.status == Status::Failed) {
-        Some(failure) => ("failed", failure),
-        None if runs.iter().any(Vec::is_empty) => return None,
-        None => ("passed", runs[0].iter().max_by_key(|run| &run.report.time)?),
-    };
-    Some(format!("Recorded elsewhere: {word} on {}, {:.10}", run.report.label, run.report.time))
+    match runs.iter().flatten().find(|run| run.entry.status == Status::Failed) {
+        Some(failure) => Some(*failure),
+        None if runs.iter().any(Vec::is_empty) => None,
+        None => runs[0].iter().max_by_key(|run| &run.report.time).copied(),
+    }
+}
+
+fn describe_recorded(run: &Run<'_>) -> String {
+    format!("Recorded elsewhere: {} on {}, {:.10}", appearance(run.standing()).2, run.report.label, run.report.time)
 }

@@ -3,22 +3,23 @@
 //! Results belong to the pages on disk, while mdBook's text may have been edited on the way. Each block
 //! in that text is paired with the snippet that it came from, and one that has no partner gets no badge.
 
+use std::collections::HashSet;
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
 
 use mdbook_preprocessor::book::{Book as Chapters, Chapter};
 use mdbook_preprocessor::errors::Result as MdbookResult;
 use mdbook_preprocessor::{Preprocessor, PreprocessorContext};
+use pulldown_cmark::{CodeBlockKind, Event, Tag};
 
 use crate::book::config::Config;
 use crate::book::parse::parse;
-use crate::book::snippet::{Form, Snippet};
-use crate::book::{Book, chapters};
+use crate::book::{Book, chapters, markdown};
 use crate::error::{Error, Mistake, Result};
 use crate::files::relative_path;
-use crate::report::evidence::{Evidence, Standing};
+use crate::report::evidence::Evidence;
 use crate::report::markup::plain;
-use crate::site::{Site, badge, describe_recorded, evidence_page};
+use crate::site::{Site, badge, evidence_page};
 
 /// Gives each snippet a badge that says how it is checked, and fills in the evidence page.
 #[derive(Debug, Clone, Copy, Default)]
@@ -110,7 +111,7 @@ fn mistakes(book: &Book, index: usize) -> String {
     if errors.is_empty() {
         return String::new();
     }
-    let mut text = "> [!CAUTION]\n> No snippet can be checked until this is mended:\n".to_owned();
+    let mut text = "> [!CAUTION]\n> No snippet can be checked until this is fixed:\n".to_owned();
     for Mistake { path, line, message } in errors {
         let file = relative_path(&book.config.root, path);
         text += &format!("> - {}\n", plain(&format!("{}:{line}: {message}", file.display())));
@@ -124,6 +125,10 @@ fn add_badges(site: &Site<'_>, index: usize, text: &str, to_top: &str) -> String
     let mut blocks = parse(text, &site.book.config).snippets;
     blocks.retain(|block| !block.is_hidden());
     let on_disk: Vec<usize> = (0..page.snippets.len()).filter(|&at| !page.snippets[at].is_hidden()).collect();
+    // Inside a container that no preprocessor has opened, mdBook would show a badge's HTML as text.
+    let is_fence = |event: &Event<'_>| matches!(event, Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(_))));
+    let fences: HashSet<usize> =
+        markdown::events(text).filter(|(event, _)| is_fence(event)).map(|(_, span)| span.start).collect();
     let (mut content, mut copied, mut next) = (String::new(), 0, 0);
     for (position, block) in blocks.iter().enumerate() {
         // If blocks were added or removed, only their commands can tell which is which.
@@ -135,24 +140,16 @@ fn add_badges(site: &Site<'_>, index: usize, text: &str, to_top: &str) -> String
             continue;
         };
         next = partner + 1;
-        let at = on_disk[partner];
+        if !fences.contains(&block.span.start) {
+            continue;
+        }
         // HTML that starts with a comment ends with its line, so it fits wherever a fence does.
         content.extend([&text[copied..block.span.start], "<!---->"]);
         if copied == 0 {
             content += &badge::style_and_script();
         }
-        let checked = with_hidden_checks(&page.snippets[at..]);
-        let verdicts = &site.verdicts[index][at..at + checked.len()];
-        let verdict = verdicts.iter().find(|verdict| verdict.standing != Standing::Passed).unwrap_or(&verdicts[0]);
-        let elsewhere = describe_recorded(site, page, checked, verdict);
-        content += &badge::render(site, block, &checked[0], (verdict, elsewhere), to_top);
+        content += &badge::render(site, block, index, on_disk[partner], to_top);
         copied = block.span.start + text[block.span.clone()].trim_end().len();
     }
     content + &text[copied..]
-}
-
-/// The first snippet and the hidden checks after it, on all of which its badge depends.
-fn with_hidden_checks(snippets: &[Snippet]) -> &[Snippet] {
-    let checks = snippets[1..].iter().take_while(|snippet| snippet.form == Form::HiddenCheck).count();
-    &snippets[..=checks]
 }

@@ -123,9 +123,12 @@ fn each_state_looks_different() {
     ] {
         let figure = html.split_once(&format!("class=\"proof proof-{class}\"")).unwrap().1.split("</figure>").next();
         assert!(figure.unwrap().contains(text), "{figure:?}");
-        assert_eq!(html.contains(&format!("{text}</td>")), class != "passed", "{text}");
+        assert!(html.contains(&format!("<span class=\"proof-result\">{text}</span>")), "no row says {text}");
     }
-    book.assert_shows("a", &["1 passed, 1 failed, 1 not reached, 1 out of date, 1 skipped, 1 not run, 1 not checked"]);
+    book.assert_shows(
+        "a",
+        &["2 failed (1 of them not reached), 1 passed, 1 out of date, 1 skipped, 1 not run, 1 not checked"],
+    );
 }
 
 #[test]

@@ -5,14 +5,18 @@ mod alterations;
 mod badges;
 mod bash;
 mod check;
+mod dialects;
 mod edit_loop;
+mod evidence;
 mod includes;
 mod markdown;
+mod no_book;
 mod preprocess;
 mod processes;
 mod reports;
 mod strict;
 mod syntax;
+mod unread;
 mod update;
 
 use std::fs;

@@ -31,7 +31,7 @@ fn blocks_that_would_check_nothing_are_refused() {
     is_refused(&block("", "$ cat <<E\nx"), "a.md:2: the block ends inside this command");
     is_refused("```console\n$ true\n", "a.md:1: this block is never closed");
     is_refused("> ```console\n> $ true\n\ntext\n", "a.md:1: this block is never closed");
-    is_refused("```sh fixture=small\n$ true\n```\n", "a.md:1: this block would never run");
+    is_refused("```sh fixture=small\n$ true\n```\n", "a.md:1: this block would not run");
     is_refused(&format!("<details>\n{}", block("", "$ true")), "a.md:2: this block is inside HTML");
     let stray = block("", "$ true") + "text\n\n<!-- proof\nrange A 1..2\n-->\n";
     is_refused(&stray, "a.md:6: this `proof` comment applies to nothing");

@@ -20,8 +20,8 @@ fn init_sets_up_a_book_whose_evidence_follows_its_reports() {
 
     book.command("check --report target/proof/r.json").env("PROOF_LABEL", "a|<b>").assert().success();
     book.build();
-    book.assert_shows("evidence", &["1 passed", "<td>a|&lt;b&gt;</td>", r#"href="deep/index.html""#]);
-    book.assert_shows("deep/index", &[r#"<a href="../evidence.html">Passed on a|&lt;b&gt;</a>"#]);
+    book.assert_shows("evidence", &["1 passed", "<b>a|&lt;b&gt;</b>", r#"href="deep/index.html#snippet-"#]);
+    book.assert_shows("deep/index", &[r#"<a href="../evidence.html#result-"#, r#">Passed on a|&lt;b&gt;</a>"#]);
 }
 
 #[test]
@@ -91,7 +91,7 @@ fn a_malformed_snippet_shows_on_its_page_as_text() {
 
     book.write("src/a.md", block("", "$ true"));
     book.build();
-    assert!(!book.read("book/a.html").contains("until this is mended"));
+    assert!(!book.read("book/a.html").contains("until this is fixed"));
 }
 
 #[test]

@@ -43,7 +43,7 @@ fn coverage_needs_each_snippet_to_pass_somewhere_and_fail_nowhere() {
         [block("needs=gpu", "$ test $GPU = good"), block("needs=tpu+gpu", "$ false"), block("skip=why", "$ false")];
     let book = Folder::book(MACHINES, &page.concat());
     book.run("coverage").code(1).stdout(contains("a.md:1: RAN NOWHERE"));
-    run_on(&book, "laptop", "").success();
+    run_on(&book, "laptop", "").code(1).stderr(contains("nothing was checked"));
     book.run("coverage").code(1).stdout(contains("a.md:1: RAN NOWHERE"));
     run_on(&book, "guest", "good").success();
     book.run("coverage").success().stdout(contains("1 passed, 1 left to real hardware, 1 never run"));
