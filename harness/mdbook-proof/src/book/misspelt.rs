@@ -130,7 +130,7 @@ pub(super) fn opens_other_comment(line: &str, next: &str) -> bool {
     let after_label = line.split_once("]:").map_or(line, |(_, rest)| rest);
     [line.trim_start_matches("&lt;"), after_label].into_iter().any(|text| {
         let (word, rest) = split_first_word(text);
-        let rule = if rest.contains(char::is_alphanumeric) { rest } else { next };
+        let rule = if rest.contains(char::is_alphanumeric) { rest } else { next.trim_start_matches(['%', '/', ' ']) };
         (word == "proof" && line.starts_with("<!")) || (is_near(&word, "proof") && resembles_rule(rule))
     })
 }

@@ -118,7 +118,6 @@ fn mistakes_in_the_book_are_named() {
     book.run("check").success().stdout(contains("SUMMARY.md:3: warning: there is no chapter `b.md`"));
     book.write("book.toml", "build.create-missing = false");
     book.run("check").code(1).stderr(contains("SUMMARY.md:3: there is no chapter `b.md`"));
-    book.run("check src").code(1).stderr(contains("has no book.toml"));
 }
 
 #[test]

@@ -89,7 +89,7 @@ fn a_copied_block_leaves_the_fixture_variable_as_it_was() {
     book.assert_shows("a", &["Copying adds <code>ROOT=\"$PWD/fixtures/small\"</code>"]);
     let html = book.read("book/a.html");
     let copied = each_between(&html, "data-copy=\"", "\"").concat();
-    let copied = copied.replace("&#39;", "'").replace("&quot;", "\"").replace("&lt;", "<");
+    let copied = copied.replace("&#39;", "'").replace("&quot;", "\"").replace("&lt;", "<").replace("&#92;", "\\");
     for before in ["unset ROOT", "ROOT=", "ROOT=mine", "export ROOT=mine"] {
         let state = "state() { declare -p ROOT 2>/dev/null; }";
         let script = format!("{state}; {before}; was=$(state)\n{copied}test \"$was\" = \"$(state)\"");

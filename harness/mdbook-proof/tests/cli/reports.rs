@@ -27,6 +27,7 @@ fn reports_say_what_ran_and_where() {
 }
 
 const MACHINES: &str = r#"
+env = ["GPU"]
 real-hardware = ["gpu+tpu"]
 needs.gpu = { probe = "test $GPU", reason = "no GPU" }
 needs.tpu = { probe = "false", reason = "no TPU" }
