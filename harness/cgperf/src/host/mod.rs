@@ -8,6 +8,7 @@
 pub(crate) mod cgroup;
 mod confine;
 pub(crate) mod cpus;
+pub(crate) mod directory;
 pub(crate) mod hierarchy;
 mod journal;
 pub(crate) mod memory;

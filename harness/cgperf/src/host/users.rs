@@ -3,18 +3,22 @@
 //! An owner comes from the kernel. Arguments and environments are the user's own words, and may hold secrets: no capture
 //! gets them from here, and a reader keeps the few that a replay needs.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
-
-use nix::unistd::{Uid, User};
+use std::time::Duration;
 
 use super::Host;
 use super::cgroup::CgroupPath;
+use super::directory::{Account, DIRECTORY};
 use super::hierarchy::Hierarchy;
 use super::process::{file, status_field};
 
 /// What a user namespace shows for every user that it does not map.
 const OVERFLOW_UID: u32 = 65534;
+
+/// How long to wait for a directory service: where a command answers once, and where a loop must go on and asks again.
+pub(crate) const FULL_WAIT: Duration = Duration::from_secs(5);
+pub(crate) const BRIEF_WAIT: Duration = Duration::from_millis(100);
 
 /// A process's real user, which a setuid program does not change, and its parent.
 #[derive(Debug, Clone, Copy, Default)]
@@ -41,14 +45,14 @@ impl Host {
         self.strings(pid, "cmdline")
     }
 
-    /// Those of `names` that a process was started with. Only its owner and root may read them.
-    pub(crate) fn variables(&self, pid: u32, names: &[&'static str]) -> HashMap<&'static str, String> {
-        let mut variables = HashMap::new();
+    /// The wanted variables that a process was started with. Only its owner and root may read them.
+    pub(crate) fn variables(&self, pid: u32, is_wanted: impl Fn(&str) -> bool) -> BTreeMap<String, String> {
+        let mut variables = BTreeMap::new();
         for assignment in self.strings(pid, "environ") {
             if let Some((name, value)) = assignment.split_once('=')
-                && let Some(name) = names.iter().find(|wanted| **wanted == name)
+                && is_wanted(name)
             {
-                variables.entry(*name).or_insert_with(|| value.to_owned());
+                variables.entry(name.to_owned()).or_insert_with(|| value.to_owned());
             }
         }
         variables
@@ -59,29 +63,48 @@ impl Host {
         bytes.split(|&byte| byte == 0).map(|string| String::from_utf8_lossy(string).into_owned()).collect()
     }
 
-    /// A user's login name, or else the number, as `ps` shows it.
-    pub(crate) fn user_name(&self, uid: u32) -> String {
-        let Some((name, _)) = self.account(uid) else { return uid.to_string() };
-        self.keep_line("/etc/passwd", &format!("{name}:x:{uid}"));
-        name
-    }
-
-    pub(crate) fn home_of(&self, uid: u32) -> Option<String> {
-        self.account(uid)?.1
-    }
-
-    /// A user's name and home. On this machine they may come from a directory service, as on most clusters.
-    fn account(&self, uid: u32) -> Option<(String, Option<String>)> {
-        if self.is_local() {
-            let user = User::from_uid(Uid::from_raw(uid)).ok()??;
-            return Some((user.name, user.dir.to_str().map(str::to_owned)));
+    /// The login names of those of `uids` that are known within `timeout`.
+    pub(crate) fn user_names(&self, uids: &BTreeSet<u32>, timeout: Duration) -> BTreeMap<u32, String> {
+        let keys: Vec<String> = uids.iter().map(u32::to_string).collect();
+        let mut names = BTreeMap::new();
+        for Account { name, uid, .. } in self.accounts(&keys, timeout) {
+            self.keep_line("/etc/passwd", &format!("{name}:x:{uid}"));
+            names.insert(uid, name);
         }
-        self.read("/etc/passwd").ok()??.lines().find_map(|line| {
-            let fields: Vec<&str> = line.split(':').collect();
-            let home = fields.get(5).map(|home| (*home).to_owned());
-            (fields.get(2)?.parse() == Ok(uid)).then(|| (fields[0].to_owned(), home))
-        })
+        names
     }
+
+    pub(crate) fn home_of(&self, uid: u32, timeout: Duration) -> Option<String> {
+        self.accounts(&[uid.to_string()], timeout).pop()?.home
+    }
+
+    /// The accounts with these names or uids. On this machine they may come from a directory service.
+    fn accounts(&self, keys: &[String], timeout: Duration) -> Vec<Account> {
+        if keys.is_empty() {
+            return Vec::new();
+        }
+        let passwd = self.read("/etc/passwd").ok().flatten().unwrap_or_default();
+        let listed: Vec<Account> = passwd.lines().filter_map(Account::parse).collect();
+        let (mut accounts, mut unlisted) = (Vec::new(), Vec::new());
+        for key in keys {
+            let uid = key.parse::<u32>().ok();
+            match listed.iter().find(|account| uid.map_or(account.name == *key, |uid| account.uid == uid)) {
+                Some(account) => accounts.push(account.clone()),
+                None => unlisted.push(key.clone()),
+            }
+        }
+        if self.is_local() {
+            DIRECTORY.fetch(&unlisted, timeout);
+            accounts.extend(unlisted.iter().filter_map(|key| DIRECTORY.cached(key)));
+        }
+        accounts
+    }
+}
+
+#[allow(dead_code)]
+/// The uid of a user of this machine, whatever root is being read. `None` also if the directory service is silent.
+pub(crate) fn uid_of(name: &str) -> Option<u32> {
+    Some(Host::open("/").ok()?.accounts(&[name.to_owned()], FULL_WAIT).pop()?.uid)
 }
 
 impl Hierarchy {

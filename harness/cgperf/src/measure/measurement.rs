@@ -5,6 +5,7 @@ use super::tally::{OVERFLOW, Sums};
 use super::{BoundMetric, Fault, Layout, Totals};
 use crate::event::{MAX_EVENTS, Scope};
 use crate::note::{Code, Note};
+use crate::workload::elsewhere::Elsewhere;
 
 /// After this long on the PMU in both modes, no working counter of cycles or instructions is still at 0.
 const SURELY_BUSY_NS: u128 = 10_000_000;
@@ -62,6 +63,8 @@ pub(crate) struct Measurement {
     pub running_ratio: Option<f64>,
     /// Time on CPUs.
     pub busy_ns: Option<u64>,
+    /// The work that was done for it outside its cgroup.
+    pub elsewhere: Option<Box<Elsewhere>>,
     /// First why it is incomplete, then why else a value is unknown, then what holds for many rows.
     pub notes: Vec<Note>,
     /// Where the first two of those end.
@@ -86,6 +89,7 @@ impl Default for Measurement {
             by_kind: Vec::new(),
             running_ratio: None,
             busy_ns: None,
+            elsewhere: None,
             notes: Vec::new(),
             incomplete_notes: 0,
             own_notes: 0,
@@ -217,6 +221,19 @@ fn work_out(metric: &BoundMetric, all: &Judged<'_>, kinds: &[Judged<'_>], busy_n
 }
 
 impl Measurement {
+    /// Call it after [`Self::set`]. The counts and ratios stay, since they are right for the cgroup.
+    pub(crate) fn set_work_elsewhere(&mut self, elsewhere: Option<&Elsewhere>) {
+        self.elsewhere = elsewhere.cloned().map(Box::new);
+        let own_cpu_s = self.busy_ns.unwrap_or(0) as f64 / 1e9;
+        let Some(note) = elsewhere.and_then(|elsewhere| elsewhere.note(own_cpu_s)) else { return };
+        self.notes.insert(0, note);
+        self.incomplete_notes += 1;
+        self.own_notes += 1;
+        if matches!(self.status, Status::Ok | Status::Idle) {
+            self.status = Status::Partial;
+        }
+    }
+
     /// Replaces this measurement with that of `totals`, reusing its memory.
     pub(crate) fn set(&mut self, layout: &Layout, totals: &Totals, ended: bool) {
         self.notes.clear();

@@ -8,6 +8,7 @@ use std::collections::{HashMap, HashSet};
 use crate::host::Host;
 use crate::host::cgroup::CgroupPath;
 use crate::host::hierarchy::Hierarchy;
+use crate::host::users::BRIEF_WAIT;
 use crate::workload::target::{Subject, Target};
 use crate::workload::{self, Search, Workload, shapes};
 
@@ -204,6 +205,7 @@ impl Roster {
     /// Reads the names of these cgroups' workloads from their runtimes' files.
     pub(super) fn look_up_names(&mut self, cgroups: &[CgroupPath]) -> HashMap<CgroupPath, Workload> {
         let mut workloads = workload::in_cgroups(&self.host, self.hierarchy.as_ref(), cgroups, Search::ForNames);
+        workload::name_owners(&self.host, &mut workloads, BRIEF_WAIT);
         for workload in &mut workloads {
             let Some(pod) = workload.pod_uid.as_ref().and_then(|uid| self.pods.get_mut(uid)) else { continue };
             match (workload.namespace.clone().zip(workload.pod_name.clone()), &pod.names) {

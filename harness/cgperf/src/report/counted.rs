@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use crate::measure::Row;
 use crate::note::{Code, Note};
+use crate::workload::elsewhere::Elsewhere;
 
 /// A metric speaks for the whole if the parts that have it hold this share of the CPU time.
 const LEAST_COVERED: f64 = 0.95;
@@ -93,7 +94,9 @@ pub(crate) struct RowSum {
     complete_s: f64,
     running_s: f64,
     elapsed_s: f64,
+    /// All but the work elsewhere, which is weighed over the whole life.
     why_incomplete: Vec<Note>,
+    elsewhere: Elsewhere,
 }
 
 fn add_once(notes: &mut Vec<Note>, more: &[Note]) {
@@ -126,12 +129,14 @@ impl RowSum {
         for ((name, value), base) in row.metrics().zip(row.metric_bases()) {
             self.ratios.get_mut(name).into_iter().for_each(|ratio| ratio.add(value, base, cpu_s));
         }
-        if let Some(cpu_s) = cpu_s.filter(|_| row.complete()) {
+        let (why_incomplete, others) = row.notes().split_at(row.measurement().why_incomplete().len());
+        let gaps: Vec<Note> = why_incomplete.iter().filter(|note| note.code != Code::WorkElsewhere).cloned().collect();
+        if let Some(cpu_s) = cpu_s.filter(|_| gaps.is_empty()) {
             self.complete_s += cpu_s;
             self.running_s += cpu_s * row.running_ratio().unwrap_or(1.0);
         }
-        let (why_incomplete, others) = row.notes().split_at(row.measurement().why_incomplete().len());
-        add_once(&mut self.why_incomplete, why_incomplete);
+        row.measurement().elsewhere.iter().for_each(|elsewhere| self.elsewhere.add(elsewhere));
+        add_once(&mut self.why_incomplete, &gaps);
         add_once(&mut counted.notes, others);
     }
 
@@ -163,6 +168,10 @@ impl RowSum {
         }
         if !lacks_under(0.0) {
             total.notes.splice(..0, self.why_incomplete.iter().cloned());
+        }
+        if let Some(note) = self.elsewhere.note(cpu_s.unwrap_or(self.complete_s)) {
+            total.complete = false;
+            total.notes.insert(0, note);
         }
         total
     }

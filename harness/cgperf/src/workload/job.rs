@@ -1,10 +1,14 @@
-//! The ways to name a Slurm job, as `squeue` and `sacct` write them: `7`, `6_1`, `6_*`, `3.0` and `3.batch`.
+//! The ways to name a Slurm job, as `squeue` and `sacct` write them: `7`, `6_1`, `6_*`, `2+1`, `3.0` and `3.batch`.
+//!
+//! As in `scancel` and `sacct`, the number of an array or of a heterogeneous job stands for all its parts.
 
 use std::fmt;
 
-use super::Workload;
 use super::members::Members;
+use super::runtime::job_facts::Group;
+use super::runtime::slurm;
 use super::shapes::{is_number, is_sluid};
+use super::{Kind, Workload};
 use crate::error::{Error, Result, listing};
 use crate::host::Host;
 use crate::note::Code;
@@ -14,146 +18,189 @@ const NAMED_STEPS: [&str; 3] = ["batch", "extern", "interactive"];
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct JobName {
-    /// A job's number or SLUID, or with `tasks` an array's number.
-    pub id: String,
-    tasks: Option<Tasks>,
+    /// A number or a SLUID.
+    id: String,
+    part: Part,
     step: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Tasks {
-    One(u32),
-    All,
+enum Part {
+    /// The job with that id, and the rest of the array or heterogeneous job that has its number.
+    Whole,
+    /// The same, once the job has turned out to be neither.
+    PlainJob,
+    Task(u32),
+    AllTasks,
+    Component(u32),
 }
 
 impl JobName {
     /// The error says what is wrong with `text`.
     pub(super) fn parse(text: &str) -> Result<Self, &'static str> {
         let (job, step) = text.split_once('.').map_or((text, None), |(job, step)| (job, Some(step)));
-        let (id, task) = job.split_once('_').map_or((job, None), |(id, task)| (id, Some(task)));
-        if !(is_number(id) || (is_sluid(id) && task.is_none())) {
-            return Err(
-                "a job is named by its number or its SLUID, as in job:7, job:6_1, job:6_*, job:3.0 or job:3.batch",
-            );
+        let (id, suffix) = job.split_at(job.find(['_', '+']).unwrap_or(job.len()));
+        if !(is_number(id) || (is_sluid(id) && suffix.is_empty())) {
+            return Err("a job is named by its number or its SLUID, as in job:7, job:6_1, job:2+1 or job:3.batch");
         }
-        let tasks = match task {
-            None => None,
-            Some("*") => Some(Tasks::All),
-            Some(task) => match task.parse() {
-                Ok(number) if is_number(task) => Some(Tasks::One(number)),
-                _ => {
-                    return Err("an array's task is named by one number, as in job:6_1, and all of them as in job:6_*");
-                }
-            },
+        let index = |text: &str| text.parse().ok().filter(|_| is_number(text));
+        let part = match suffix.split_at_checked(1) {
+            None => Part::Whole,
+            Some(("_", "*")) => Part::AllTasks,
+            Some(("_", task)) => Part::Task(
+                index(task)
+                    .ok_or("an array's task is named by one number, as in job:6_1, and all of them as in job:6")?,
+            ),
+            Some((_, offset)) => Part::Component(
+                index(offset).ok_or("a heterogeneous job's component is named by its offset, as in job:2+1")?,
+            ),
         };
         if step.is_some_and(|step| !is_number(step) && !NAMED_STEPS.contains(&step)) {
             return Err("a step is named by its number, or is batch, extern or interactive, as in job:3.0");
         }
-        if step.is_some() && tasks == Some(Tasks::All) {
-            return Err("a step belongs to one task of an array, as in job:6_1.0");
-        }
-        Ok(Self { id: id.to_owned(), tasks, step: step.map(str::to_owned) })
+        Ok(Self { id: id.to_owned(), part, step: step.map(str::to_owned) })
     }
 
-    pub(super) fn is_in_array(&self) -> bool {
-        self.tasks.is_some()
+    /// Whether it may mean a job that only the job's environment shows to be meant.
+    pub(super) fn may_need_environment(&self) -> bool {
+        self.part != Part::PlainJob
     }
 
-    pub(super) fn is_whole_array(&self) -> bool {
-        self.tasks == Some(Tasks::All)
+    pub(super) fn as_resolved_to(&self, job: &Workload) -> Self {
+        let is_plain = self.part == Part::Whole && job.job.is_some() && !self.names_group_of(job);
+        Self { part: if is_plain { Part::PlainJob } else { self.part }, ..self.clone() }
     }
 
     pub(super) fn is_step(&self) -> bool {
         self.step.is_some()
     }
 
-    /// Whether this is the job that is named, or whose step is.
-    pub(super) fn fits(&self, job: &Workload) -> bool {
-        let Some(tasks) = self.tasks else {
-            let has_sluid = job.cgroup.as_ref().is_some_and(|cgroup| cgroup.as_path().ends_with(&self.id));
-            return job.id == self.id || (is_sluid(&self.id) && has_sluid);
-        };
-        job.array().is_some_and(|(array, task)| {
-            self.id.parse() == Ok(array) && (tasks == Tasks::All || tasks == Tasks::One(task))
-        })
+    /// Whether it names all of the array or heterogeneous job that `job` is part of.
+    pub(super) fn names_group_of(&self, job: &Workload) -> bool {
+        let takes_all = self.part == Part::Whole || (self.part == Part::AllTasks && job.array().is_some());
+        takes_all && self.is_number_of_group(job)
     }
 
-    /// What is named in a job that fits: all of it, or one step. `workloads` are all those of the host.
-    pub(super) fn part_of(&self, host: &Host, job: &Workload, workloads: &[Workload]) -> Result<Workload> {
-        if let Some((array, task)) =
-            job.array().filter(|(array, _)| self.tasks.is_none() && self.id.parse() == Ok(*array))
-        {
-            let all = format!("job:{array}_*");
+    fn is_number_of_group(&self, job: &Workload) -> bool {
+        job.group_number().is_some_and(|number| self.id.parse() == Ok(number))
+    }
+
+    /// Whether this is a job that is named, or whose step is.
+    pub(super) fn fits(&self, job: &Workload) -> bool {
+        let has_sluid = || job.cgroup.as_ref().is_some_and(|cgroup| cgroup.as_path().ends_with(&self.id));
+        match (self.part, job.job.as_ref().and_then(|facts| facts.group)) {
+            (Part::Task(wanted), Some(Group::Array { task: index, .. }))
+            | (Part::Component(wanted), Some(Group::Heterogeneous { offset: Some(index), .. })) => {
+                index == wanted && self.is_number_of_group(job)
+            }
+            (Part::Whole | Part::PlainJob, _) if job.id == self.id || (is_sluid(&self.id) && has_sluid()) => true,
+            _ => self.names_group_of(job),
+        }
+    }
+
+    /// What is named in the jobs that fit: all of each, or one step. `workloads` are all those of the host.
+    pub(super) fn parts_of(&self, host: &Host, jobs: &[&Workload], workloads: &[Workload]) -> Result<Vec<Workload>> {
+        for job in jobs {
+            self.warn_of_hidden_parts(host, job, workloads);
+        }
+        let Some(step) = &self.step else {
+            jobs.iter().for_each(|job| warn_of_containers_outside(host, job, workloads));
+            return Ok(jobs.iter().copied().cloned().collect());
+        };
+        let mut running = Vec::new();
+        for job in jobs {
+            running.extend(steps_of(host, job)?);
+        }
+        let (named, others): (Vec<_>, Vec<_>) =
+            running.into_iter().partition(|other| other.id.split_once('.').is_some_and(|(_, name)| name == step));
+        if named.is_empty() {
+            let whole = Self { step: None, ..self.clone() };
+            let candidates = listing(others.iter().map(Workload::target));
+            return Err(Error::not_found(format!("job:{self} is not running here; candidates: {candidates}"))
+                .with_fix(format!("name one of those, or job:{whole} for all of the job's steps")));
+        }
+        Ok(named)
+    }
+
+    /// Another user's jobs do not show which array they are in.
+    fn warn_of_hidden_parts(&self, host: &Host, job: &Workload, workloads: &[Workload]) {
+        let may_be_part = |other: &&Workload| {
+            let is_later = other.id.parse::<u32>().ok().zip(job.id.parse().ok()).is_some_and(|(a, b)| a > b);
+            other.kind == Kind::Slurm && other.job.is_none() && other.uid == job.uid && is_later
+        };
+        if self.part == Part::Whole && job.job.is_none() && workloads.iter().any(|other| may_be_part(&other)) {
+            let others = listing(workloads.iter().filter(may_be_part).map(Workload::target));
             host.warn(
                 Code::ArrayTask,
-                format_args!("job:{array} is only the array's task {array}_{task}; {all} names all"),
+                format_args!(
+                    "if job:{} is an array, its other tasks are left out, since only root and the owner can tell \
+                     which they are; they may be among {others}",
+                    self.id
+                ),
             );
         }
-        if let Some(step) = &self.step {
-            return step_of(host, job, step);
-        }
-        let has_left = |other: &&Workload| {
-            let is_outside = |cgroup| job.cgroup.as_ref().is_none_or(|own| !own.contains(cgroup));
-            other.in_job.as_ref() == Some(&job.id) && other.cgroup.as_ref().is_some_and(is_outside)
-        };
-        for outsider in workloads.iter().filter(has_left) {
-            let (outsider, job) = (outsider.target(), job.target());
-            let why = "but has a cgroup outside it, so the job's figures leave it out; name it too";
-            host.warn(Code::OutsideJob, format_args!("{outsider} was started in {job} {why}"));
-        }
-        Ok(job.clone())
     }
 
     /// What to try when none of `jobs` fits, if there is better advice than to list them.
     pub(super) fn advice(&self, jobs: &[&Workload]) -> Option<String> {
-        let all_tasks = Self { id: self.id.clone(), tasks: Some(Tasks::All), step: None };
-        if jobs.iter().any(|job| all_tasks.fits(job)) {
-            return Some(format!("other tasks of that array are, and job:{all_tasks} names them all"));
+        if jobs.iter().any(|job| self.is_number_of_group(job)) {
+            return Some(format!("other parts of that job are, and job:{} names them all", self.id));
         }
-        (self.is_in_array() && jobs.iter().any(|job| job.job.is_none())).then(|| {
-            "only root and a job's owner can see its place in an array, once it runs a task here; \
-             `squeue -o '%i %A'` gives each task's own number"
+        (self.part != Part::Whole && jobs.iter().any(|job| job.job.is_none())).then(|| {
+            "only root and a job's owner can see its place in an array or a heterogeneous job, once it runs a task \
+             here; `squeue -o '%i %A'` gives each part's own number"
                 .to_owned()
         })
     }
 }
 
-/// A step as a workload of its own, whose id is `JOB.STEP`.
-fn step_of(host: &Host, job: &Workload, step: &str) -> Result<Workload> {
+/// The target that names this job or step and no other. One part has the number of its whole array or heterogeneous
+/// job, and so goes by its alias.
+pub(super) fn target(job: &Workload) -> String {
+    let (number, step) = job.id.split_at(job.id.find('.').unwrap_or(job.id.len()));
+    match job.job_alias().filter(|_| job.group_number() == number.parse().ok()) {
+        Some(alias) => format!("job:{alias}{step}"),
+        None => format!("job:{}", job.id),
+    }
+}
+
+fn warn_of_containers_outside(host: &Host, job: &Workload, workloads: &[Workload]) {
+    for container in workloads.iter().filter(|other| super::elsewhere::has_left(other, job)) {
+        let (container, job) = (container.target(), job.target());
+        let why = "but has a cgroup outside it; name it too";
+        host.warn(Code::OutsideJob, format_args!("{container} was started in {job} {why}"));
+    }
+}
+
+/// A job's running steps as workloads of their own, whose ids are `JOB.STEP`.
+fn steps_of(host: &Host, job: &Workload) -> Result<Vec<Workload>> {
     let (controller, cgroup) = match (&job.cgroup, &job.members) {
         (None, Some(Members::Cgroup { controller, cgroup })) => (*controller, Some(cgroup)),
         (cgroup, _) => ("perf_event", cgroup.as_ref()),
     };
-    let mut running = Vec::new();
-    if let (Some(tree), Some(cgroup)) = (host.hierarchy(controller)?, cgroup) {
-        for (child, _) in tree.children(cgroup)? {
-            let name = child.as_path().file_name().and_then(|name| name.to_str()?.strip_prefix("step_"));
-            let Some(name) = name.filter(|_| !tree.is_empty(&child)) else { continue };
-            let id = format!("{}.{name}", job.id);
-            if name != step {
-                running.push(format!("job:{id}"));
-            } else if job.cgroup.is_some() {
-                return Ok(Workload { id, cgroup: Some(child), ..job.clone() });
-            } else {
-                return Ok(Workload {
-                    id,
-                    members: Some(Members::Cgroup { controller, cgroup: child }),
-                    ..job.clone()
-                });
-            }
+    let (Some(tree), Some(cgroup)) = (host.hierarchy(controller)?, cgroup) else { return Ok(Vec::new()) };
+    let mut steps = Vec::new();
+    for (child, _) in tree.children(cgroup)? {
+        let Some(name) = slurm::step_name(&child).filter(|_| !tree.is_empty(&child)) else { continue };
+        let mut step = Workload { id: format!("{}.{name}", job.id), ..job.clone() };
+        if job.cgroup.is_some() {
+            step.cgroup = Some(child);
+        } else {
+            step.members = Some(Members::Cgroup { controller, cgroup: child });
         }
+        steps.push(step);
     }
-    Err(Error::not_found(format!("job:{}.{step} is not running here; candidates: {}", job.id, listing(running)))
-        .with_fix(format!("name one of those, or {} for all of the job's steps", job.target())))
+    Ok(steps)
 }
 
 impl fmt::Display for JobName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.id)?;
-        match self.tasks {
-            Some(Tasks::One(task)) => write!(f, "_{task}")?,
-            Some(Tasks::All) => f.write_str("_*")?,
-            None => {}
+        match self.part {
+            Part::Task(task) => write!(f, "_{task}")?,
+            Part::AllTasks => f.write_str("_*")?,
+            Part::Component(offset) => write!(f, "+{offset}")?,
+            Part::Whole | Part::PlainJob => {}
         }
         self.step.iter().try_for_each(|step| write!(f, ".{step}"))
     }

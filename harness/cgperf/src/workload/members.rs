@@ -10,7 +10,8 @@ use crate::host::{Host, process};
 pub(crate) enum Members {
     /// Those in and below a cgroup of the hierarchy that has `controller`.
     Cgroup { controller: &'static str, cgroup: CgroupPath },
-    /// An instance's init, its descendants, and whatever `exec instance://` put into its PID namespace.
+    /// What descends from an instance's monitor, which is its init and the helpers that serve its image, and whatever
+    /// `exec instance://` put into its PID namespace.
     Instance { init: u32, monitor: u32 },
 }
 
@@ -29,9 +30,10 @@ impl Members {
                         .or_else(|| host.pid_namespace(std::process::id()))
                         .is_some_and(|outer| outer != *own)
                 });
-                let init_alone = BTreeSet::from([*init]);
+                // The id of a monitor that was killed may have gone to another process.
+                let top = BTreeSet::from([if parents.get(init) == Some(monitor) { *monitor } else { *init }]);
                 let is_member = |&pid: &u32| {
-                    process::descends(&parents, pid, &init_alone)
+                    (pid != *monitor && process::descends(&parents, pid, &top))
                         || (namespace.is_some() && host.pid_namespace(pid) == namespace)
                 };
                 Ok(parents.contains_key(init).then(|| parents.keys().copied().filter(is_member).collect()))

@@ -4,6 +4,7 @@
 //! what a user typed. A path is always recognised and never built from a template, since every runtime can be
 //! configured to put its cgroups elsewhere. A workload may have no cgroup of its own; `members` then lists its processes.
 
+pub(crate) mod elsewhere;
 mod job;
 pub(crate) mod members;
 pub(crate) mod runtime;
@@ -14,6 +15,7 @@ pub(crate) mod target;
 use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -21,9 +23,10 @@ use crate::error::{Result, listing};
 use crate::host::Host;
 use crate::host::cgroup::CgroupPath;
 use crate::host::hierarchy::Hierarchy;
+use crate::host::users::FULL_WAIT;
 use crate::note::Code;
 use members::Members;
-pub(crate) use runtime::slurm::JobFacts;
+use runtime::job_facts::{Group, JobFacts};
 use runtime::{apptainer, container, kubernetes, slurm};
 use shapes::Shape;
 
@@ -89,9 +92,9 @@ pub struct Workload {
     /// What a Slurm job's environment says. `None` until the job has a task whose environment can be read.
     #[serde(skip)]
     pub(crate) job: Option<Arc<JobFacts>>,
-    /// The number of the Slurm job in which an instance or container was started.
+    /// The Slurm job in which an instance or container was started.
     #[serde(skip)]
-    pub(crate) in_job: Option<String>,
+    pub(crate) origin: Option<slurm::Origin>,
     /// A Kubernetes container's runtime, as the scheme of its id, where the cgroup's name tells.
     #[serde(skip)]
     pub(crate) runtime: Option<&'static str>,
@@ -114,7 +117,7 @@ impl Workload {
             user: None,
             uid: None,
             job: None,
-            in_job: None,
+            origin: None,
             runtime: None,
             members: None,
         }
@@ -134,7 +137,35 @@ impl Workload {
 
     /// The number of the array that a job is a task of, and the task's.
     pub(crate) fn array(&self) -> Option<(u32, u32)> {
-        self.job.as_ref()?.array
+        match self.job.as_ref()?.group? {
+            Group::Array { array, task } => Some((array, task)),
+            Group::Heterogeneous { .. } => None,
+        }
+    }
+
+    /// What `squeue` calls a task of an array or a component of a heterogeneous job: `6_1` or `2+1`.
+    pub(crate) fn job_alias(&self) -> Option<String> {
+        match self.job.as_ref()?.group? {
+            Group::Array { array, task } => Some(format!("{array}_{task}")),
+            Group::Heterogeneous { leader, offset } => Some(format!("{leader}+{}", offset?)),
+        }
+    }
+
+    /// The number of the array or the heterogeneous job that a job is part of.
+    fn group_number(&self) -> Option<u32> {
+        let (Group::Array { array: number, .. } | Group::Heterogeneous { leader: number, .. }) =
+            self.job.as_ref()?.group?;
+        Some(number)
+    }
+
+    /// The number of the Slurm job in which an instance or container was started.
+    pub(crate) fn in_job(&self) -> Option<&str> {
+        self.origin.as_ref().map(|origin| origin.job.as_str())
+    }
+
+    /// Whether its owner goes by a number, since no name has been found.
+    pub(crate) fn awaits_user_name(&self) -> bool {
+        self.uid.is_some_and(|uid| self.user == Some(uid.to_string()))
     }
 
     /// Whether an empty cgroup of its kind is what one that has ended left behind.
@@ -171,9 +202,9 @@ impl Workload {
 
     /// The target by which its user knows it, which unlike [`Self::target`] may fit another workload too.
     pub(crate) fn usual_target(&self) -> String {
-        match (self.kind, &self.name, self.array()) {
+        match (self.kind, &self.name, self.job_alias()) {
             (kind, Some(name), _) if kind.is_lone_container() => format!("container:{name}"),
-            (.., Some((array, task))) => format!("job:{array}_{task}"),
+            (.., Some(alias)) => format!("job:{alias}"),
             _ => self.target(),
         }
     }
@@ -181,7 +212,7 @@ impl Workload {
     /// The target that names it, such as `instance://web` or `pod:shop/cart`.
     pub fn target(&self) -> String {
         match (self.kind, &self.namespace, &self.pod_name, &self.name) {
-            (Kind::Slurm, ..) => format!("job:{}", self.id),
+            (Kind::Slurm, ..) => job::target(self),
             (Kind::Apptainer | Kind::Singularity, .., Some(name)) => format!("instance://{name}"),
             (Kind::Apptainer | Kind::Singularity, ..) => match &self.cgroup {
                 Some(cgroup) => cgroup.to_string(),
@@ -199,10 +230,12 @@ impl Host {
     /// The workloads on this host, each pod just before its containers.
     pub fn workloads(&self) -> Result<Vec<Workload>> {
         let hierarchy = self.hierarchy("perf_event")?;
-        self.workloads_among(&hierarchy.map(|tree| tree.subtree(&tree.top)).unwrap_or_default())
+        let mut workloads = self.workloads_among(&hierarchy.map(|tree| tree.subtree(&tree.top)).unwrap_or_default())?;
+        name_owners(self, &mut workloads, FULL_WAIT);
+        Ok(workloads)
     }
 
-    /// The same, for a caller that has listed all the cgroups of perf_event's tree.
+    /// The same, without [`name_owners`], for a caller that has listed all the cgroups of perf_event's tree.
     pub(crate) fn workloads_among(&self, cgroups: &[CgroupPath]) -> Result<Vec<Workload>> {
         let hierarchy = self.hierarchy("perf_event")?;
         if !hierarchy.as_ref().is_some_and(|tree| tree.exists(&tree.top)) && !self.has_recording() {
@@ -272,6 +305,7 @@ pub(crate) fn pods(tree: &Hierarchy) -> Vec<Workload> {
 }
 
 /// The workloads that own any of `cgroups`, with their names, and in a thorough search the instances that own none.
+/// It looks up no user: see [`name_owners`].
 pub(crate) fn in_cgroups<'a>(
     host: &Host,
     hierarchy: Option<&Hierarchy>,
@@ -314,12 +348,15 @@ pub(crate) fn in_cgroups<'a>(
                 }
             }
             // A container that is no instance.
-            Kind::Apptainer | Kind::Singularity => workload.uid = hierarchy.and_then(|tree| tree.maker(cgroup)),
+            Kind::Apptainer | Kind::Singularity => {
+                workload.uid = hierarchy.and_then(|tree| tree.maker(cgroup));
+                let monitor = apptainer::monitor_of(host, &workload.id);
+                workload.origin = monitor.and_then(|monitor| slurm::job_around(host, monitor));
+            }
             Kind::Docker | Kind::Podman | Kind::Container => {
                 workload.uid = hierarchy.and_then(|tree| tree.maker(cgroup));
-                workload.user = workload.uid.filter(|&uid| uid != 0).map(|uid| host.user_name(uid));
                 let monitor = containers.name(host, &mut workload);
-                workload.in_job = monitor.and_then(|monitor| slurm::job_around(host, monitor));
+                workload.origin = monitor.and_then(|monitor| slurm::job_that_started(host, monitor));
             }
         }
         workloads.push(workload);
@@ -330,4 +367,17 @@ pub(crate) fn in_cgroups<'a>(
     }
     kubernetes::name_pods_after_containers(&mut workloads);
     workloads
+}
+
+/// Names the users of jobs and rootless containers. One whose name is not known in time goes by the uid, as in `ps`.
+pub(crate) fn name_owners(host: &Host, workloads: &mut [Workload], timeout: Duration) {
+    let owner = |workload: &Workload| {
+        workload.uid.filter(|&uid| workload.kind == Kind::Slurm || (workload.kind.is_lone_container() && uid != 0))
+    };
+    let names = host.user_names(&workloads.iter().filter_map(owner).collect(), timeout);
+    for workload in workloads {
+        if let Some(uid) = owner(workload) {
+            workload.user = Some(names.get(&uid).cloned().unwrap_or_else(|| uid.to_string()));
+        }
+    }
 }

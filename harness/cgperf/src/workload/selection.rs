@@ -7,6 +7,7 @@ use super::{Search, Workload};
 use crate::error::{Error, Result, listing};
 use crate::host::Host;
 use crate::host::cgroup::CgroupPath;
+use crate::host::users::FULL_WAIT;
 use crate::note::Code;
 
 /// What a [`Monitor`](crate::Monitor) counts.
@@ -77,7 +78,8 @@ pub(crate) fn subjects(host: &Host, selection: &Selection) -> Result<Vec<Subject
             require_cgroup(host, &parent)?;
             let tree = host.perf_hierarchy()?;
             let children: Vec<CgroupPath> = tree.children(&parent)?.into_iter().map(|(child, _)| child).collect();
-            let workloads = super::in_cgroups(host, Some(&tree), &children, Search::ForNames);
+            let mut workloads = super::in_cgroups(host, Some(&tree), &children, Search::ForNames);
+            super::name_owners(host, &mut workloads, FULL_WAIT);
             let directory = Directory::new(&workloads);
             Ok(children.into_iter().map(|child| directory.subject_at(child)).collect())
         }
@@ -90,7 +92,9 @@ pub(crate) fn workloads_for(host: &Host, targets: &[Target]) -> Result<Vec<Workl
     let Some(cgroups) = targets.iter().map(cgroup_of).collect::<Result<Option<Vec<_>>>>()? else {
         return host.workloads();
     };
-    Ok(super::in_cgroups(host, host.hierarchy("perf_event")?.as_ref(), &cgroups, Search::ForNames))
+    let mut workloads = super::in_cgroups(host, host.hierarchy("perf_event")?.as_ref(), &cgroups, Search::ForNames);
+    super::name_owners(host, &mut workloads, FULL_WAIT);
+    Ok(workloads)
 }
 
 pub(crate) fn require_cgroup(host: &Host, cgroup: &CgroupPath) -> Result<()> {

@@ -74,10 +74,8 @@ impl<'a> Directory<'a> {
     pub(crate) fn new(workloads: &'a [Workload]) -> Self {
         let (mut by_name, mut by_cgroup) = (BTreeMap::<_, Vec<_>>::new(), HashMap::new());
         for (place, workload) in workloads.iter().enumerate() {
-            // A job may be named by its cgroup's SLUID.
-            let folder = workload.cgroup.as_ref().and_then(|cgroup| cgroup.as_path().file_name()?.to_str());
             let names = [&workload.name, &workload.pod_name, &workload.pod_uid].map(Option::as_deref);
-            for name in names.into_iter().chain([Some(workload.id.as_str()), folder]).flatten() {
+            for name in names.into_iter().chain([Some(workload.id.as_str())]).flatten() {
                 by_name.entry(name).or_default().push(place);
             }
             if let Some(cgroup) = &workload.cgroup {
@@ -97,8 +95,7 @@ impl<'a> Directory<'a> {
             Form::Instance(name) | Form::Pod(name) | Form::Container(name) | Form::ContainerName(name) => {
                 name.split('/').nth(1).unwrap_or(name)
             }
-            Form::Job(job) if job.is_in_array() => return self.workloads.iter().collect(),
-            Form::Job(job) => &job.id,
+            Form::Job(_) => return self.workloads.iter().filter(|workload| workload.kind == Kind::Slurm).collect(),
             Form::Pid(_) | Form::Path(_) => return Vec::new(),
         };
         let is_prefix = matches!(target.0, Form::Container(_));
@@ -185,6 +182,7 @@ impl Target {
             (Form::Container(name), Some(container)) if is_called(container, name) => {
                 Self(Form::ContainerName(name.clone()))
             }
+            (Form::Job(name), Some(job)) => Self(Form::Job(name.as_resolved_to(job))),
             _ => self.clone(),
         }
     }
@@ -195,7 +193,7 @@ impl Target {
             Form::Instance(_) => workload.is_instance(),
             Form::Pod(name) => self.is_of_kind(workload) && names_whole_pod(name) == workload.is_pod(),
             Form::Job(job) => {
-                self.is_of_kind(workload) && !job.is_step() && (job.is_in_array() || is_sluid(&workload.id))
+                self.is_of_kind(workload) && !job.is_step() && (job.may_need_environment() || is_sluid(&workload.id))
             }
             _ => self.is_of_kind(workload),
         }
@@ -210,17 +208,18 @@ impl Target {
         }
     }
 
-    /// What the target stands for: one subject, an array's tasks, or a pod's containers where they lie outside its cgroup.
-    /// A cgroup that is named by its path may not exist.
+    /// What the target stands for: one subject, the parts of an array or a heterogeneous job, or a pod's containers
+    /// where they lie outside its cgroup. A cgroup that is named by its path may not exist.
     pub(crate) fn resolve(&self, host: &Host, directory: &Directory<'_>) -> Result<Vec<Subject>> {
         if let Some(cgroup) = self.cgroup(host)? {
             return Ok(vec![directory.subject_at(cgroup)]);
         }
-        let subject = |workload: &Workload| match &self.0 {
-            Form::Job(name) => name.part_of(host, workload, directory.workloads).map(Subject::from),
-            _ => Ok(workload.clone().into()),
+        let found = self.find(directory)?;
+        let named = match &self.0 {
+            Form::Job(name) => name.parts_of(host, &found, directory.workloads)?,
+            _ => found.into_iter().cloned().collect(),
         };
-        self.find(directory)?.into_iter().map(subject).collect()
+        Ok(named.into_iter().map(Subject::from).collect())
     }
 
     /// The cgroup, if the target gives it without naming a workload.
@@ -243,8 +242,8 @@ impl Target {
             return Ok(whole_pod(found));
         }
         match &self.0 {
-            Form::Job(job) if job.is_whole_array() && !found.is_empty() => {
-                found.sort_by_key(|task| task.array());
+            Form::Job(job) if found.iter().any(|part| job.names_group_of(part)) => {
+                found.sort_by_key(|part| part.job.as_ref().and_then(|facts| facts.group));
                 return Ok(found);
             }
             // As with Docker and Podman, a whole name goes before the start of an id.

@@ -84,18 +84,101 @@ fn an_arrays_tasks_are_named_as_in_squeue() {
     root.steady(&[&first, &second, &last, &other]);
     assert_eq!(root.json("stat job:6_1")["cgroup"], first);
     assert_eq!(column(&root.rows("stat job:6_* job:7"), "cgroup"), json!([first, second, last]));
-    root.run("stat job:7 job:6_11").success().stderr(contains("only").not());
-    assert_eq!(root.json("stat job:6")["cgroup"], last);
-    root.run("stat job:6").success().stderr(contains("job:6 is only the array's task 6_11; job:6_* names all"));
-    root.fails("stat job:6_2", "not_found", &["job:6_1, job:6_10", "job:6_* names them all"]);
+    assert_eq!(root.json("stat job:7")["cgroup"], first);
+    assert_eq!(root.json("stat job:6_11")["cgroup"], last);
+    root.fails("stat job:6_2", "not_found", &["job:6_1, job:6_10", "job:6 names them all"]);
     root.fails("stat job:9_*", "not_found", &["job:9_* is not running here"]);
 }
 
 #[test]
-fn an_arrays_number_alone_does_not_take_another_task() {
+fn an_arrays_number_means_all_its_tasks() {
     let root = Root::v2();
-    let job = batch_job(&root, 7, 1001, "SLURM_ARRAY_JOB_ID=6|SLURM_ARRAY_TASK_ID=1");
-    root.steady(&[&job]).fails("stat job:6", "not_found", &["job:6_* names them all"]);
+    let tasks = array(&root);
+    let steps = tasks.each_ref().map(|task| format!("{task}/step_batch"));
+    root.steady(&Vec::from_iter(tasks.iter().chain(&steps).map(String::as_str)));
+    for command in ["stat", "explain"] {
+        assert_eq!(column(&root.rows(&format!("{command} job:6")), "cgroup"), json!(tasks));
+    }
+    assert_eq!(column(&root.rows("stat job:6.batch"), "cgroup"), json!(steps));
+    root.run("stat job:6.batch").success().stdout(contains("job:6_11.batch"));
+    // Each target that `ls` prints names its own row alone.
+    assert_eq!(listed(&root, &["target"]), json!([["job:6_11"], ["job:7"], ["job:8"]]));
+
+    let elsewhere = Root::v2();
+    let job = batch_job(&elsewhere, 7, 1001, "SLURM_ARRAY_JOB_ID=6|SLURM_ARRAY_TASK_ID=1");
+    assert_eq!(elsewhere.steady(&[&job]).json("stat job:6")["cgroup"], job);
+}
+
+#[test]
+fn a_strangers_array_does_not_pass_for_one_job() {
+    let root = Root::v2();
+    let [.., last] = array(&root);
+    for pid in [65, 75, 85] {
+        root.file(&format!("proc/{pid}/environ"), "");
+    }
+    root.steady(&[&last]).run("stat job:6").success().stderr(contains("they may be among job:7, job:8"));
+}
+
+#[test]
+fn scripts_that_run_before_a_task_take_nothing_from_its_job() {
+    let root = Root::v2();
+    let jobs = [(1, 1001, "prolog_task"), (2, 0, "prolog_task"), (3, 1001, "prolog_srun"), (4, 1001, "epilog_slurmd")];
+    for (number, uid, context) in jobs {
+        let place = format!("SLURM_ARRAY_JOB_ID=9|SLURM_ARRAY_TASK_ID={number}");
+        batch_job(&root, number, uid, &format!("SLURM_SCRIPT_CONTEXT={context}|SLURM_JOB_NAME=sweep|{place}"));
+    }
+    let expected = jobs.map(|(number, uid, _)| json!(["sweep", number, uid]));
+    assert_eq!(listed(&root, &["name", "array_task_id", "uid"]), json!(expected));
+}
+
+/// What every task of the heterogeneous job 2 has, whose components are the jobs 2, 3 and 4.
+const HETEROGENEOUS: &str = "SLURM_JOB_ID=2|SLURM_JOB_NAME=ocean|SLURMD_NODENAME=n1|SLURM_JOB_NODELIST=n[0-2]|\
+    SLURM_JOB_ID_HET_GROUP_0=2|SLURM_JOB_NAME_HET_GROUP_0=ocean|SLURM_JOB_NODELIST_HET_GROUP_0=n0|\
+    SLURM_JOB_ID_HET_GROUP_1=3|SLURM_JOB_NAME_HET_GROUP_1=air|SLURM_JOB_NODELIST_HET_GROUP_1=n[1-2]|\
+    SLURM_JOB_ID_HET_GROUP_2=4|SLURM_JOB_NODELIST_HET_GROUP_2=n2";
+
+#[test]
+fn a_heterogeneous_jobs_components_are_named_as_in_squeue() {
+    let root = Root::v2();
+    let components = [2, 3, 4].map(|number| {
+        let job = allocate(&root, number);
+        process(&root, [number * 10 + 5, number * 10, 1001], "sh", HETEROGENEOUS, &format!("{job}/step_0"));
+        job
+    });
+    // It was submitted from inside, and has inherited the variables.
+    let follower = batch_job(&root, 5, 1001, &HETEROGENEOUS.replace("SLURM_JOB_ID=2|SLURM_JOB_NAME=ocean", "A=1"));
+    let expected = json!([["job:2+0", "ocean"], ["job:3", "air"], ["job:4", "ocean"], ["job:5", null]]);
+    assert_eq!(listed(&root, &["target", "name"]), expected);
+    root.run("ls").success().stdout(contains("2+1  ann   air"));
+    root.steady(&[&components[0], &components[1], &components[2], &follower]);
+    assert_eq!(column(&root.rows("stat job:2"), "cgroup"), json!(components));
+    assert_eq!(column(&root.rows("stat job:2+2 job:3 job:2+0"), "id"), json!(["4", "3", "2"]));
+    root.fails("stat job:2+3", "not_found", &["job:2+0, job:2+1, job:2+2", "job:2 names them all"]);
+
+    let copy = Root::new();
+    root.command("capture").arg(copy.path("")).assert().success();
+    assert_eq!(listed(&copy, &["target", "name"]), expected);
+}
+
+#[test]
+fn under_hidepid_a_sluids_number_comes_from_the_users_own_task() {
+    let root = Root::v2();
+    let shared_node = HETEROGENEOUS.replace("NODENAME=n1", "NODENAME=n2");
+    let jobs = [(100, "SLURM_JOB_ID=7"), (110, HETEROGENEOUS), (120, &shared_node)].map(|(pid, variables)| {
+        let job = format!("{SCOPE}/sEKNKTV3WPV{pid}");
+        // The cgroups list the step daemon, which /proc hides.
+        root.file(&format!("sys/fs/cgroup{job}/step_0/slurm/cgroup.procs"), format!("{}\n", pid - 1));
+        root.file(&format!("sys/fs/cgroup{job}/step_0/user/cgroup.procs"), format!("{pid}\n"));
+        process(&root, [pid, pid - 1, 1001], "sh", variables, &format!("{job}/step_0/user"));
+        job
+    });
+    root.instance("ann", "db", 200, None).file("proc/199/cgroup", format!("0::{}/step_0/user\n", jobs[0]));
+    // Two components have the node n2, so that one's number is unknown.
+    let expected = json!([["7", null], ["3", null], ["sEKNKTV3WPV120", null], ["200", "7"]]);
+    assert_eq!(listed(&root, &["id", "in_job"]), expected);
+    root.steady(&[&jobs[0], &jobs[1], &jobs[2]]);
+    assert_eq!(column(&root.rows("stat job:7 job:2+1"), "cgroup"), json!(jobs[..2]));
+    assert_eq!(root.rows("stat job:2").len(), 2);
 }
 
 #[test]
@@ -123,9 +206,22 @@ fn steps_are_counted_apart_from_their_job() {
 #[test]
 fn malformed_job_names_are_refused_with_an_example() {
     let root = Root::v2();
-    for name in
-        ["6_", "6_[1-3]", "6_+1", "6_1_2", "6_99999999999", "_1", "*", "3.", "3.0.1", "3.x", "3.../x", "6_*.0", "10+1"]
-    {
+    for name in [
+        "6_",
+        "6_[1-3]",
+        "6_+1",
+        "6_1_2",
+        "6_99999999999",
+        "_1",
+        "*",
+        "3.",
+        "3.0.1",
+        "3.x",
+        "3.../x",
+        "10+",
+        "10+1_2",
+        "6_1+2",
+    ] {
         root.run(&format!("stat job:{name}")).code(2).stderr(contains("is not a target").and(contains("as in job:")));
     }
 }
@@ -222,6 +318,12 @@ fn an_instance_is_tied_to_the_job_that_started_it() {
     root.steady(&[&job, "/apptainer/300"]);
     let says_left = contains("instance://left was started in job:7 but has a cgroup outside it");
     root.run("stat job:7").success().stderr(says_left.and(contains("inside").not()));
+    for command in ["stat", "explain"] {
+        let job = root.json(&format!("{command} job:7"));
+        assert_eq!(json!([job["complete"], job["notes"][0]["code"]]), json!([false, "work_elsewhere"]));
+    }
+    // There the instance has a row of its own.
+    assert_eq!(column(&root.rows("stat --all"), "complete"), json!([true, true]));
 }
 
 #[test]

@@ -29,6 +29,9 @@ pub(crate) const TESTS: &[Test] = tests![
     an_unseen_leaver_is_marked,
     an_execute_only_program_is_marked_and_what_it_starts_is_counted,
     an_instance_is_held_against_its_processes_times,
+    an_instance_includes_the_helpers_of_its_image,
+    work_outside_a_cgroup_makes_it_incomplete,
+    directory_users_are_named_and_a_silent_directory_stops_nothing,
     only_a_stranger_that_runs_is_marked,
     an_orphan_is_counted_once,
     a_loop_of_forks_leaves_rows_complete,
@@ -129,7 +132,7 @@ impl Drop for Servant {
 struct Job {
     shell: Servant,
     cgroup: Cgroup,
-    _scope: Cgroup,
+    scope: Cgroup,
     outside: Cgroup,
     _top: Cgroup,
     programs: Programs,
@@ -141,7 +144,7 @@ impl Job {
         let (scope, outside) = (top.child("slurmstepd.scope"), top.child("outside"));
         let (cgroup, shell) = (scope.child(format!("job_{}", std::process::id())), programs.shell());
         shell.move_to(&cgroup);
-        Self { shell, cgroup, _scope: scope, outside, _top: top, programs }
+        Self { shell, cgroup, scope: scope, outside, _top: top, programs }
     }
 
     fn target() -> String {
@@ -321,6 +324,97 @@ fn an_instance_is_held_against_its_processes_times() {
     let rows = stat.unseen(|| _ = init.run("./execute-only -c './worker --job burn'"));
     rows.assert_admits(crate::workload::BURN.as_nanos() as u64);
     stat.rows().assert_complete();
+}
+
+/// An instance's monitor, with two children that run the lines of the pipes `init` and `helper`.
+struct Instance {
+    monitor: Servant,
+    pid: u32,
+    target: String,
+}
+
+impl Instance {
+    fn start(programs: &Programs) -> Self {
+        let name = format!("fuse{}", std::process::id());
+        let made =
+            Command::new("mkfifo").args(["-m", "666", "init", "helper", "done"]).current_dir(&programs.0).status();
+        assert!(made.unwrap().success());
+        let mut monitor = programs.as_user(Command::new("bash"));
+        let mut monitor = Servant::start(monitor.arg0(format!("Apptainer instance: nobody [{name}]")), "; echo");
+        // As in Apptainer, the helper may have the lower id.
+        monitor.run("(exec -a squashfuse_ll sh <> helper) & :");
+        let pid = monitor.run("(exec -a appinit sh <> init) & printf $!").parse().unwrap();
+        let mut instance = Self { monitor, pid, target: format!("instance://{name}") };
+        instance.run("init", ":");
+        instance
+    }
+
+    fn run(&mut self, child: &str, line: &str) {
+        self.monitor.run(&format!("echo '{line}; echo > done' > {child}; read -r < done"));
+    }
+}
+
+fn an_instance_includes_the_helpers_of_its_image() {
+    let programs = Programs::new();
+    let mut instance = Instance::start(&programs);
+    let stat = programs.stat(&instance.target);
+    instance.run("init", "./worker --job faults+burn");
+    instance.run("helper", "./worker --job faults+burn");
+    let rows = stat.rows();
+    rows.assert_complete();
+    assert!((2 * FAULTS..2 * (FAULTS + SLACK)).contains(&rows.sum("page-faults")), "{rows:?}");
+}
+
+fn work_outside_a_cgroup_makes_it_incomplete() {
+    let job = Job::new();
+    let job_stat = job.stat();
+    // The instance starts after counting did. Its monitor and its helper stay in the job.
+    let mut instance = Instance::start(&job.programs);
+    instance.monitor.move_to(&job.cgroup);
+    let cgroup = job.outside.child(format!("apptainer-{}.scope", instance.pid));
+    fs::write(cgroup.dir().join("cgroup.procs"), instance.pid.to_string()).unwrap();
+    let instance_stat = job.programs.stat(&instance.target);
+    instance.run("init", "./worker --job burn");
+    let row = job_stat.0.until(|row| row["notes"][0]["code"] == "work_elsewhere");
+    assert_eq!((&row["status"], &row["complete"]), (&"partial".into(), &false.into()));
+    assert!(row["notes"][0]["message"].as_str().unwrap().contains(&instance.target), "{row}");
+    instance_stat.rows().assert_complete();
+    job_stat.rows();
+    job_stat.rows().assert_complete();
+
+    instance.run("helper", "i=0; while [ $i -lt 100000 ]; do i=$((i + 1)); done");
+    instance_stat.rows().notes("work_elsewhere");
+    instance_stat.rows().assert_complete();
+    drop(instance);
+}
+
+fn directory_users_are_named_and_a_silent_directory_stops_nothing() {
+    let (job, log) = (Job::new(), "getent.log");
+    let scope = job.scope.child("others.slurmstepd.scope");
+    let strangers = [54321, 54322].map(|uid| {
+        let (worker, cgroup) = (job.programs.worker(uid), scope.child(format!("job_{uid}")));
+        worker.move_to(&cgroup);
+        (worker, cgroup)
+    });
+    let script = format!("#!/bin/sh\necho $2 >> {log}\n[ $2 = 54321 ] || exec sleep 1000\necho carol:x:$2:1::/:\n");
+    fs::write(job.programs.path("getent"), script).unwrap();
+    fs::set_permissions(job.programs.path("getent"), PermissionsExt::from_mode(0o755)).unwrap();
+    let cgperf = |args| {
+        let mut command = crate::rig::cgperf(args);
+        command.env("PATH", job.programs.0.path()).current_dir(&job.programs.0);
+        command
+    };
+    let (listed, _) = run(&mut cgperf("ls"), 0);
+    let user_of =
+        |id: &str| &listed[0]["workloads"].as_array().unwrap().iter().find(|it| it["id"] == id).unwrap()["user"];
+    assert_eq!([user_of("54321"), user_of("54322")], ["carol", "54322"]);
+
+    fs::remove_file(job.programs.path(log)).unwrap();
+    let stream = Stream::start(&mut cgperf("stat --all -e task-clock -I 20ms"));
+    (0..20).for_each(|_| _ = stream.until(|row| row["id"] == "54322"));
+    wait_until("both are looked up", || fs::read_to_string(job.programs.path(log)).is_ok_and(|it| it.len() > 6));
+    assert_eq!(fs::read_to_string(job.programs.path(log)).unwrap().matches("54322").count(), 1);
+    drop(strangers);
 }
 
 fn only_a_stranger_that_runs_is_marked() {

@@ -62,7 +62,7 @@ impl<'a> Listed<'a> {
 
     fn of(workload: &'a Workload) -> Self {
         let (array_job_id, array_task_id) = workload.array().unzip();
-        let (target, uid, in_job) = (workload.target(), workload.uid, workload.in_job.as_deref());
+        let (target, uid, in_job) = (workload.target(), workload.uid, workload.in_job());
         Self { workload, target, uid, array_job_id, array_task_id, in_job }
     }
 
@@ -96,22 +96,22 @@ fn table(workloads: &[Workload], width: Option<usize>) -> String {
     const CGROUP: usize = 2;
     let is_known_by_id = |workload: &&Workload| workload.kind == Kind::Slurm || workload.kind.is_lone_container();
     let has_names = workloads.iter().filter(is_known_by_id).any(|it| it.name.is_some() || it.user.is_some());
-    let has_jobs = workloads.iter().any(|workload| workload.array().is_some() || workload.in_job.is_some());
+    let has_jobs = workloads.iter().any(|workload| workload.job_alias().is_some() || workload.in_job().is_some());
     let is_shown = [true, true, true, has_jobs, has_names, has_names];
     let shown = |cells: [String; 6]| cells.into_iter().zip(is_shown).filter(|(_, shown)| *shown).map(|(cell, _)| cell);
 
-    let as_in_squeue = |job: &Workload| job.array().map_or(job.id.clone(), |(array, task)| format!("{array}_{task}"));
+    let as_in_squeue = |job: &Workload| job.job_alias().unwrap_or_else(|| job.id.clone());
     let jobs = workloads.iter().filter(|workload| workload.kind == Kind::Slurm);
-    let jobs: HashMap<&String, String> = jobs.map(|job| (&job.id, as_in_squeue(job))).collect();
+    let jobs: HashMap<&str, String> = jobs.map(|job| (job.id.as_str(), as_in_squeue(job))).collect();
 
     let mut table = Table::new(shown(["TARGET", "KIND", "CGROUP", "JOB", "USER", "NAME"].map(str::to_owned)));
     for workload in workloads {
-        let job = if workload.kind == Kind::Slurm { Some(&workload.id) } else { workload.in_job.as_ref() };
+        let job = if workload.kind == Kind::Slurm { Some(workload.id.as_str()) } else { workload.in_job() };
         table.push(shown([
             workload.target(),
             workload.kind.as_str().to_owned(),
             or_unknown(workload.cgroup.as_ref(), CgroupPath::to_string),
-            or_unknown(job, |number| jobs.get(number).unwrap_or(number).clone()),
+            or_unknown(job, |number| jobs.get(number).map_or(number, String::as_str).to_owned()),
             or_unknown(workload.owner(), str::to_owned),
             or_unknown(workload.name.as_deref(), str::to_owned),
         ]));

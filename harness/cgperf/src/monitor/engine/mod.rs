@@ -2,9 +2,10 @@
 //!
 //! The loop knows the world only through three traits: a [`Clock`], a [`Tree`] and [`Counters`]. This file has the
 //! order of things; `entries` has the workloads, `counting` opens and reads their counters, `names` names them,
-//! `jobs` does what only Slurm's need, and `rows` ends an interval.
+//! `jobs` does what only Slurm's need, `elsewhere` finds their work outside their cgroups, and `rows` ends an interval.
 
 mod counting;
+mod elsewhere;
 mod entries;
 mod jobs;
 mod names;
@@ -26,6 +27,8 @@ use crate::host::Host;
 use crate::host::cgroup::CgroupPath;
 use crate::measure::{Fault, Layout, Row, Sample, Source, Sweep};
 use crate::note::Code;
+use crate::workload::elsewhere::Tracker;
+use elsewhere::ElsewhereSearch;
 use entries::{Entries, Handle, State};
 use jobs::Jobs;
 use names::NameQueue;
@@ -85,6 +88,7 @@ pub(super) struct Engine {
     removed: Vec<Handle>,
     names: NameQueue,
     jobs: Jobs,
+    elsewhere: ElsewhereSearch,
     /// The pods' containers that have not been seen to hold a process.
     maybe_sandboxed: Vec<entries::Handle>,
     rows: Vec<Row>,
@@ -102,6 +106,7 @@ impl Engine {
     pub(super) fn new(Parts { host, layout, clock, roster, cgroups, ending }: Parts) -> Self {
         let (tree, opener) = cgroups.unzip();
         let mut engine = Self {
+            elsewhere: ElsewhereSearch::new(Tracker::new(&host)),
             host,
             layout: Arc::new(layout),
             interval_start: clock.now(),
@@ -133,6 +138,7 @@ impl Engine {
 
     /// Begins the first interval.
     pub(super) fn start(&mut self, record: bool) {
+        self.search_elsewhere();
         let now = self.take_baseline();
         (self.started, self.interval_start) = (Some(now), now);
         self.entries.iter_mut().for_each(|entry| (entry.since, entry.is_newborn) = (now, false));
@@ -220,6 +226,7 @@ impl Engine {
             is_delayed.then_some(self.changes_due),
             self.names.next_due().map(|due| due.max(self.changes_due)),
             self.processes.as_ref().map(|_| now + PROCESS_CHECK),
+            self.elsewhere.time_to_next_search().map(|wait| now + wait),
         ];
         let descriptors = [flush_requests, changes, joins, self.jobs.fd()];
         (descriptors, timers.into_iter().flatten().min().map(|due| due.saturating_sub(now)))
@@ -239,6 +246,7 @@ impl Engine {
         if self.names.next_due().is_some_and(|due| due <= self.clock.now()) {
             self.look_up_names();
         }
+        self.search_elsewhere();
         if has_changed && gathers_by_itself && self.roster.is_open_ended() {
             self.changes_due = self.clock.now() + if self.follows_whole_lives() { SHORT_DELAY } else { CHANGE_DELAY };
         }

@@ -46,6 +46,10 @@ fn pause_before(number: usize, kind: Kind) -> Option<Duration> {
     milliseconds.copied().map(Duration::from_millis)
 }
 
+fn lacks_a_name(workload: &Workload) -> bool {
+    workload.awaits_name() || (workload.awaits_user_name() && !workload.is_step())
+}
+
 /// The entries without a name. Each has one next attempt.
 #[derive(Default)]
 pub(super) struct NameQueue {
@@ -76,7 +80,7 @@ impl NameQueue {
 
 impl Engine {
     pub(super) fn queue_for_name(&mut self, slot: Slot, born: Duration) {
-        if self.entries[slot].subject.workload.as_ref().is_some_and(Workload::awaits_name) {
+        if self.entries[slot].subject.workload.as_ref().is_some_and(lacks_a_name) {
             self.names.schedule(self.entries.handle(slot), born + FIRST_PAUSE, 0);
         }
     }
@@ -116,7 +120,7 @@ impl Engine {
             if let Some(workload) = named {
                 self.rename(slot, &workload);
             }
-            let nameless = self.entries[slot].subject.workload.as_ref().filter(|workload| workload.awaits_name());
+            let nameless = self.entries[slot].subject.workload.as_ref().filter(|workload| lacks_a_name(workload));
             let next_pause = nameless.and_then(|workload| pause_before(number + 1, workload.kind));
             if let Some(pause) = next_pause {
                 self.names.schedule(self.entries.handle(slot), now + pause, number + 1);
@@ -124,9 +128,12 @@ impl Engine {
             if self.entries[slot].listing != Listing::OnceClaimed {
                 continue;
             }
+            let is_named = self.entries[slot].subject.workload.as_ref().is_none_or(|workload| !workload.awaits_name());
             match self.roster.claim(&self.entries[slot].subject) {
                 Some(rank) => self.entries.show(slot, Some(rank)),
-                None if next_pause.is_none() && self.entries[slot].state != State::Ended => self.give_way(slot, now),
+                None if (is_named || next_pause.is_none()) && self.entries[slot].state != State::Ended => {
+                    self.give_way(slot, now);
+                }
                 None => {}
             }
         }
@@ -135,12 +142,14 @@ impl Engine {
     fn rename(&mut self, slot: Slot, workload: &Workload) {
         let entry = &mut self.entries[slot];
         let names_known = |workload: &Workload| {
-            (!workload.awaits_name(), workload.pod_name.is_some(), !is_sluid(&workload.id), workload.uid.is_some())
+            let owner = (workload.uid.is_some(), !workload.awaits_user_name());
+            (!workload.awaits_name(), workload.pod_name.is_some(), !is_sluid(&workload.id), owner)
         };
         // kubelet removes the logs before the cgroup, and the old names are still right.
         if entry.subject.workload.as_ref().is_none_or(|known| names_known(workload) > names_known(known)) {
             log::debug!("{} is {}", entry.subject.title(), workload.target());
             entry.subject = Arc::new(Subject::from(workload.clone()));
+            self.note_container(slot);
         }
     }
 }

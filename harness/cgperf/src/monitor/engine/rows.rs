@@ -8,12 +8,13 @@ use super::Engine;
 use super::entries::State;
 use crate::counter::Slot;
 use crate::counter::recording::write::Interval;
-use crate::measure::{Row, Source, Tally, Totals};
+use crate::measure::{Fault, Row, Source, Tally, Totals};
 use crate::monitor::roster::Listing;
 
 impl Engine {
     /// Rows are rewritten in place, since most stand where they stood and most workloads of a large host are idle.
     pub(super) fn make_rows(&mut self, now: Duration) {
+        let work_elsewhere = self.take_work_elsewhere();
         let order = self.entries.take_order();
         let nested = self.nested_totals(&order);
         let cgroup_source = self.source().unwrap_or(self.last_source);
@@ -65,19 +66,25 @@ impl Engine {
 
             let tally = entry.tally.as_deref().unwrap_or(&empty);
             let inner = if nested.is_empty() { None } else { nested.get(&slot) };
-            let is_plainly_idle = is_idle && !ended && inner.is_none();
+            let elsewhere = work_elsewhere.of(entry.subject.workload.as_ref());
+            let is_plainly_idle = is_idle && !ended && inner.is_none() && elsewhere.is_none();
             if !is_plainly_idle || self.recorder.is_some() {
                 totals.set(layout, tally);
             }
             if let (Some(recorder), Some(cgroup)) = (&mut self.recorder, &entry.subject.cgroup) {
-                let (start, faults) = (entry.since, &totals.faults);
+                let lack = elsewhere.and_then(|elsewhere| elsewhere.note(totals.busy_ns() as f64 / 1e9));
+                let mut faults = totals.faults.clone();
+                faults.extend(lack.map(|note| Fault { group: None, note }));
+                let (start, faults) = (entry.since, &faults);
                 recorder.add(layout, Interval { slot, cgroup, start, end, ended, tally, faults });
             }
             if is_plainly_idle {
                 (row.measurement, entry.tally) = (None, None);
             } else {
                 inner.into_iter().flatten().for_each(|inner| totals.subtract(inner));
-                row.measurement.get_or_insert_default().set(layout, &totals, ended);
+                let measurement = row.measurement.get_or_insert_default();
+                measurement.set(layout, &totals, ended);
+                measurement.set_work_elsewhere(elsewhere);
                 entry.tally.iter_mut().for_each(|tally| tally.clear());
             }
             (entry.since, entry.was_reported) = (end, true);

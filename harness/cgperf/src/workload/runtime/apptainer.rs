@@ -3,7 +3,7 @@
 //! The search starts from running monitors, so stale files and those of other hosts never count, and none is touched.
 
 use std::cell::LazyCell;
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::env;
 use std::path::{Path, PathBuf};
 
@@ -17,6 +17,12 @@ use crate::note::Code;
 use crate::workload::members::Members;
 use crate::workload::shapes::{self, Shape};
 use crate::workload::{Kind, Workload};
+
+/// An instance file is mostly the environment of one shell. Parsed, a user's file could take 80 times its size.
+const LARGEST_FILE: u64 = 1 << 20;
+
+/// The titles of an instance's first process.
+const INITS: [&str; 2] = ["appinit", "sinit"];
 
 /// The process that watches over an instance from outside it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -97,7 +103,7 @@ impl Instance {
             user: Some(self.title.user.clone()),
             uid: self.uid,
             // The monitor stays where the instance was started, also if the instance gets a cgroup elsewhere.
-            in_job: super::slurm::job_around(host, self.monitor),
+            origin: super::slurm::job_around(host, self.monitor),
             members: self.cgroup.is_none().then_some(Members::Instance { init: self.pid, monitor: self.monitor }),
             ..Workload::new(self.title.kind, self.pid.to_string(), self.cgroup.clone())
         }
@@ -111,8 +117,11 @@ pub(crate) fn find(host: &Host, hierarchy: Option<&Hierarchy>) -> Vec<Instance> 
         let file = instance_file(host, &title, monitor);
         let pid = match &file {
             Some(file) => id_in(file, "pid").filter(|pid| host.exists(format!("/proc/{pid}")))?,
-            // The file is in a folder that we cannot guess or read. The monitor's first child is the init.
-            None => *parents.iter().find(|(_, parent)| **parent == monitor)?.0,
+            // The file is in a folder that we cannot guess or read. The monitor's other children serve the image.
+            None => {
+                let children = parents.iter().filter(|(_, parent)| **parent == monitor).map(|(child, _)| *child);
+                children.min_by_key(|&child| !host.title(child).is_some_and(|title| INITS.contains(&title.as_str())))?
+            }
         };
         let claimed = file.as_ref().and_then(|file| file.get("cgroup")?.as_bool());
         let cgroup = hierarchy.and_then(|tree| own_cgroup(tree, pid, monitor, claimed));
@@ -176,7 +185,9 @@ fn instance_file(host: &Host, title: &Title, monitor: u32) -> Option<Map<String,
 }
 
 fn read_file(host: &Host, path: &Path) -> Result<Option<Map<String, Value>>> {
-    let Some(text) = host.read(path)? else { return Ok(None) };
+    let Some(text) = host.open_file(path, LARGEST_FILE)?.map(|_| host.read(path)).transpose()?.flatten() else {
+        return Ok(None);
+    };
     // The message quotes nothing of the file, since any part of it might be `config`.
     let malformed = || {
         let cause =
@@ -191,6 +202,20 @@ fn read_file(host: &Host, path: &Path) -> Result<Option<Map<String, Value>>> {
 
 fn id_in(file: &Map<String, Value>, key: &str) -> Option<u32> {
     file.get(key)?.as_u64()?.try_into().ok()
+}
+
+/// The process that watches over a container, be it an instance or not. `id` is the container's first process.
+pub(crate) fn monitor_of(host: &Host, id: &str) -> Option<u32> {
+    let parent = host.credentials(id.parse().ok()?).parent?;
+    let title = host.title(parent)?;
+    [Kind::Apptainer, Kind::Singularity].iter().any(|&kind| title.starts_with(program_name(kind))).then_some(parent)
+}
+
+/// The processes that serve a container's image, such as `squashfuse_ll` and `fuse-overlayfs`. The monitor starts them
+/// beside the container's first process, and does not move them into its cgroup.
+pub(crate) fn helpers(host: &Host, id: &str) -> BTreeSet<u32> {
+    let Some((monitor, init)) = monitor_of(host, id).zip(id.parse().ok()) else { return BTreeSet::new() };
+    host.descendants(monitor, &BTreeSet::from([init]))
 }
 
 /// Why an instance has no cgroup, as far as the host shows.

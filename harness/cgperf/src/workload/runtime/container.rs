@@ -13,6 +13,7 @@ use serde_json::json;
 
 use crate::host::Host;
 use crate::host::process::{self, option};
+use crate::host::users::BRIEF_WAIT;
 use crate::workload::{Kind, Workload};
 
 const DOCKER_DATA: &str = "/var/lib/docker";
@@ -92,7 +93,7 @@ fn docker_data_folders(host: &Host, uid: u32) -> Vec<PathBuf> {
     let mut defaults = vec![DOCKER_DATA.into(), SNAP_DOCKER_DATA.into()];
     if uid == 0 {
         settings.push("/etc/docker/daemon.json".into());
-    } else if let Some(home) = host.home_of(uid).map(PathBuf::from) {
+    } else if let Some(home) = host.home_of(uid, BRIEF_WAIT).map(PathBuf::from) {
         settings.push(home.join(".config/docker/daemon.json"));
         defaults.insert(0, home.join(".local/share/docker"));
     }

@@ -5,5 +5,7 @@
 
 pub(crate) mod apptainer;
 pub(crate) mod container;
+pub(crate) mod hostlist;
+pub(crate) mod job_facts;
 pub(crate) mod kubernetes;
 pub(crate) mod slurm;

@@ -7,70 +7,19 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::job_facts::{self, JobFacts, Variables};
 use crate::error::Result;
 use crate::host::cgroup::CgroupPath;
 use crate::host::hierarchy::Hierarchy;
+use crate::host::users::BRIEF_WAIT;
 use crate::host::{Host, process};
 use crate::workload::members::Members;
 use crate::workload::shapes::{self, Shape};
 use crate::workload::target::Subject;
-use crate::workload::{Kind, Workload};
+use crate::workload::{self, Kind, Workload};
 
 /// The v1 controllers in which Slurm makes job cgroups. perf_event is not among them.
 const V1_CONTROLLERS: [&str; 5] = ["freezer", "cpuacct", "cpuset", "memory", "devices"];
-
-/// All that is read from a task's environment, and all of it that a capture keeps.
-const VARIABLES: [&str; 11] = [
-    "SLURM_ARRAY_JOB_ID",
-    "SLURM_ARRAY_TASK_ID",
-    "SLURM_CLUSTER_NAME",
-    "SLURM_CPUS_ON_NODE",
-    "SLURM_JOB_ID",
-    "SLURM_JOB_NAME",
-    "SLURM_JOB_NODELIST",
-    "SLURM_JOB_NUM_NODES",
-    "SLURM_RESTART_COUNT",
-    "SLURM_SCRIPT_CONTEXT",
-    "SLURMD_NODENAME",
-];
-
-/// What is known about a job once it has a task.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct JobFacts {
-    /// Its owner, as in [`Workload::uid`].
-    pub uid: Option<u32>,
-    /// The array's job id, and this task's id.
-    pub array: Option<(u32, u32)>,
-    /// How many CPUs it was given on this node. Where only a step was seen, that step's.
-    pub cpus: Option<u32>,
-    /// Its nodes as Slurm writes them, such as `node[1-4,7]`.
-    pub nodes: Option<String>,
-    pub node_count: Option<u32>,
-    /// Slurm's name for this node, which need not be the host name.
-    pub node: Option<String>,
-    /// How often it has been requeued.
-    pub restarts: u32,
-    pub cluster: Option<String>,
-}
-
-type Variables = HashMap<&'static str, String>;
-
-impl JobFacts {
-    fn new(uid: Option<u32>, variables: &Variables) -> Self {
-        let text = |name| variables.get(name).cloned();
-        let number = |name| variables.get(name)?.parse().ok();
-        Self {
-            uid,
-            array: number("SLURM_ARRAY_JOB_ID").zip(number("SLURM_ARRAY_TASK_ID")),
-            cpus: number("SLURM_CPUS_ON_NODE"),
-            nodes: text("SLURM_JOB_NODELIST"),
-            node_count: number("SLURM_JOB_NUM_NODES"),
-            node: text("SLURMD_NODENAME"),
-            restarts: number("SLURM_RESTART_COUNT").unwrap_or(0),
-            cluster: text("SLURM_CLUSTER_NAME"),
-        }
-    }
-}
 
 /// A process of a job that is not one of its step daemons.
 struct Member {
@@ -88,7 +37,7 @@ pub(crate) struct JobReader {
 }
 
 impl JobReader {
-    /// Fills in what can be known by now about the job in `cgroup`.
+    /// Fills in what can be known by now about the job in `cgroup`, but for its owner's name.
     pub(crate) fn describe(&mut self, tree: &Hierarchy, cgroup: &CgroupPath, job: &mut Workload) {
         let host = tree.host();
         // A user can make a cgroup that looks like a job's in a delegated subtree. It is that user's.
@@ -97,11 +46,10 @@ impl JobReader {
             maker => maker,
         };
         for Member { pid, uid, .. } in self.members(tree, cgroup) {
-            let variables = host.variables(pid, &VARIABLES);
-            let number = variables.get("SLURM_JOB_ID");
-            // The extern step's `sleep` has no such variable, and a prolog has its context. Both are root's in any job.
-            let has_job_environment = number.is_some_and(|number| *number == job.id || shapes::is_sluid(&job.id))
-                && !variables.contains_key("SLURM_SCRIPT_CONTEXT");
+            let variables = host.variables(pid, job_facts::is_wanted);
+            // The extern step's `sleep` and the node's prolog are root's in any job.
+            let facts = JobFacts::parse(&job.id, &variables).filter(|_| !job_facts::is_node_script(uid, &variables));
+            let has_job_environment = facts.is_some();
             let gives_owner = job.uid.is_none() && (has_job_environment || uid.is_some_and(|uid| uid != 0));
             if gives_owner {
                 job.uid = uid;
@@ -111,14 +59,17 @@ impl JobReader {
                 host.keep_process(pid, None);
                 host.keep_uid(pid, job.uid);
             }
-            if has_job_environment {
+            if let Some(facts) = facts {
                 keep_variables(host, pid, &variables);
-                job.name = variables.get("SLURM_JOB_NAME").cloned();
-                job.job = Some(Arc::new(JobFacts::new(job.uid, &variables)));
+                // Under `hidepid`, the step daemon's title is hidden, and a SLUID does not hold the number.
+                if let Some(number) = facts.number.filter(|_| shapes::is_sluid(&job.id)) {
+                    job.id = number.to_string();
+                }
+                job.name = facts.name.clone();
+                job.job = Some(Arc::new(facts));
                 break;
             }
         }
-        job.user = job.uid.map(|uid| host.user_name(uid));
     }
 
     /// Tasks come first, and then the oldest, which is the batch script where there is one.
@@ -158,8 +109,8 @@ fn uid_in_path(job: &CgroupPath) -> Option<u32> {
 }
 
 fn keep_variables(host: &Host, pid: u32, variables: &Variables) {
-    let assignment = |name: &&str| Some(format!("{name}={}\0", variables.get(name)?));
-    host.keep(process::file(pid, "environ"), VARIABLES.iter().filter_map(assignment).collect::<String>());
+    let assignments: String = variables.iter().map(|(name, value)| format!("{name}={value}\0")).collect();
+    host.keep(process::file(pid, "environ"), assignments);
 }
 
 /// The daemon that runs one step of a job.
@@ -194,20 +145,51 @@ pub(crate) fn job_in(hierarchy: &Hierarchy, cgroup: &CgroupPath, steps: &[Step])
     steps.iter().find(is_inside).map(|step| step.job.clone())
 }
 
-/// The number of the job that a process is in.
-pub(crate) fn job_around(host: &Host, pid: u32) -> Option<String> {
+/// The job in which a container was started.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Origin {
+    pub job: String,
+    /// Such as `0` or `batch`.
+    pub step: Option<String>,
+}
+
+/// The job that a process is in.
+pub(crate) fn job_around(host: &Host, pid: u32) -> Option<Origin> {
     let counted_tree = host.hierarchy("perf_event").ok()?;
     for tree in counted_tree.iter().chain(&v1_trees(host).ok()?) {
+        let mut step = None;
         for cgroup in std::iter::successors(tree.cgroup_of(pid).ok().flatten(), CgroupPath::parent) {
-            let Some(Shape::Job { id }) = shapes::classify(&cgroup) else { continue };
+            let Some(Shape::Job { id }) = shapes::classify(&cgroup) else {
+                step = step_name(&cgroup).map(str::to_owned);
+                continue;
+            };
             tree.keep_cgroup_of(pid);
-            if shapes::is_sluid(&id) {
-                return job_in(tree, &cgroup, &steps(host, Some(tree))).or(Some(id));
+            let mut job = Workload::new(Kind::Slurm, id, None);
+            if shapes::is_sluid(&job.id) {
+                match job_in(tree, &cgroup, &steps(host, Some(tree))) {
+                    Some(number) => job.id = number,
+                    None => JobReader::default().describe(tree, &cgroup, &mut job),
+                }
             }
-            return Some(id);
+            return Some(Origin { job: job.id, step });
         }
     }
     None
+}
+
+/// The job that a process is in or, by its environment, has left. Podman moves its own processes to systemd scopes.
+pub(crate) fn job_that_started(host: &Host, pid: u32) -> Option<Origin> {
+    job_around(host, pid).or_else(|| {
+        let mut variables = host.variables(pid, |name| job_facts::is_wanted(name) || name == "SLURM_STEP_ID");
+        let job = JobFacts::of_any_job(&variables)?.number?.to_string();
+        keep_variables(host, pid, &variables);
+        Some(Origin { job, step: variables.remove("SLURM_STEP_ID").or(Some("batch".to_owned())) })
+    })
+}
+
+/// The `0` of `step_0`.
+pub(crate) fn step_name(cgroup: &CgroupPath) -> Option<&str> {
+    cgroup.as_path().file_name()?.to_str()?.strip_prefix("step_")
 }
 
 /// The v1 trees in which Slurm may make jobs' cgroups.
@@ -254,6 +236,7 @@ fn home(host: &Host, members: Option<Members>) -> Option<(Hierarchy, CgroupPath)
 pub(crate) fn described(host: &Host, mut job: Workload) -> Workload {
     if let Some((tree, cgroup)) = home(host, job.members.clone()) {
         JobReader::default().describe(&tree, &cgroup, &mut job);
+        workload::name_owners(host, std::slice::from_mut(&mut job), BRIEF_WAIT);
     }
     job
 }
