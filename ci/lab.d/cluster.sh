@@ -9,12 +9,9 @@ is_node() { [[ " $(setting "$1" with) " == *" kubelet "* ]]; }
 
 # prepare_nodes: installs the control plane, and builds the static cgperf that nodes have in place of the usual one.
 prepare_nodes() {
-  local program
-  [[ ! -e $WORK/static ]] || return 0
   apt_install busybox-static curl openssl
   conda_install kubernetes "${KUBERNETES_PACKAGES[@]}"
-  if [[ -n $programs ]]; then program=$programs/cgperf; else program=$("$REPO/ci/static" "${LAB_PROFILE:-release}"); fi
-  strip -o "$WORK/static" "$program"
+  build_static
 }
 
 # start_cluster NAME: sets $cluster to the control plane's process id, and $network to QEMU's arguments.

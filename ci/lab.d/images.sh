@@ -4,6 +4,7 @@
 COMMON_PACKAGES=(bash busybox-static coreutils findutils grep jq libc-bin libcap2-bin linux-perf mawk mount procps sed
   sudo util-linux)
 SYSTEMD_PACKAGES=(dbus dbus-user-session libpam-systemd systemd)
+SLURM_PACKAGES=(munge slurm-client slurmctld slurmd)
 
 # guest_apt ARCH[-SUITE] PROGRAM ARGUMENT...: apt with a state of its own, in which nothing is installed.
 # It has the host's sources or, with -SUITE, that suite of Debian from the host's mirror.
@@ -46,7 +47,7 @@ archive() { (cd "$1" && find . | cpio --quiet --create --format newc --owner 0:0
 # ci/lab.d/sicknesses need.
 build_kernel() {
   local arch=$1 kernel=$IMAGES/$2 package
-  ! compgen -G "$kernel/veth.ko*" >/dev/null || return 0
+  ! compgen -G "$kernel/squashfs.ko*" >/dev/null || return 0
   step "Fetching $2"
   package=$(guest_apt "$arch" apt-cache depends "$2" | awk '$1 == "Depends:" && $2 ~ /^linux-image-/ { print $2 }') ||
     die "apt does not know $2 for $arch. The lab takes its guests from the host's sources, which must be Debian 12's."
@@ -54,7 +55,7 @@ build_kernel() {
   mkdir "$WORK/kernel"
   dpkg-deb --fsys-tarfile "$WORK/kernel.deb" |
     tar -x -C "$WORK/kernel" --transform 's|.*/||;s|^vmlinuz.*|vmlinuz|' --wildcards './boot/vmlinuz-*' \
-      '*/overlay.ko*' '*/loop.ko*' '*/veth.ko*' '*/virtio*.ko*' '*failover.ko*'
+      '*/overlay.ko*' '*/loop.ko*' '*/fuse.ko*' '*/squashfs.ko*' '*/veth.ko*' '*/virtio*.ko*' '*failover.ko*'
   rm -rf "$kernel"
   mv "$WORK/kernel" "$kernel"
 }
@@ -75,7 +76,11 @@ build_module() {
 # image KIND ARCH: prints the path of the archive that build_KIND fills, after making it if its recipe has changed.
 image() {
   local recipe folder=$WORK/$1-$2
-  recipe=$({ declare -f "build_$1" add_packages && declare -p COMMON_PACKAGES SYSTEMD_PACKAGES && cat "$REPO/ci/install-apptainer"; } | sha256sum)
+  recipe=$({
+    declare -f "build_$1" add_packages add_newer_packages unpack
+    declare -p COMMON_PACKAGES SYSTEMD_PACKAGES SLURM_PACKAGES
+    cat "$REPO/ci/install-apptainer"
+  } | sha256sum)
   local file=$IMAGES/$1-$2-${recipe:0:12}.cpio
   if [[ ! -e $file ]]; then
     step "Building the $2 guests' $1 image"
@@ -111,46 +116,74 @@ build_root() {
   ln -sf bash "$root/usr/bin/sh"
 }
 
+# build_systemd ARCH FOLDER: what an arm64 login guest needs beyond its root image.
+build_systemd() {
+  local missing
+  rm -rf "$IMAGES/apt-$1"
+  closure "$1" "${COMMON_PACKAGES[@]}" >"$2.present"
+  closure "$1" "${COMMON_PACKAGES[@]}" "${SYSTEMD_PACKAGES[@]}" >"$2.wanted"
+  mapfile -t missing < <(comm -13 "$2.present" "$2.wanted")
+  unpack "$1" "$2" "${missing[@]}"
+}
+
 # build_apptainer ARCH FOLDER: what is laid over the root of a guest that requires Apptainer.
 build_apptainer() {
-  local arch=$1 root=$2 deb
+  local arch=$1 root=$2 helpers=(bin/{fuse-overlayfs,mksquashfs,squashfuse_ll,unsquashfs})
   if [[ $arch == amd64 ]]; then
     "$REPO/ci/install-apptainer" >/dev/null
     mkdir -p "$root"/{usr/bin,opt/apptainer/{bin,var/apptainer/mnt/session}}
-    (cd "$TOOLS/apptainer" && cp -a --parents bin/apptainer etc/apptainer libexec/apptainer lib/libseccomp.so* \
-      "$root/opt/apptainer")
+    (cd "$TOOLS/apptainer" && cp -a --parents bin/apptainer "${helpers[@]}" etc/apptainer libexec/apptainer \
+      lib/lib{fuse3,lz4,lzma,lzo2,seccomp,z,zstd}.so* "$root/opt/apptainer")
     ln -s /opt/apptainer/bin/apptainer "$root/usr/bin/apptainer"
     return
   fi
-  # Only Debian unstable builds it for arm64. It needs that suite's C library, on which Debian 12's programs run too.
-  rm -rf "$IMAGES/apt-$arch-sid"
-  mkdir -p "$root" "$WORK/sid"
-  (cd "$WORK/sid" && guest_apt "$arch-sid" apt-get download apptainer libc6 libseccomp2 libsqlite3-0)
-  for deb in "$WORK"/sid/*.deb; do dpkg-deb --fsys-tarfile "$deb" | tar -xp -C "$root"; done
-  rm -rf "${root:?}/usr/share"
+  # Only Debian unstable builds it for arm64.
+  add_newer_packages "$arch-sid" "$root" fuse-overlayfs squashfs-tools squashfuse
+  unpack "$arch-sid" "$root" apptainer libseccomp2 libsqlite3-0
 }
 
-# add_packages ARCH FOLDER PACKAGE...: unpacks these, and whatever they depend on that the root image lacks.
-add_packages() {
-  local arch=$1 root=$2 folder deb missing
-  shift 2
-  closure() { guest_apt "$arch" apt-get install --simulate --no-install-recommends "$@" | awk '$1 == "Inst" { print $2 }' | sort; }
-  rm -rf "$IMAGES/apt-$arch"
-  closure "${COMMON_PACKAGES[@]}" "${SYSTEMD_PACKAGES[@]}" >"$root.present"
-  closure "${COMMON_PACKAGES[@]}" "${SYSTEMD_PACKAGES[@]}" "$@" >"$root.wanted"
-  mapfile -t missing < <(comm -13 "$root.present" "$root.wanted")
-  mkdir -p "$root.debs"
-  (cd "$root.debs" && guest_apt "$arch" apt-get download "${missing[@]}")
+# closure ARCH[-SUITE] PACKAGE...: prints these packages and all that they depend on.
+closure() { guest_apt "$1" apt-get install --simulate --no-install-recommends "${@:2}" | awk '$1 == "Inst" { print $2 }' | sort; }
+
+# unpack ARCH[-SUITE] FOLDER PACKAGE...
+unpack() {
+  local root=$2 debs folder deb
+  debs=$(mktemp -d "$WORK/debs.XXXXXX")
+  (cd "$debs" && guest_apt "$1" apt-get download "${@:3}")
   for folder in bin lib sbin; do
     mkdir -p "$root/usr/$folder"
     ln -s "usr/$folder" "$root/$folder"
   done
-  for deb in "$root.debs"/*.deb; do dpkg-deb --fsys-tarfile "$deb" | tar -xp --keep-directory-symlink -C "$root"; done
-  rm -rf "${root:?}"/{bin,lib,sbin} "$root"/usr/share/{doc,info,locale,man}
+  for deb in "$debs"/*.deb; do dpkg-deb --fsys-tarfile "$deb" | tar -xp --keep-directory-symlink -C "$root"; done
+  rm -rf "${root:?}"/{bin,lib,sbin} "$root"/usr/share/{doc,info,locale,man} "$root"/usr/lib/*/gconv
 }
 
-# build_slurm, build_podman, build_docker and build_kubelet ARCH FOLDER: laid over the root of a guest whose `with` names them.
-build_slurm() { add_packages "$1" "$2" munge slurm-client slurmctld slurmd; }
+# add_packages ARCH FOLDER PACKAGE...: unpacks these, and whatever they depend on that a login guest lacks.
+add_packages() {
+  local arch=$1 root=$2 missing
+  rm -rf "$IMAGES/apt-$arch"
+  closure "$arch" "${COMMON_PACKAGES[@]}" "${SYSTEMD_PACKAGES[@]}" >"$root.present"
+  closure "$arch" "${COMMON_PACKAGES[@]}" "${SYSTEMD_PACKAGES[@]}" "${@:3}" >"$root.wanted"
+  mapfile -t missing < <(comm -13 "$root.present" "$root.wanted")
+  unpack "$arch" "$root" "${missing[@]}"
+}
+
+# add_newer_packages ARCH-SUITE FOLDER PACKAGE...: unpacks these from a later Debian, with that suite's libraries, on
+# which Debian 12's programs run too. PAM stays as it is, since its modules go with its settings.
+add_newer_packages() {
+  local libraries
+  rm -rf "$IMAGES/apt-$1"
+  closure "$1" "${@:3}" >"$2.wanted"
+  mapfile -t libraries < <(grep -E '^(lib|zlib)' "$2.wanted" | grep -v '^libpam')
+  unpack "$1" "$2" "${@:3}" "${libraries[@]}"
+}
+
+# The rest are laid over the root of a guest whose `with` names them. Each takes ARCH and FOLDER.
+build_slurm() { add_newer_packages "$1-trixie" "$2" "${SLURM_PACKAGES[@]}" slurm-wlm-basic-plugins; }
+
+build_slurm-22() { add_packages "$1" "$2" "${SLURM_PACKAGES[@]}"; }
+
+build_directory() { add_packages "$1" "$2" libnss-myhostname libnss-systemd; }
 
 build_podman() {
   add_packages "$1" "$2" crun podman uidmap
@@ -171,6 +204,22 @@ build_kubelet() {
   # Debian builds Prometheus without its discovery of pods.
   conda_install prometheus prometheus
   install -D -t "$2/usr/local/bin" "$TOOLS"/kubernetes/bin/{kubectl,kubelet} "$TOOLS/prometheus/bin/prometheus"
+}
+
+build_postgresql() {
+  add_packages "$1" "$2" numactl postgresql-15
+  # Its just-in-time compiler is most of its size.
+  rm -rf "$2"/usr/lib/*/lib{LLVM,z3}* "$2"/usr/lib/postgresql/*/lib/{bitcode,llvmjit*} "$2"/usr/{lib/*,share}/perl*
+}
+
+build_java() { add_packages "$1" "$2" openjdk-17-jre-headless; }
+
+# build_static: puts the static cgperf in $WORK/static.
+build_static() {
+  local program
+  [[ ! -e $WORK/static ]] || return 0
+  if [[ -n $programs ]]; then program=$programs/cgperf; else program=$("$REPO/ci/static" "${LAB_PROFILE:-release}"); fi
+  strip -o "$WORK/static" "$program"
 }
 
 # build_programs ARCH: puts our programs and the live tests, built for the guest, in $WORK/ARCH/.
