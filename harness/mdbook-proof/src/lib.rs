@@ -1,4 +1,6 @@
-//! Runs the `console` blocks of an mdBook, and fails when a page no longer tells the truth.
+//! Runs the `console` blocks of a README, an mdBook or any other Markdown, and fails when a page no longer tells the truth.
+//!
+//! The manual is in the crate's `manual` directory.
 //!
 //! [`Suite`] makes each chapter a test under `cargo test`, and [`Proof`] is the preprocessor that
 //! tells readers how each snippet was checked. [`Book`] runs snippets from a program of your own:

@@ -64,9 +64,11 @@ pub(crate) fn examine(block: &Block) -> Option<Problem> {
                 || (is_for_sessions && !has_fence && language.ends_with("session"))
                 || (is_for_sessions && !has_fence && block.text.lines().any(has_any_prompt))
                 || (info.role == Role::Container && block.text.lines().any(names_session));
-            let why = "this block looks like a session, but would not run. Start its fence with `console`, list \
-                       its name under `fences` in the settings, or add `ignore`";
-            problem(block.line, why).filter(|_| has_session)
+            let why = format!(
+                "this block looks like a session, but would not run. Start its fence with `console`, list \
+                 \"{language}\" under `fences` in the settings, or add `ignore`"
+            );
+            problem(block.line, &why).filter(|_| has_session)
         }
         Kind::Indented => {
             let lines: Vec<&str> = block.text.lines().map(str::trim).collect();
