@@ -1,7 +1,11 @@
 """The built book, as a reader's browser shows it. ci/browser runs this."""
 
+import os
 import re
+import shlex
+import subprocess
 from html.parser import HTMLParser
+from pathlib import Path
 from urllib.parse import unquote, urljoin, urlsplit
 
 from rig import DESKTOP, PHONE
@@ -72,7 +76,6 @@ class BookTest(SiteTest):
                 self.assertRegex(badge, r"^((Passed|Failed|Skipped) on|Out of date|Not (reached|run|checked))", page)
                 fixture = re.search(r"Fixture ([\w.-]+)", badge)
                 self.assertTrue(fixture or "Live" in badge or "Not checked" in badge, badge)
-                first = f'export CGPERF_ROOT="$PWD/fixtures/{fixture[1]}"' if fixture else "unset CGPERF_ROOT"
                 commands = [self.browser.execute_script(WITHOUT_PROMPTS, kbd) for kbd in self.all("kbd", figure)]
 
                 self.browser.execute_script(
@@ -83,10 +86,33 @@ class BookTest(SiteTest):
                 (button,) = self.all(".clip-button", figure)
                 button.click()
                 copied = self.browser.execute_script("return navigator.clipboard.readText()")
-                self.assertEqual(copied.splitlines(), "\n".join([first, *commands]).splitlines(), page)
+                if fixture:
+                    root, evaluate, copied = shlex.split(copied)
+                    self.assertEqual((root, evaluate), (f"CGPERF_ROOT=$PWD/fixtures/{fixture[1]}", "eval"))
+                self.assertEqual(copied.strip().splitlines(), "\n".join(commands).strip().splitlines(), page)
                 self.assertEqual(self.all("[class^=hljs-]", figure), [], f"{page} highlights output")
                 tried += 1
         self.assertGreater(tried, 0)
+
+    def test_a_pasted_fixture_block_leaves_the_readers_variable_as_it_was(self) -> None:
+        self.devtools("Browser.grantPermissions", origin=self.origin, permissions=["clipboardReadWrite"])
+        self.open("snippets.html")
+        figure = next(figure for figure in self.all("figure.proof") if "Fixture" in figure.text)
+        self.browser.execute_script("arguments[0].scrollIntoView({block: 'center'})", figure)
+        self.all(".clip-button", figure)[0].click()
+        copied = self.browser.execute_script("return navigator.clipboard.readText()")
+        _, *shown = self.all("samp", figure)[0].text.splitlines()
+        for before in ({}, {"CGPERF_ROOT": "/mine"}):
+            pasted = subprocess.run(
+                ["bash"],
+                input=f'{copied}echo "${{CGPERF_ROOT-unset}}"\n',
+                env={"PATH": os.environ["PATH"], **before},
+                cwd=Path(__file__).parents[2],
+                capture_output=True,
+                text=True,
+                check=True,
+            )
+            self.assertEqual(pasted.stdout.splitlines(), [*shown, before.get("CGPERF_ROOT", "unset")])
 
     def test_no_chapter_shows_a_tests_scaffolding(self) -> None:
         scaffolding = re.compile(r"\[\.\.\]|^\.\.\.$|\b(awk|grep -\w*c|until .*; do|await|PROOF_BOOK)\b", re.MULTILINE)
