@@ -18,7 +18,7 @@
 
 // Each module may use only those listed before it. A test holds them to that.
 // Layers: text, error, note, heap, host, workload, hugepages, event, measure, counter, access, monitor
-// Layers: report, observe, kubernetes, app, fuzzing
+// Layers: report, observe, kubernetes, launch, app, fuzzing
 mod access;
 mod app;
 mod counter;
@@ -28,6 +28,7 @@ mod heap;
 mod host;
 mod hugepages;
 mod kubernetes;
+mod launch;
 mod measure;
 mod monitor;
 mod note;
@@ -44,6 +45,7 @@ pub mod fuzzing;
 #[doc(hidden)]
 pub mod cli {
     pub use crate::app::main;
+    pub use crate::launch::inherited::remember;
 }
 
 pub use error::{Error, ErrorKind, Result};

@@ -1,5 +1,11 @@
 //! The `cgperf` program.
 
+/// The loader calls this before Rust's runtime changes what a command would inherit.
+#[allow(unsafe_code, reason = "the section holds functions of just this type")]
+#[unsafe(link_section = ".init_array")]
+#[used]
+static BEFORE_MAIN: extern "C" fn() = cgperf::cli::remember;
+
 fn main() -> std::process::ExitCode {
     #[cfg(target_env = "gnu")]
     if cfg!(target_feature = "crt-static") {

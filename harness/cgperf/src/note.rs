@@ -78,7 +78,6 @@ pub(crate) enum Code {
     TargetsEnded,
     NoDuration,
     CommandNotRun,
-    CommandFailed,
     RecordingCutOff,
     RecordingFull,
     InstanceNotSaved,

@@ -16,6 +16,7 @@ use crate::note::{Code, Note};
 use crate::observe::{Watch, stored};
 use crate::report::Report;
 use crate::report::facts::Facts;
+use crate::workload::elsewhere::Tracker;
 use crate::workload::selection::{self, Selection};
 use crate::workload::target::Subject;
 
@@ -73,6 +74,10 @@ fn watch(
         started => started,
     };
     let mut watch = Watch::workloads(host, &subjects);
+    // Rows tell of work outside a cgroup too, but a user who may not count has none.
+    let workloads: Vec<_> = subjects.iter().filter_map(|subject| subject.workload.as_ref()).collect();
+    let mut elsewhere = Tracker::new(host);
+    elsewhere.search_host(&workloads);
     let end = Instant::now() + length;
     while Instant::now() < end && !signals.stopped() && !watch.has_ended() {
         let due = watch.due().min(end);
@@ -81,7 +86,9 @@ fn watch(
             _ => signals.sleep_until(due),
         }
         watch.sample();
+        elsewhere.search_host(&workloads);
     }
+    let elsewhere = elsewhere.take();
     let rows = monitor.as_mut().map(|monitor| monitor.sweep().map(|sweep| sweep.rows).unwrap_or_default());
     // A cgroup that was made again has two rows, of which the first is the one that was watched.
     let by_title: HashMap<String, &Row> =
@@ -89,7 +96,13 @@ fn watch(
     let uncounted = Error::not_found("it has no cgroup that was counted");
     let report = |(subject, facts): (&Subject, Facts)| {
         let row = by_title.get(&key(subject)).copied();
-        Report::new(subject, &facts, row.ok_or_else(|| rows.as_ref().err().map_or(&uncounted, |error| &**error)))
+        let row = row.ok_or_else(|| rows.as_ref().err().map_or(&uncounted, |error| &**error));
+        let mut report = Report::new(subject, &facts, row);
+        let lack = elsewhere.of(subject.workload.as_ref()).and_then(|work| work.note(facts.work.cpu_s.unwrap_or(0.0)));
+        if let Some(note) = lack.filter(|_| !report.has_work_elsewhere()) {
+            report.mark_incomplete(&note);
+        }
+        report
     };
     Ok(subjects.iter().zip(watch.facts()).map(report).collect())
 }

@@ -18,13 +18,13 @@ mod private;
 mod publish;
 mod record;
 mod report;
-#[allow(dead_code)]
 mod report_file;
 mod run;
 #[cfg(feature = "serve")]
 mod serve;
 mod signals;
 mod stat;
+mod stat_command;
 mod stream;
 mod top;
 mod topology;
@@ -161,7 +161,7 @@ impl Context {
         let root = root.filter(|root| !root.as_os_str().is_empty()).unwrap_or_else(|| "/".into());
         let host = Host::open(&root)?;
         let stop = Arc::default();
-        let (out, errors) = (Stream::new(io::stdout(), &stop)?, Stream::new(io::stderr(), &stop)?);
+        let (out, errors) = (Stream::new(rustix::stdio::stdout(), &stop), Stream::new(rustix::stdio::stderr(), &stop));
         let mut context = Self { host, format, out, errors, stop, warnings: Vec::new() };
         if context.host.is_capture() {
             context.announce_capture(&root);

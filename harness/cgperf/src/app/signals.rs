@@ -1,43 +1,62 @@
 //! Signals as something to poll, and the times at which intervals end.
 
-use std::io::Read;
+use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use procfs::process::Process;
 use rustix::event::{PollFd, PollFlags, poll};
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::error::{Error, Result};
+use crate::launch::inherited::Inherited;
 
-/// Readable after SIGINT, SIGTERM, SIGHUP or a child's end.
+/// Readable after SIGINT, SIGTERM or SIGHUP.
 pub(super) struct Signals {
     pipe: UnixStream,
+    waker: Arc<Waker>,
+}
+
+/// Lets a thread do what a signal would.
+pub(super) struct Waker {
+    pipe: UnixStream,
     stop: Arc<AtomicBool>,
+}
+
+impl Waker {
+    pub(super) fn wake(&self) {
+        let _ = (&self.pipe).write(b"!");
+    }
+
+    pub(super) fn stop(&self) {
+        self.stop.store(true, Ordering::SeqCst);
+        self.wake();
+    }
 }
 
 impl Signals {
     /// A signal that asks for a stop sets `stop`.
     pub(super) fn catch(stop: Arc<AtomicBool>) -> Result<Self> {
         // Under nohup, a hangup stays ignored.
-        let ignored = Process::myself().and_then(|process| process.status()).map_or(0, |status| status.sigign);
         let mut stops = vec![SIGINT, SIGTERM];
-        stops.extend((ignored >> (SIGHUP - 1) & 1 == 0).then_some(SIGHUP));
+        stops.extend((!Inherited::get().ignores(SIGHUP)).then_some(SIGHUP));
         let register = || {
             let (pipe, writer) = UnixStream::pair()?;
             pipe.set_nonblocking(true)?;
-            for &signal in &stops {
+            writer.set_nonblocking(true)?;
+            for signal in stops {
                 signal_hook::flag::register(signal, stop.clone())?;
-            }
-            for signal in stops.into_iter().chain([SIGCHLD]) {
                 signal_hook::low_level::pipe::register(signal, writer.try_clone()?)?;
             }
-            Ok(Self { pipe, stop })
+            Ok(Self { pipe, waker: Arc::new(Waker { pipe: writer, stop }) })
         };
-        register().map_err(|error: std::io::Error| Error::system("catch signals", error))
+        register().map_err(|error: io::Error| Error::system("catch signals", error))
+    }
+
+    pub(super) fn waker(&self) -> Arc<Waker> {
+        self.waker.clone()
     }
 
     pub(super) fn fd(&self) -> BorrowedFd<'_> {
@@ -54,7 +73,7 @@ impl Signals {
     /// Whether we have been told to stop. It empties the pipe, so call it after each wake.
     pub(super) fn stopped(&self) -> bool {
         while (&self.pipe).read(&mut [0; 64]).is_ok_and(|length| length > 0) {}
-        self.stop.load(Ordering::SeqCst)
+        self.waker.stop.load(Ordering::SeqCst)
     }
 }
 

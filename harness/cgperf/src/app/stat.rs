@@ -2,24 +2,20 @@
 
 use std::collections::HashSet;
 use std::ffi::OsString;
-use std::process::{Child, Command, ExitCode};
+use std::process::ExitCode;
 use std::time::{Duration, Instant};
-
-use rustix::process::{Pid, Signal, kill_process};
 
 use super::options::{How, What, duration};
 use super::output::Format;
 use super::signals::{Signals, Ticker};
+use super::stat_command::{Prepared, Running};
 use super::{Context, Outcome, Stop};
 use crate::app::output::stat::StatWriter;
-use crate::error::Error;
 use crate::measure::{Source, Sweep};
 use crate::monitor::{Monitor, Wake};
 use crate::note::{Code, Note};
 use crate::text::printable;
 
-/// How long a command has to end after SIGTERM.
-const GRACE: Duration = Duration::from_secs(2);
 /// More rows than this may not fit in a pipe of the usual size.
 const MANY_ROWS: usize = 100;
 
@@ -47,6 +43,8 @@ pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
     options.replay_whole = args.interval.is_none();
     options.await_restarts = args.interval.is_some();
     let signals = context.catch_signals()?;
+    let command = args.command.split_first().filter(|_| !context.host.has_recording());
+    let command = command.map(|(program, arguments)| Prepared::new(program, arguments, context.format)).transpose()?;
     let mut monitor = Monitor::start(&context.host, &selection, &options)?;
     let start = Instant::now();
     let mut writer =
@@ -79,14 +77,17 @@ pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
         context.host.warn(Code::NoDuration, "counting until Ctrl-C; -d 10s sets a length");
     }
     context.print_warnings();
-    let mut command =
-        args.command.split_first().map(|(program, args)| Running::spawn(program, args, context)).transpose()?;
+    let mut command = match command.map(|command| command.start(&signals, context)).transpose()?.transpose() {
+        Ok(command) => command,
+        Err(status) => return Ok(status),
+    };
     let mut should_stop = || signals.stopped() || command.as_mut().is_some_and(Running::has_ended);
     count(&mut monitor, &signals, start, args.duration, args.interval, &mut should_stop, |monitor| {
         report(monitor, context)
     })?;
     drop(monitor);
-    Ok(command.map_or(ExitCode::SUCCESS, |command| command.finish(&signals, context)))
+    context.print_warnings();
+    Ok(command.map_or(ExitCode::SUCCESS, Running::finish))
 }
 
 /// A table and CSV have room only for a note's code. Its message is told once, with the first row that has it.
@@ -123,55 +124,6 @@ pub(super) fn count(
         }
         if let (Some(ticker), Some(interval)) = (&mut ticker, interval) {
             ticker.advance(interval);
-        }
-    }
-}
-
-/// The command that sets how long to count. It never outlives cgperf.
-struct Running(Child);
-
-impl Running {
-    fn spawn(program: &OsString, args: &[OsString], context: &Context) -> Result<Self, Stop> {
-        let mut command = Command::new(program);
-        // Its output must not end up in the middle of JSON or CSV.
-        if context.format != Format::Table {
-            command.stdout(std::io::stderr());
-        }
-        let failed = |error| Error::cannot_run(program.display(), error);
-        Ok(Self(command.args(args).spawn().map_err(failed)?))
-    }
-
-    fn has_ended(&mut self) -> bool {
-        !matches!(self.0.try_wait(), Ok(None))
-    }
-
-    /// Lets the command finish, unless we are told to stop. Its status is told, but is not ours: the counting worked.
-    fn finish(mut self, signals: &Signals, context: &Context) -> ExitCode {
-        while !signals.stopped() {
-            if let Ok(Some(status)) = self.0.try_wait() {
-                if !status.success() {
-                    context.host.warn(Code::CommandFailed, format_args!("the command ended with {status}"));
-                }
-                break;
-            }
-            let _ = rustix::event::poll(
-                &mut [rustix::event::PollFd::from_borrowed_fd(signals.fd(), rustix::event::PollFlags::IN)],
-                None,
-            );
-        }
-        ExitCode::SUCCESS
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        if !self.has_ended() {
-            let _ = kill_process(Pid::from_child(&self.0), Signal::TERM);
-            let asked = Instant::now();
-            while !self.has_ended() && asked.elapsed() < GRACE {
-                std::thread::sleep(Duration::from_millis(10));
-            }
-            let _ = self.0.kill().and_then(|()| self.0.wait());
         }
     }
 }

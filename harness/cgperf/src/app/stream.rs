@@ -1,8 +1,7 @@
 //! Standard output and standard error, written so that a reader that has stalled cannot keep cgperf from ending.
 
-use std::fs::File;
 use std::io::{self, IsTerminal, Write};
-use std::os::fd::AsFd;
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -20,7 +19,7 @@ const LARGE_PIPE: usize = 1 << 20;
 
 /// Unbuffered, since results are written in whole blocks.
 pub(super) struct Stream {
-    file: File,
+    file: BorrowedFd<'static>,
     /// Set by the signals that tell cgperf to stop.
     stop: Arc<AtomicBool>,
     has_stalled: bool,
@@ -28,9 +27,13 @@ pub(super) struct Stream {
 }
 
 impl Stream {
-    pub(super) fn new(stream: impl AsFd, stop: &Arc<AtomicBool>) -> io::Result<Self> {
-        let file = stream.as_fd().try_clone_to_owned()?.into();
-        Ok(Self { file, stop: stop.clone(), has_stalled: false, is_enlarged: false })
+    pub(super) fn new(file: BorrowedFd<'static>, stop: &Arc<AtomicBool>) -> Self {
+        Self { file, stop: stop.clone(), has_stalled: false, is_enlarged: false }
+    }
+
+    /// Whether a short text can be written without waiting for the reader.
+    pub(super) fn has_room(&self) -> bool {
+        poll(&mut [PollFd::new(&self.file, PollFlags::OUT)], Some(&Timespec::default())) == Ok(1)
     }
 
     pub(super) fn is_terminal(&self) -> bool {
@@ -39,14 +42,14 @@ impl Stream {
 
     /// The columns of its terminal, if it is one that knows its size.
     pub(super) fn terminal_width(&self) -> Option<usize> {
-        let size = rustix::termios::tcgetwinsize(&self.file).ok()?;
+        let size = rustix::termios::tcgetwinsize(self.file).ok()?;
         (size.ws_col > 0).then_some(size.ws_col.into())
     }
 
     /// Lets a pipe take an interval of some thousand rows without waiting for its reader. Anything else is left alone.
     pub(super) fn enlarge_pipe(&mut self) {
         if !self.is_enlarged {
-            let _ = rustix::pipe::fcntl_setpipe_size(&self.file, LARGE_PIPE);
+            let _ = rustix::pipe::fcntl_setpipe_size(self.file, LARGE_PIPE);
             self.is_enlarged = true;
         }
     }
@@ -61,8 +64,8 @@ impl Write for Stream {
             let has_room =
                 !matches!(poll(&mut [PollFd::new(&self.file, PollFlags::OUT)], Some(&POLL)), Ok(0) | Err(Errno::INTR));
             match (has_room, self.stop.load(Ordering::SeqCst)) {
-                (true, false) => return self.file.write(bytes),
-                (true, true) => return self.file.write(&bytes[..bytes.len().min(PIPE_BUF)]),
+                (true, false) => return Ok(rustix::io::write(self.file, bytes)?),
+                (true, true) => return Ok(rustix::io::write(self.file, &bytes[..bytes.len().min(PIPE_BUF)])?),
                 (false, true) => {
                     self.has_stalled = stopping_since.get_or_insert_with(Instant::now).elapsed() >= PATIENCE
                 }

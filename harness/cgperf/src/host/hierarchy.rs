@@ -198,6 +198,10 @@ impl Hierarchy {
     /// The cgroup of a process, or `None` if there is no such process.
     pub(crate) fn cgroup_of(&self, pid: u32) -> Result<Option<CgroupPath>> {
         let Some(seen) = self.seen_cgroup(&pid.to_string())? else { return Ok(None) };
+        // v1 shows a process in the root from the moment that it begins to exit.
+        if !self.is_v2() && seen == Path::new("/") && self.host.is_live() && self.host.has_ended(pid) {
+            return Ok(None);
+        }
         self.leave_namespace(&seen).map(Some).ok_or_else(|| {
             let cause = format!("process {pid} is in {}, outside this cgroup namespace and its mount", seen.display());
             Error::new(ErrorKind::NotFound, cause)

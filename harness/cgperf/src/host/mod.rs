@@ -14,6 +14,7 @@ mod journal;
 pub(crate) mod memory;
 pub(crate) mod mounts;
 pub(crate) mod notify;
+pub(crate) mod oom;
 pub(crate) mod pmu;
 pub(crate) mod process;
 pub(crate) mod processor;

@@ -42,6 +42,11 @@ pub(crate) fn cpu_time(pid: u32) -> Option<Duration> {
     clock.now().ok().map(Duration::from)
 }
 
+/// Whether it ignores SIGCHLD, so that its children vanish when they end.
+pub(crate) fn ignores_children(stat: &Stat) -> bool {
+    stat.sigignore >> (libc::SIGCHLD - 1) & 1 == 1
+}
+
 pub(crate) fn own_user() -> u32 {
     rustix::process::getuid().as_raw()
 }

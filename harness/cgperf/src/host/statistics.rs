@@ -34,7 +34,9 @@ pub(crate) struct MemoryUse {
     /// Since the cgroup was made. On v2 it takes Linux 5.19.
     pub peak_bytes: Option<u64>,
     pub anon_bytes: u64,
-    /// The part of that on transparent hugepages.
+    /// Shared memory and tmpfs files that are mapped. v1 does not tell their hugepages, so there they are left out.
+    pub shared_bytes: u64,
+    /// The part of those two on transparent hugepages.
     pub huge_bytes: Option<u64>,
     pub faults: Option<u64>,
     pub major_faults: Option<u64>,
@@ -124,7 +126,9 @@ impl Hierarchy {
     /// How often its use has run into a limit.
     pub(crate) fn memory_limit_hits(&self, cgroup: &CgroupPath) -> Option<u64> {
         if !self.is_v2() {
-            return self.number(cgroup, "memory.failcnt");
+            // Where swap is limited too, the joint limit is checked first, and so takes the hits.
+            let with_swap = self.number(cgroup, "memory.memsw.failcnt").unwrap_or(0);
+            return self.number(cgroup, "memory.failcnt")?.checked_add(with_swap);
         }
         let events = self.file(cgroup, "memory.events")?;
         keyed(&events, "max")?.checked_add(keyed(&events, "high")?)
@@ -135,17 +139,30 @@ impl Hierarchy {
         keyed(&self.file(cgroup, self.either("memory.events", "memory.oom_control"))?, "oom_kill")
     }
 
+    /// For v1's memory tree: whether a cgroup below it has been removed. Its page faults then stay in the total.
+    pub(crate) fn has_lost_descendants(&self, cgroup: &CgroupPath) -> Option<bool> {
+        let faults = |cgroup: &CgroupPath, key| keyed(&self.file(cgroup, "memory.stat")?, key);
+        let total = faults(cgroup, "total_pgfault")?;
+        Some(total > self.subtree(cgroup).iter().filter_map(|below| faults(below, "pgfault")).sum())
+    }
+
     pub(crate) fn memory_use(&self, cgroup: &CgroupPath) -> Option<MemoryUse> {
         let current_bytes = self.number(cgroup, self.either("memory.current", "memory.usage_in_bytes"))?;
         let stat = self.file(cgroup, "memory.stat")?;
         let value = |v2, v1| keyed(&stat, self.either(v2, v1));
         let file_refaults = value("workingset_refault_file", "total_workingset_refault_file");
         let anon_refaults = value("workingset_refault_anon", "total_workingset_refault_anon");
+        let shared = keyed(&stat, "shmem").zip(keyed(&stat, "shmem_thp"));
+        let (shared_bytes, huge_shared_bytes) = shared.map_or((0, 0), |(bytes, huge_bytes)| {
+            let mapped_bytes = bytes.min(keyed(&stat, "file_mapped").unwrap_or(0));
+            (mapped_bytes, huge_bytes.min(mapped_bytes))
+        });
         Some(MemoryUse {
             current_bytes,
             peak_bytes: self.number(cgroup, self.either("memory.peak", "memory.max_usage_in_bytes")),
             anon_bytes: value("anon", "total_rss")?,
-            huge_bytes: value("anon_thp", "total_rss_huge"),
+            shared_bytes,
+            huge_bytes: value("anon_thp", "total_rss_huge").map(|bytes| bytes.saturating_add(huge_shared_bytes)),
             faults: value("pgfault", "total_pgfault"),
             major_faults: value("pgmajfault", "total_pgmajfault"),
             refaults: file_refaults.map(|file| file.saturating_add(anon_refaults.unwrap_or(0))),

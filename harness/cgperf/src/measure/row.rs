@@ -103,6 +103,11 @@ impl Row {
         self.measurement().why_incomplete().is_empty()
     }
 
+    /// The time on CPUs, if the row is complete.
+    pub(crate) fn cpu_s(&self) -> Option<f64> {
+        self.measurement().busy_ns.filter(|_| self.complete()).map(|busy_ns| busy_ns as f64 / 1e9)
+    }
+
     /// Why the row is incomplete, or why a value in it is unknown.
     pub fn notes(&self) -> &[Note] {
         &self.measurement().notes

@@ -22,8 +22,10 @@ const START_UP: Duration = Duration::from_millis(10);
 
 pub(crate) struct CommandCounters {
     counters: Box<dyn Counters>,
-    layout: Layout,
-    subject: Subject,
+    layout: Arc<Layout>,
+    subject: Arc<Subject>,
+    /// Since the start.
+    tally: Tally,
 }
 
 impl CommandCounters {
@@ -43,17 +45,18 @@ impl CommandCounters {
                 (Box::new(counters), scope)
             }
         };
-        let layout = Layout::new(choice, scope);
-        Ok(Self { counters, layout, subject: subject.clone() })
+        let (layout, subject) = (Arc::new(Layout::new(choice, scope)), Arc::new(subject.clone()));
+        Ok(Self { counters, layout, subject, tally: Tally::default() })
     }
 
-    /// `user` and `system` are the command's times by the kernel's accounts, against which the counted time is held.
-    pub(crate) fn finish(mut self, elapsed: Duration, user: Duration, system: Duration) -> Row {
-        let mut tally = Tally::default();
-        self.counters.release(0, &mut |_, sample| tally.add(sample));
+    /// The counts since the start. `user` and `system` are the command's times by the kernel's accounts, against which
+    /// the counted time is held.
+    pub(crate) fn row(&mut self, elapsed: Duration, user: Duration, system: Duration) -> Row {
+        self.counters.read(&mut |_, sample| self.tally.add(sample));
         if self.counters.trouble().is_some() {
-            tally.add(Sample::Fault(Fault::everywhere(Code::CpuHotplug, "a CPU went offline or came online")));
+            self.tally.add(Sample::Fault(Fault::everywhere(Code::CpuHotplug, "a CPU went offline or came online")));
         }
+        let mut tally = self.tally.clone();
         let (mut totals, mut measurement) = (Totals::default(), Box::<Measurement>::default());
         totals.set(&self.layout, &tally);
         let counted = Duration::from_nanos(totals.busy_ns() as u64);
@@ -71,7 +74,7 @@ impl CommandCounters {
         }
         totals.set(&self.layout, &tally);
         measurement.set(&self.layout, &totals, true);
-        let (subject, layout) = (Arc::new(self.subject), Arc::new(self.layout));
+        let (subject, layout) = (self.subject.clone(), self.layout.clone());
         Row { id: 0, subject, parent: None, source, layout, elapsed, measurement: Some(measurement) }
     }
 }

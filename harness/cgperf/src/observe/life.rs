@@ -9,7 +9,6 @@ use super::place::{Machine, Who};
 use super::sentinels::{Alarm, Sentinel};
 use crate::error::Result;
 use crate::host::Host;
-use crate::host::hierarchy::keyed;
 use crate::report::facts::Facts;
 use crate::workload::Kind;
 use crate::workload::target::Subject;
@@ -49,10 +48,6 @@ impl Surroundings {
     pub(crate) fn alarms(&self) -> BTreeSet<u64> {
         self.alarm.keys()
     }
-
-    fn oom_kills(&self) -> Option<u64> {
-        keyed(&self.machine.host.read("/proc/vmstat").ok()??, "oom_kill")
-    }
 }
 
 pub(crate) struct Life {
@@ -72,8 +67,6 @@ pub(crate) struct Life {
     /// Since when it has had no process but its runtime's own, and since when none at all.
     work_ended: Option<Instant>,
     emptied: Option<Instant>,
-    /// On the whole host, at the start.
-    host_oom_kills: Option<u64>,
 }
 
 /// What is known of a life so far.
@@ -112,7 +105,6 @@ impl Life {
             is_held: false,
             work_ended: None,
             emptied: None,
-            host_oom_kills: around.oom_kills(),
         };
         life.born.into_iter().for_each(|born| life.observer.count_from_birth(born));
         life.take_stock(around, now);
@@ -222,11 +214,7 @@ impl Life {
         let memory = &self.observer.memory;
         let is_memory_read = memory.last_reading.is_some_and(|(at, _)| is_last_word(at));
         facts.memory.peak_is_exact &= is_memory_read;
-        let may_miss_kills = !is_memory_read || !memory.remembers_kills();
-        let had_no_kills = || self.host_oom_kills.is_some() && self.host_oom_kills == around.oom_kills();
-        if facts.memory.oom_kills == Some(0) && may_miss_kills && !had_no_kills() {
-            facts.memory.oom_kills = None;
-        }
+        self.observer.oom.fill_in(&mut facts.memory, &around.machine, !is_memory_read);
         let unread =
             |(at, _)| if is_last_word(at) { Duration::ZERO } else { self.last_look.saturating_duration_since(at) };
         Account {

@@ -165,6 +165,11 @@ impl Limits {
         (!self.quotas.looked_at.is_empty()).then_some(quotas)
     }
 
+    /// Whether any of its processes has been seen in a memory cgroup other than `cgroup`.
+    pub(super) fn has_been_outside(&self, cgroup: &CgroupPath) -> bool {
+        self.memory.occupied.iter().any(|occupied| occupied != cgroup)
+    }
+
     pub(super) fn memory_limits(&self) -> Vec<MemoryLimit> {
         let limit = |(cgroup, &(bytes, [first, last])): (&CgroupPath, &(u64, [u64; 2]))| MemoryLimit {
             cgroup: cgroup.to_string(),

@@ -1,26 +1,59 @@
-//! A workload's memory: how much, on what pages and nodes, and whether it was killed for it.
+//! A workload's memory: how much, and on what pages and nodes.
 //!
-//! It comes from a memory cgroup of its own, or else from its processes, whose peak can only be sampled.
+//! It comes from a memory cgroup of its own, or else from its processes, whose peak can only be sampled. Pages are
+//! collapsed, split and moved as it runs, so each snapshot weighs as much as the CPU time that was spent on it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
+use super::pages::{Snapshot, walk};
 use super::place::{Machine, Place};
-use crate::host::cgroup::CgroupPath;
-use crate::host::memory::kilobytes;
-use crate::host::statistics::{MemoryUse, node_count};
-use crate::host::{Host, process};
-use crate::report::facts::Memory;
+use crate::host::process;
+use crate::host::statistics::MemoryUse;
+use crate::report::facts::{Memory, Pages};
 
-/// Reading a process's pages takes a walk of them all, so it is done again only after this much growth.
+/// Reading a process's pages takes a walk of them all. It is done again after this much growth...
 const GROWTH: f64 = 1.25;
+/// ...or after this many times as long as the last walk took.
+const PAUSE_BETWEEN_WALKS: u32 = 200;
+/// A smaller process has no say in how a workload's memory is paged.
+const WORTH_INSPECTING: u64 = 16 << 20;
 
-/// Anonymous memory at one moment.
-#[derive(Clone, Default)]
-struct Pages {
-    anon_bytes: u64,
-    huge_bytes: Option<u64>,
-    by_node: Option<BTreeMap<u32, u64>>,
+/// Sums of snapshots, each multiplied by its seconds of CPU time.
+#[derive(Default)]
+struct Weighted {
+    cpu_s: f64,
+    private: f64,
+    shared: f64,
+    huge: Option<f64>,
+    by_node: Option<BTreeMap<u32, f64>>,
+}
+
+impl Weighted {
+    fn add(&mut self, Snapshot { pages, by_node, .. }: &Snapshot, cpu_s: f64) {
+        self.cpu_s += cpu_s;
+        self.private += pages.private_bytes as f64 * cpu_s;
+        self.shared += pages.shared_bytes as f64 * cpu_s;
+        if let Some(bytes) = pages.huge_bytes {
+            *self.huge.get_or_insert(0.0) += bytes as f64 * cpu_s;
+        }
+        for (&node, &bytes) in by_node.iter().flatten() {
+            *self.by_node.get_or_insert_default().entry(node).or_default() += bytes as f64 * cpu_s;
+        }
+    }
+
+    fn mean(&self) -> Option<Snapshot> {
+        let mean = |sum: f64| (sum / self.cpu_s).round() as u64;
+        (self.private + self.shared > 0.0).then(|| Snapshot {
+            total_bytes: 0,
+            pages: Pages {
+                private_bytes: mean(self.private),
+                shared_bytes: mean(self.shared),
+                huge_bytes: self.huge.map(mean),
+            },
+            by_node: self.by_node.as_ref().map(|sums| sums.iter().map(|(&node, &sum)| (node, mean(sum))).collect()),
+        })
+    }
 }
 
 #[derive(Default)]
@@ -30,66 +63,53 @@ pub(super) struct MemoryWatch {
     starts_empty: bool,
     peak_bytes: Option<u64>,
     peak_is_exact: bool,
-    largest: Option<Pages>,
-    /// At the first look and at the last.
+    /// The most private and shared memory that it was seen to hold.
+    largest_bytes: Option<u64>,
+    latest: Option<Snapshot>,
+    weighted: Weighted,
+    /// Its total CPU time when a snapshot was last weighed.
+    weighed_at_cpu_s: Option<f64>,
+    /// At the first sample and at the last.
     size_bytes: Option<[u64; 2]>,
-    oom_kills: Option<[u64; 2]>,
-    /// On v1, where kills are not passed up to the parent: those in each cgroup that has had any.
-    kills_by_cgroup: BTreeMap<CgroupPath, u64>,
     /// When its cgroup was last read, and what it held then.
     pub last_reading: Option<(Instant, u64)>,
-    /// The resident size at which its processes' pages were last read.
+    /// The resident size at which its processes' pages were last read, and when they are due at any size.
     walked_at_bytes: u64,
+    next_walk: Option<Instant>,
+    has_disabled_hugepages: bool,
+    asks_for_hugepages: bool,
+    /// The size of its largest process when those two were read.
+    inspected_at_pages: u64,
+    hugepage_fallbacks_at_start: Option<u64>,
 }
 
 impl MemoryWatch {
-    pub(super) fn new(own: Option<Place>, starts_empty: bool) -> Self {
+    pub(super) fn new(machine: &Machine, own: Option<Place>, starts_empty: bool) -> Self {
         let own = own.filter(|Place { tree, cgroup }| tree.memory_use(cgroup).is_some());
-        Self { own, starts_empty, ..Self::default() }
+        Self { own, starts_empty, hugepage_fallbacks_at_start: machine.hugepage_fallbacks(), ..Self::default() }
+    }
+
+    pub(super) fn cgroup(&self) -> Option<&Place> {
+        self.own.as_ref()
     }
 
     pub(super) fn has_cgroup(&self) -> bool {
         self.own.is_some()
     }
 
-    /// Whether a kill in a cgroup below is still on record once that has been removed.
-    pub(super) fn remembers_kills(&self) -> bool {
-        self.own.as_ref().is_some_and(|own| own.tree.is_v2())
-    }
-
     pub(super) fn count_from_birth(&mut self) {
         self.starts_empty = true;
-        self.oom_kills.iter_mut().for_each(|[first, _]| *first = 0);
-    }
-
-    /// In its cgroup and below it.
-    fn read_kills(&mut self, Place { tree, cgroup }: &Place) -> Option<u64> {
-        let own = tree.oom_kills(cgroup)?;
-        if tree.is_v2() {
-            return Some(own);
-        }
-        let with_kills =
-            |below: CgroupPath| tree.oom_kills(&below).filter(|&kills| kills > 0).map(|kills| (below, kills));
-        self.kills_by_cgroup.extend(tree.subtree(cgroup).into_iter().filter_map(with_kills));
-        Some(self.kills_by_cgroup.values().sum())
     }
 
     pub(super) fn read_cgroup(&mut self, machine: &Machine) -> Option<MemoryUse> {
-        let place = self.own.clone()?;
-        let Place { tree, cgroup } = &place;
+        let Place { tree, cgroup } = self.own.as_ref()?;
         let now = tree.memory_use(cgroup)?;
-        self.peak_bytes = self.peak_bytes.max(now.peak_bytes).max(Some(now.current_bytes));
+        let by_node = (machine.nodes.len() > 1).then(|| tree.anon_by_node(cgroup)).flatten();
         self.peak_is_exact = now.peak_bytes.is_some();
+        self.peak_bytes = self.peak_bytes.max(now.peak_bytes);
         note(&mut self.size_bytes, Some(now.anon_bytes));
-        let kills = self.read_kills(&place);
-        note(&mut self.oom_kills, kills);
-        if kills.is_some() || self.oom_kills.is_none() {
-            self.last_reading = Some((Instant::now(), now.current_bytes));
-        }
-        if self.largest.as_ref().is_none_or(|largest| now.anon_bytes >= largest.anon_bytes) {
-            let by_node = (machine.nodes.len() > 1).then(|| tree.anon_by_node(cgroup)).flatten();
-            self.largest = Some(Pages { anon_bytes: now.anon_bytes, huge_bytes: now.huge_bytes, by_node });
-        }
+        let pages = Pages { private_bytes: now.anon_bytes, shared_bytes: now.shared_bytes, huge_bytes: now.huge_bytes };
+        self.take(Snapshot { total_bytes: now.current_bytes, pages, by_node });
         Some(now)
     }
 
@@ -100,37 +120,78 @@ impl MemoryWatch {
             return;
         }
         note(&mut self.size_bytes, Some(resident_bytes));
-        if resident_bytes as f64 <= self.walked_at_bytes as f64 * GROWTH {
+        let has_grown = resident_bytes as f64 > self.walked_at_bytes as f64 * GROWTH;
+        if !has_grown && self.next_walk.is_some_and(|due| Instant::now() < due) {
             return;
         }
-        self.walked_at_bytes = resident_bytes;
         let host = &machine.host;
-        let highest = pids.iter().filter_map(|&pid| host.peak_resident_bytes(pid)).max();
-        self.peak_bytes = self.peak_bytes.max(highest);
-        if let Some((total_bytes, pages)) = walk(host, pids, machine.nodes.len() > 1) {
-            self.peak_bytes = self.peak_bytes.max(Some(total_bytes));
-            self.largest = Some(pages);
+        let cost = super::cpu_time_of(|| {
+            let highest = pids.iter().filter_map(|&pid| host.peak_resident_bytes(pid)).max();
+            self.peak_bytes = self.peak_bytes.max(highest);
+            walk(host, pids, machine.nodes.len() > 1).into_iter().for_each(|snapshot| self.take(snapshot));
+        });
+        (self.walked_at_bytes, self.next_walk) = (resident_bytes, Some(Instant::now() + cost * PAUSE_BETWEEN_WALKS));
+    }
+
+    fn take(&mut self, snapshot: Snapshot) {
+        self.peak_bytes = self.peak_bytes.max(Some(snapshot.total_bytes));
+        self.largest_bytes = self.largest_bytes.max(Some(snapshot.pages.bytes()));
+        // What is left when its processes have ended says nothing of the pages that they had.
+        if snapshot.pages.bytes() > 0 || self.latest.is_none() {
+            self.latest = Some(snapshot);
+        }
+    }
+
+    /// Puts the CPU time since the last call down to the latest snapshot. `cpu_s` is a running total.
+    pub(super) fn weigh(&mut self, cpu_s: f64) {
+        let before_s = self.weighed_at_cpu_s.replace(cpu_s).unwrap_or(cpu_s);
+        if let Some(latest) = self.latest.as_ref().filter(|_| cpu_s > before_s) {
+            self.weighted.add(latest, cpu_s - before_s);
+        }
+    }
+
+    /// Sees what the process with the most memory has said about transparent hugepages, each time that it has doubled.
+    pub(super) fn inspect_largest_process(&mut self, machine: &Machine, pid: u32, resident_pages: u64) {
+        let resident_bytes = resident_pages.saturating_mul(rustix::param::page_size() as u64);
+        if resident_bytes < WORTH_INSPECTING || resident_pages < 2 * self.inspected_at_pages {
+            return;
+        }
+        self.inspected_at_pages = resident_pages;
+        let status = machine.host.status(pid).unwrap_or_default();
+        self.has_disabled_hugepages = process::status_field(&status, "THP_enabled") == Some("0");
+        // This takes a walk of its pages, and matters only if the kernel has ever refused a hugepage.
+        if machine.hugepage_fallbacks() > Some(0) {
+            let mappings = machine.host.read(process::file(pid, "smaps")).ok().flatten().unwrap_or_default();
+            let mut flags = mappings.lines().filter_map(|line| line.strip_prefix("VmFlags:"));
+            self.asks_for_hugepages = flags.any(|flags| flags.split(' ').any(|flag| flag == "hg"));
         }
     }
 
     pub(super) fn facts(&self, machine: &Machine) -> Memory {
-        let largest = self.largest.as_ref();
         let gained_bytes = match self.size_bytes {
-            _ if self.starts_empty => largest.map(|pages| pages.anon_bytes),
+            _ if self.starts_empty => self.largest_bytes,
             sizes => sizes.map(|[first, last]| last.saturating_sub(first)),
         };
+        let in_use = self.weighted.mean().or_else(|| self.latest.clone());
+        // Memory that was there before the watch may have been refused hugepages at any time.
+        let fallbacks_before = if self.starts_empty { self.hugepage_fallbacks_at_start } else { Some(0) };
         Memory {
             peak_bytes: self.peak_bytes,
             peak_is_exact: self.peak_is_exact,
-            oom_kills: self.oom_kills.map(|[_, last]| last),
-            recent_oom_kills: self.oom_kills.map_or(0, |[first, last]| last.saturating_sub(first)),
-            anon_bytes: largest.map(|pages| pages.anon_bytes),
-            huge_bytes: largest.and_then(|pages| pages.huge_bytes),
+            anon_bytes: self.largest_bytes,
+            in_use: in_use.as_ref().map(|in_use| in_use.pages),
             gained_pages: gained_bytes.map(|bytes| bytes / rustix::param::page_size() as u64),
             transparent_mode: machine.transparent_mode.clone(),
+            shared_transparent_mode: machine.shared_transparent_mode.clone(),
+            has_disabled_hugepages: self.has_disabled_hugepages,
+            asks_for_hugepages: self.asks_for_hugepages,
+            fallback_bytes: machine
+                .hugepage_fallbacks()
+                .zip(fallbacks_before)
+                .map(|(now, then)| now.saturating_sub(then)),
             // A kernel without NUMA lists no node.
             host_nodes: Some(machine.nodes.len().max(1) as u32),
-            anon_by_node: largest.and_then(|pages| pages.by_node.clone()),
+            anon_by_node: in_use.and_then(|in_use| in_use.by_node),
             ..Memory::default()
         }
     }
@@ -141,30 +202,4 @@ pub(super) fn note(ends: &mut Option<[u64; 2]>, value: Option<u64>) {
     if let Some(value) = value {
         ends.get_or_insert([value; 2])[1] = value;
     }
-}
-
-fn field(text: &str, key: &str) -> Option<u64> {
-    kilobytes(process::status_field(text, key)?)
-}
-
-/// The resident memory of some processes, each shared page divided among its users, and their anonymous pages.
-/// `None` if any is another user's.
-fn walk(host: &Host, pids: &BTreeSet<u32>, has_nodes: bool) -> Option<(u64, Pages)> {
-    let (mut total_bytes, mut anon_bytes, mut huge_bytes) = (0, 0, 0);
-    let mut by_node = BTreeMap::new();
-    for &pid in pids {
-        let Some(rollup) = host.read(process::file(pid, "smaps_rollup")).ok()? else { continue };
-        let value = |key| field(&rollup, key);
-        let anon = value("Pss_Anon").or(value("Anonymous")).unwrap_or(0);
-        total_bytes += value("Pss").unwrap_or(0);
-        anon_bytes += anon;
-        huge_bytes += value("AnonHugePages").unwrap_or(0).min(anon);
-        let maps = if has_nodes { host.read(process::file(pid, "numa_maps")).ok()? } else { None };
-        for mapping in maps.iter().flat_map(|maps| maps.lines()).filter(|line| !line.contains(" file=")) {
-            for (node, pages) in mapping.split(' ').filter_map(node_count) {
-                *by_node.entry(node).or_default() += pages * rustix::param::page_size() as u64;
-            }
-        }
-    }
-    Some((total_bytes, Pages { anon_bytes, huge_bytes: Some(huge_bytes), by_node: has_nodes.then_some(by_node) }))
 }

@@ -13,6 +13,8 @@ mod limits;
 mod memory;
 mod neighbours;
 mod observer;
+mod oom;
+mod pages;
 mod place;
 mod sentinels;
 pub(crate) mod stored;
@@ -106,9 +108,14 @@ impl Watch {
         self.observers.iter().any(Observer::has_left_its_cgroup)
     }
 
-    /// The OOM kills during this time in a memory cgroup that a command shares with other processes.
-    pub(crate) fn shared_oom_kills(&self) -> Option<u64> {
-        self.observers.first()?.shared_oom_kills()
+    /// Whether `cpu_s`, the usage of a command's processes, may lack children that nobody waited for.
+    pub(crate) fn may_miss_children(&self, cpu_s: f64) -> bool {
+        self.observers.iter().any(|observer| observer.may_miss_children(cpu_s))
+    }
+
+    /// `was_killed` says that the command died of SIGKILL, or as a shell whose child did.
+    pub(crate) fn note_command(&mut self, pid: u32, was_killed: bool) {
+        self.observers.iter_mut().for_each(|observer| observer.oom.note_command(pid, was_killed));
     }
 }
 

@@ -5,8 +5,9 @@ use std::time::Instant;
 
 use super::hugetlb::HugetlbWatch;
 use super::limits::Limits;
-use super::memory::{self, MemoryWatch};
+use super::memory::MemoryWatch;
 use super::neighbours::Ledger;
+use super::oom::OomWatch;
 use super::place::{Machine, Place, Who, cgroup_of, owner};
 use super::threads::{Census, Look};
 use crate::host::cpus::CpuSet;
@@ -44,9 +45,9 @@ pub(super) struct Observer {
     limits: Limits,
     pub memory: MemoryWatch,
     hugetlb: HugetlbWatch,
-    /// For a command without a memory cgroup of its own: the one that it shares, and that one's OOM kills.
-    shared_memory: Option<Place>,
-    shared_oom_kills: Option<[u64; 2]>,
+    pub oom: OomWatch,
+    /// The memory cgroup that it started in, perhaps among others.
+    around_memory: Option<Place>,
     has_left: bool,
     pub has_ended: bool,
     /// At the start, and at the last look that found it.
@@ -83,11 +84,11 @@ impl Observer {
                 (runtime, around_cpuset.and_then(|place| cpus_of_job(&place)))
             }
         };
-        let memory = MemoryWatch::new(memory, who.is_command());
-        let shared_memory = around_memory.filter(|_| who.is_command() && !memory.has_cgroup()).and_then(|place| {
-            let cgroup = place.cgroup.and_ancestors().find(|cgroup| place.tree.oom_kills(cgroup).is_some())?;
-            Some(Place { cgroup, ..place })
-        });
+        let memory = MemoryWatch::new(machine, memory, who.is_command());
+        let oom = match memory.cgroup() {
+            None if who.is_command() => OomWatch::of_command(machine, around_memory.clone()),
+            own => OomWatch::of_workload(machine, own.cloned()),
+        };
         let mut observer = Self {
             runtime,
             home: who.home(machine).filter(|_| !who.is_command()).and_then(|home| Some((home.clone(), home.id()?))),
@@ -99,8 +100,8 @@ impl Observer {
             limits,
             memory,
             hugetlb: HugetlbWatch::new(machine, enclosing(&hugetlb, &machine.hugetlb), hugetlb.is_some()),
-            shared_memory,
-            shared_oom_kills: None,
+            oom,
+            around_memory,
             has_left: false,
             has_ended: false,
             totals: None,
@@ -156,6 +157,7 @@ impl Observer {
     /// Takes in all that its cgroups have gathered since they were made.
     pub(super) fn count_from_birth(&mut self, born: Instant) {
         self.memory.count_from_birth();
+        self.oom.count_from_creation();
         let Some([first, _]) = self.totals.as_mut().filter(|_| self.accounting.is_some()) else { return };
         let (zero, old) = (Some(0.0), first.work);
         let stall = Stall { some_s: zero, full_s: zero };
@@ -175,13 +177,12 @@ impl Observer {
             self.neighbours.add(look);
             self.follow_processes(machine, look);
         }
-        // v1 does not count the kills below a cgroup, but a command seldom makes cgroups, and the tree may be large.
-        let kills = self.shared_memory.as_ref().and_then(|Place { tree, cgroup }| tree.oom_kills(cgroup));
-        memory::note(&mut self.shared_oom_kills, kills);
         match self.read_totals(machine, look.as_ref()) {
             Some(now) => self.totals.get_or_insert([now; 2])[1] = now,
             None => self.has_ended = true,
         }
+        let cpu_s = self.last_cpu_time().filter(|_| !self.who.is_command()).map(|(_, cpu_s)| cpu_s);
+        self.memory.weigh(cpu_s.unwrap_or(self.census.seen_cpu_s()));
     }
 
     fn follow_processes(&mut self, machine: &Machine, look: &Look) {
@@ -191,6 +192,9 @@ impl Observer {
             {
                 self.has_left |= cgroup_of(tree, pid).is_some_and(|found| !cgroup.contains(&found));
             }
+        }
+        if let Some((resident_pages, pid)) = look.largest {
+            self.memory.inspect_largest_process(machine, pid, resident_pages);
         }
         if !self.memory.has_cgroup() || self.has_left {
             self.memory.read_processes(machine, &self.pids, look.resident_pages);
@@ -202,6 +206,11 @@ impl Observer {
         let of_processes = look.filter(|_| !self.pids.is_empty()).map(|look| look.totals);
         let mut work = of_processes.unwrap_or_default();
         let memory = self.memory.read_cgroup(machine);
+        if self.oom.sample(&self.pids)
+            && let Some(memory) = memory
+        {
+            self.memory.last_reading = Some((Instant::now(), memory.current_bytes));
+        }
         let was_there = self.totals.is_some_and(|[first, _]| first.work.cpu_s.is_some()) && !self.who.is_command();
         match self.accounting.as_ref().map(|Place { tree, cgroup }| tree.cpu_times(cgroup)) {
             Some(Some(times)) => {
@@ -235,8 +244,8 @@ impl Observer {
         self.has_left
     }
 
-    pub(super) fn shared_oom_kills(&self) -> Option<u64> {
-        self.shared_oom_kills.map(|[first, last]| last.saturating_sub(first))
+    pub(super) fn may_miss_children(&self, cpu_s: f64) -> bool {
+        self.census.may_miss_children(cpu_s)
     }
 
     pub(super) fn facts(&self, machine: &Machine) -> Facts {
@@ -280,7 +289,11 @@ impl Observer {
             facts.elapsed_s = (last.at - first.at).as_secs_f64();
             facts.work = work_between(first.work, last.work);
             facts.pressure = pressure_between(first.pressure, last.pressure);
+            facts.may_miss_children =
+                self.accounting.is_none() && self.may_miss_children(facts.work.cpu_s.unwrap_or(0.0));
         }
+        let has_moved = self.around_memory.as_ref().is_some_and(|around| self.limits.has_been_outside(&around.cgroup));
+        self.oom.fill_in(&mut facts.memory, machine, if self.who.is_command() { has_moved } else { self.has_ended });
         facts
     }
 

@@ -5,12 +5,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::host::Host;
 use crate::host::cgroup::CgroupPath;
 use crate::host::cpus::CpuSet;
-use crate::host::hierarchy::Hierarchy;
+use crate::host::hierarchy::{Hierarchy, keyed};
 use crate::host::memory::{POOLS, THP, selected};
+use crate::host::oom::OomLog;
 use crate::workload::members::Members;
 use crate::workload::target::Subject;
 use crate::workload::{self, Kind};
@@ -25,6 +27,9 @@ pub(super) struct Machine {
     /// Each NUMA node's CPUs.
     pub nodes: BTreeMap<u32, CpuSet>,
     pub transparent_mode: Option<String>,
+    pub shared_transparent_mode: Option<String>,
+    transparent_page_bytes: Option<u64>,
+    oom_log: Mutex<OomLog>,
     /// The page size of each pool, in bytes.
     pub hugepage_sizes: Vec<u64>,
     /// The v2 tree, which has pressure files whatever its controllers are.
@@ -40,6 +45,7 @@ pub(super) struct Machine {
 impl Machine {
     pub(super) fn read(host: &Host) -> Self {
         let tree = |controller| host.hierarchy(controller).ok().flatten();
+        let mode = |name| host.read(Path::new(THP).join(name)).ok().flatten().as_deref().and_then(selected);
         let node_cpus = |(node, dir): (u32, PathBuf)| Some((node, host.node_cpus(&dir).ok()??));
         Self {
             host: host.clone(),
@@ -48,7 +54,10 @@ impl Machine {
             lacks_pmu: host.lists_no_core_pmu(),
             online: host.online_cpus().ok().flatten(),
             nodes: host.node_dirs().unwrap_or_default().into_iter().filter_map(node_cpus).collect(),
-            transparent_mode: host.read(Path::new(THP).join("enabled")).ok().flatten().as_deref().and_then(selected),
+            transparent_mode: mode("enabled"),
+            shared_transparent_mode: mode("shmem_enabled"),
+            transparent_page_bytes: host.number(Path::new(THP).join("hpage_pmd_size")).ok().flatten(),
+            oom_log: Mutex::new(OomLog::open(host)),
             hugepage_sizes: host.pool_dirs(Path::new(POOLS)).unwrap_or_default().into_keys().collect(),
             unified: host.unified_hierarchy(),
             perf_event: tree("perf_event"),
@@ -58,6 +67,18 @@ impl Machine {
             memory: tree("memory"),
             hugetlb: tree("hugetlb"),
         }
+    }
+
+    pub(super) fn oom_log(&self) -> MutexGuard<'_, OomLog> {
+        self.oom_log.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The bytes that have asked for transparent hugepages and got small pages, since the host started.
+    pub(super) fn hugepage_fallbacks(&self) -> Option<u64> {
+        let counts = self.host.read("/proc/vmstat").ok()??;
+        let pages =
+            keyed(&counts, "thp_fault_fallback")?.checked_add(keyed(&counts, "thp_file_fallback").unwrap_or(0))?;
+        pages.checked_mul(self.transparent_page_bytes?)
     }
 }
 
@@ -147,8 +168,9 @@ impl Who {
         pids: &BTreeSet<u32>,
     ) -> Option<Place> {
         own.cloned().or_else(|| {
-            let pid = if self.is_command() { std::process::id() } else { *pids.first()? };
-            Some(Place { tree: tree?.clone(), cgroup: cgroup_of(tree?, pid)? })
+            let (tree, own_pid) = (tree?, self.is_command().then(std::process::id));
+            let cgroup = own_pid.iter().chain(pids).find_map(|&pid| cgroup_of(tree, pid))?;
+            Some(Place { tree: tree.clone(), cgroup })
         })
     }
 }

@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use crate::host::Host;
 use crate::host::cpus::CpuSet;
-use crate::host::process::ThreadState;
-use crate::report::facts::{Threads, Work};
+use crate::host::process::{self, ThreadState};
+use crate::report::facts::{Threads, Work, clearly_exceeds};
 
 /// One look.
 #[derive(Default)]
@@ -17,6 +17,8 @@ pub(super) struct Look {
     pub contested: CpuSet,
     pub waited_s: f64,
     pub resident_pages: u64,
+    /// The resident pages and the id of the process with the most.
+    pub largest: Option<(u64, u32)>,
     /// Of all its processes and the children that they have waited for, since each began.
     pub totals: Work,
 }
@@ -41,6 +43,11 @@ pub(super) struct Census {
     queued_s: f64,
     /// Whether the kernel has ever said that a thread has run, which it does not without scheduler statistics.
     has_accounts: bool,
+    /// Each process's own CPU time at the last sample, in clock ticks, and what all have added since the first.
+    own_ticks: HashMap<u32, u64>,
+    seen_ticks: u64,
+    /// The kernel adds the time of such a process's children to nobody's.
+    has_ignored_children: bool,
 }
 
 impl Census {
@@ -55,9 +62,13 @@ impl Census {
         let (mut runnable, mut blocked, mut wanted) = (0, 0, CpuSet::new());
         let (mut ticks, mut faults) = ([0; 2], [0; 2]);
         let mut waited_ns = HashMap::with_capacity(self.waited_ns.len());
+        let mut own_ticks = HashMap::with_capacity(pids.len());
         for &pid in pids {
             let Some((process, threads)) = host.thread_states(pid) else { continue };
             look.resident_pages += process.rss;
+            look.largest = look.largest.max(Some((process.rss, pid)));
+            own_ticks.insert(pid, process.utime + process.stime);
+            self.has_ignored_children |= process::ignores_children(&process);
             ticks[0] += process.utime + process.cutime.unsigned_abs();
             ticks[1] += process.stime + process.cstime.unsigned_abs();
             faults[0] += process.minflt + process.cminflt;
@@ -89,6 +100,12 @@ impl Census {
         }
         self.has_run.retain(|tid| waited_ns.contains_key(tid));
         self.waited_ns = waited_ns;
+        if self.last_look.is_some() {
+            let gained =
+                |(pid, ticks): (&u32, &u64)| ticks.saturating_sub(self.own_ticks.get(pid).copied().unwrap_or(0));
+            self.seen_ticks += own_ticks.iter().map(gained).sum::<u64>();
+        }
+        self.own_ticks = own_ticks;
         let [user_s, system_s] = ticks.map(|ticks| ticks as f64 / rustix::param::clock_ticks_per_second() as f64);
         look.totals = Work {
             cpu_s: Some(user_s + system_s),
@@ -114,6 +131,16 @@ impl Census {
             wanted.into_iter().for_each(|cpu| *self.wanted_s.entry(cpu).or_default() += step_s);
         }
         Some(look)
+    }
+
+    /// The CPU time that the samples have seen its processes use. It is never more than the truth.
+    pub(super) fn seen_cpu_s(&self) -> f64 {
+        process::ticks(self.seen_ticks).as_secs_f64()
+    }
+
+    /// Whether `cpu_s`, a sum over processes and the children that they waited for, may lack other children.
+    pub(super) fn may_miss_children(&self, cpu_s: f64) -> bool {
+        self.has_ignored_children || clearly_exceeds(self.seen_cpu_s(), cpu_s)
     }
 
     fn note_affinity(&mut self, host: &Host, pid: u32, tid: u32) {

@@ -1,6 +1,6 @@
 //! What to do about each finding, in the terms of the runtime that can do it.
 
-use super::facts::{Facts, Hugetlb, MemoryLimit, Quota, Threads};
+use super::facts::{Facts, Hugetlb, Memory, MemoryLimit, Pages, Quota, Threads};
 use crate::text::size;
 use crate::workload::Kind::{self, Apptainer, Container, Docker, Kubernetes, Podman, Singularity, Slurm};
 
@@ -100,12 +100,67 @@ pub(super) fn remote_memory(runtime: Option<Kind>) -> String {
     format!("{bind}, and have each thread be the first to touch its own data.")
 }
 
-pub(super) fn small_pages(transparent_mode: Option<&str>) -> String {
-    let remedy = match transparent_mode {
-        Some("never") => "Transparent hugepages are off on this host. Ask for the mode madvise, or use a pool",
-        _ => "Call madvise(MADV_HUGEPAGE) on its large arrays, or set GLIBC_TUNABLES=glibc.malloc.hugetlb=1",
-    };
-    format!("{remedy}. It helps only if the accesses are scattered, so check with `cgperf compare`.")
+/// Why a workload's memory is not on transparent hugepages.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::AsRefStr)]
+#[strum(serialize_all = "snake_case")]
+pub(super) enum SmallPages {
+    Prctl,
+    ModeNever,
+    ModeMadvise,
+    SharedModeNever,
+    SharedModeAdvise,
+    Fragmentation,
+    Mappings,
+}
+
+impl SmallPages {
+    pub(super) fn cause(memory: &Memory, pages: Pages) -> Self {
+        let small_bytes = pages.bytes().saturating_sub(pages.huge_bytes.unwrap_or(0));
+        let is_shared = pages.shared_bytes > pages.private_bytes;
+        let mode = if is_shared { &memory.shared_transparent_mode } else { &memory.transparent_mode };
+        let was_refused = memory.fallback_bytes.is_some_and(|bytes| bytes >= small_bytes / 2);
+        match (mode.as_deref(), is_shared) {
+            _ if memory.has_disabled_hugepages => Self::Prctl,
+            (Some("never"), false) => Self::ModeNever,
+            (Some("never" | "deny"), true) => Self::SharedModeNever,
+            // The refusals may be other programs', so they count only where this one need not ask.
+            (Some("madvise") | None, false) if !(was_refused && memory.asks_for_hugepages) => Self::ModeMadvise,
+            (Some("advise") | None, true) if !(was_refused && memory.asks_for_hugepages) => Self::SharedModeAdvise,
+            _ if was_refused => Self::Fragmentation,
+            _ => Self::Mappings,
+        }
+    }
+
+    pub(super) fn advice(self) -> String {
+        let remedy = match self {
+            Self::Prctl => {
+                "It has transparent hugepages turned off by prctl(PR_SET_THP_DISABLE), in its own code or in what \
+                 started it, such as a launcher or a service manager. Remove that"
+            }
+            Self::ModeNever => "Transparent hugepages are off on this host. Ask for the mode madvise, or use a pool",
+            Self::ModeMadvise => {
+                "Call madvise(MADV_HUGEPAGE) on its large arrays, or set GLIBC_TUNABLES=glibc.malloc.hugetlb=1"
+            }
+            Self::SharedModeNever => {
+                "Most of it is shared memory, for which transparent hugepages are off on this host. Map it with \
+                 MAP_PRIVATE if no other process needs it, or ask for the mode advise in \
+                 /sys/kernel/mm/transparent_hugepage/shmem_enabled"
+            }
+            Self::SharedModeAdvise => {
+                "Most of it is shared memory, which gets transparent hugepages here only on request. Call \
+                 madvise(MADV_HUGEPAGE) on it; a file in /dev/shm also needs the mount option huge=advise"
+            }
+            Self::Fragmentation => {
+                "The host's memory is fragmented, and the kernel had no hugepages to give. Ask for \
+                 `sysctl vm.drop_caches=1 vm.compact_memory=1` before it starts, or use a pool"
+            }
+            Self::Mappings => {
+                "The host allows transparent hugepages, and has refused few. So its mappings are too small for them, \
+                 or opt out: allocate in large blocks, remove MADV_NOHUGEPAGE, and mount a tmpfs with huge=within_size"
+            }
+        };
+        format!("{remedy}. It helps only if the accesses are scattered, so check with `cgperf compare`.")
+    }
 }
 
 pub(super) fn hugetlb_limit(runtime: Option<Kind>, pool: &Hugetlb) -> String {

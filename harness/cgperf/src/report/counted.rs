@@ -17,6 +17,8 @@ const TOLERATED: f64 = 0.01;
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Counted {
     pub complete: bool,
+    /// The time on CPUs, if nothing is missing from it.
+    pub cpu_s: Option<f64>,
     pub source: &'static str,
     pub scope: &'static str,
     pub counts: BTreeMap<String, Option<u64>>,
@@ -36,6 +38,7 @@ impl From<&Row> for Counted {
         let known_base = |((name, value), base): ((&str, Option<f64>), _)| Some((name.to_owned(), value.and(base)?));
         Self {
             complete: row.complete(),
+            cpu_s: row.cpu_s(),
             source: row.source().as_str(),
             scope: row.scope(),
             counts: counts_of(row).map(|(name, count)| (name.to_owned(), count)).collect(),
@@ -156,6 +159,7 @@ impl RowSum {
         let cpu_s = self.cpu_s().or(charged_s);
         let lacks_under =
             |whole_s: f64| cpu_s.is_some_and(|cpu_s| cpu_s - self.complete_s <= cpu_s.max(whole_s) * TOLERATED);
+        total.cpu_s = self.cpu_s();
         total.complete = lacks_under(self.elapsed_s);
         total.running_ratio = (self.complete_s > 0.0).then(|| self.running_s / self.complete_s);
         for (name, ratio) in &self.ratios {

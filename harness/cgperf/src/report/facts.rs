@@ -2,6 +2,7 @@
 //!
 //! Captures store these, so fields are only ever added, and each has a default that means unknown.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
@@ -23,6 +24,8 @@ pub(crate) struct Facts {
     /// What started the workload or, for a command, what it runs inside.
     pub runtime: Option<Kind>,
     pub work: Work,
+    /// Whether `work` is a sum over processes, and may lack children that nobody waited for.
+    pub may_miss_children: bool,
     pub pressure: Pressure,
     pub threads: Option<Threads>,
     /// How many CPUs it may run on.
@@ -143,16 +146,54 @@ pub(crate) struct Memory {
     /// Since it started, and of those, during this time.
     pub oom_kills: Option<u64>,
     pub recent_oom_kills: u64,
-    /// Its anonymous memory at its largest, and the part of that on transparent hugepages.
+    /// Why the kills are unknown, although a cgroup counted them.
+    pub oom_doubt: Option<OomDoubt>,
+    /// Its private and shared memory at its largest.
     pub anon_bytes: Option<u64>,
+    /// That memory's mean over its CPU time.
+    pub in_use: Option<Pages>,
+    /// In a capture without `in_use`: the part of `anon_bytes` on transparent hugepages.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub huge_bytes: Option<u64>,
     /// How much anonymous memory it gained, in small pages.
     pub gained_pages: Option<u64>,
+    /// The host's modes of transparent hugepages, for private and for shared memory.
     pub transparent_mode: Option<String>,
+    pub shared_transparent_mode: Option<String>,
+    /// Whether its largest process has turned them off with `prctl`, and whether it has asked for them with `madvise`.
+    pub has_disabled_hugepages: bool,
+    pub asks_for_hugepages: bool,
+    /// The memory on the whole host that asked for them while its own was allocated, and got small pages.
+    pub fallback_bytes: Option<u64>,
     pub host_nodes: Option<u32>,
     pub anon_by_node: Option<BTreeMap<u32, u64>>,
     /// The NUMA nodes whose CPUs it ran on.
     pub local_nodes: BTreeSet<u32>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum OomDoubt {
+    /// The host has had kills, and a cgroup that would have counted the workload's has been removed.
+    CgroupGone,
+    /// There were kills while a command ran, whose victims may have been its processes or others.
+    VictimUnknown,
+}
+
+/// Memory that is not backed by files on a disk.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Pages {
+    pub private_bytes: u64,
+    pub shared_bytes: u64,
+    /// The part of both on transparent hugepages.
+    pub huge_bytes: Option<u64>,
+}
+
+impl Pages {
+    pub(crate) fn bytes(&self) -> u64 {
+        self.private_bytes.saturating_add(self.shared_bytes)
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -181,7 +222,22 @@ pub(crate) struct Hugetlb {
     pub local_free_bytes: Option<u64>,
 }
 
+/// For two accounts of the same CPU time, which always differ by a little.
+pub(crate) fn clearly_exceeds(one_s: f64, other_s: f64) -> bool {
+    one_s > other_s * 1.05 + 0.02
+}
+
 impl Facts {
+    /// These facts without a CPU time that lacks some children. `counted_s` is that of complete counters, which have them.
+    pub(super) fn with_all_children(&self, counted_s: Option<f64>) -> Cow<'_, Self> {
+        let is_confirmed =
+            counted_s.zip(self.work.cpu_s).is_some_and(|(counted_s, cpu_s)| !clearly_exceeds(counted_s, cpu_s));
+        if !self.may_miss_children || is_confirmed {
+            return Cow::Borrowed(self);
+        }
+        Cow::Owned(Self { work: Work { cpu_s: counted_s, ..Work::default() }, ..self.clone() })
+    }
+
     /// An amount for each second of the time.
     pub(super) fn rate(&self, amount: Option<f64>) -> Option<f64> {
         Some(amount? / self.elapsed_s).filter(|rate| rate.is_finite())
@@ -246,19 +302,29 @@ impl Facts {
         self.hugetlb.iter().flatten().filter_map(|pool| pool.usage_bytes).fold(0, u64::saturating_add)
     }
 
-    /// Its anonymous memory and pool pages.
+    /// Its private and shared memory at its largest, and its pool pages.
     pub(super) fn working_bytes(&self) -> Option<u64> {
         Some(self.memory.anon_bytes?.saturating_add(self.pooled_bytes()))
     }
 
-    /// The share of those that is on hugepages.
+    /// The share of those that was on hugepages while it computed.
     pub(super) fn huge_share(&self) -> Option<f64> {
-        let share = (self.memory.huge_bytes? as f64 + self.pooled_bytes() as f64) / self.working_bytes()? as f64;
+        let (pages, pooled) = (self.memory.pages_in_use()?, self.pooled_bytes() as f64);
+        let share = (pages.huge_bytes? as f64 + pooled) / (pages.bytes() as f64 + pooled);
         share.is_finite().then_some(share.min(1.0))
     }
 }
 
 impl Memory {
+    pub(super) fn pages_in_use(&self) -> Option<Pages> {
+        self.in_use.or(Some(Pages { private_bytes: self.anon_bytes?, shared_bytes: 0, huge_bytes: self.huge_bytes }))
+    }
+
+    /// For samples that missed most of the memory.
+    pub(crate) fn forget_pages(&mut self) {
+        (self.anon_bytes, self.in_use, self.anon_by_node) = (None, None, None);
+    }
+
     pub(super) fn tightest_limit(&self) -> Option<&MemoryLimit> {
         self.limits.iter().filter(|limit| limit.holds_all).min_by_key(|limit| limit.bytes)
     }

@@ -179,7 +179,7 @@ pub(crate) struct Memory {
     pub oom_kills: Option<u64>,
     pub huge_share: Option<f64>,
     pub remote_share: Option<f64>,
-    /// What those two are shares of: its anonymous memory at its largest, and its pool pages.
+    /// What those two are shares of: its private and shared memory at its largest, and its pool pages.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub working_bytes: Option<u64>,
 }
@@ -262,6 +262,7 @@ impl Report {
     }
 
     pub(crate) fn with_counts(subject: &Subject, facts: &Facts, counts: Result<Counted, &Error>) -> Self {
+        let facts = &*facts.with_all_children(counts.as_ref().ok().and_then(|counted| counted.cpu_s));
         let workload = subject.workload.as_ref();
         let mut report = Self {
             kind: workload.map(|workload| workload.kind.as_str().to_owned()),
@@ -304,10 +305,15 @@ impl Report {
             Ok(counted) => report.add_counts(counted),
             Err(error) => report.add_note(&why_uncounted(error, facts)),
         }
+        if facts.may_miss_children && facts.work.cpu_s.is_none() {
+            let why = "its CPU time is unknown: it does not wait for all its children, and no counters followed them";
+            report.mark_incomplete(&Note::new(Code::ProcessMissed, why));
+        }
         if facts.has_ended {
             report.mark_incomplete(&Note::new(Code::EndedEarly, "it ended, and its last moments are missing"));
         }
         (report.findings, report.unchecked) = rules::check(facts, &report.metrics);
+        report.withdraw_idle_cpus();
         report
     }
 
@@ -335,6 +341,20 @@ impl Report {
     pub(crate) fn mark_incomplete(&mut self, why: &Note) {
         self.complete = Some(false);
         self.add_note(why);
+        self.withdraw_idle_cpus();
+    }
+
+    pub(crate) fn has_work_elsewhere(&self) -> bool {
+        self.notes.iter().any(|note| note.code == Code::WorkElsewhere.as_str())
+    }
+
+    /// CPUs that look idle may be busy with the work that the report lacks.
+    fn withdraw_idle_cpus(&mut self) {
+        let place = self.findings.iter().position(|finding| finding.id == "idle-cpus");
+        if let Some(place) = place.filter(|_| self.has_work_elsewhere()) {
+            let why = "some of its work is done outside its cgroup".to_owned();
+            self.unchecked.push(Unchecked { id: self.findings.remove(place).id, why });
+        }
     }
 
     pub(crate) fn cpu_s(&self) -> Option<f64> {
@@ -348,7 +368,7 @@ impl Report {
 
     /// The CPU time that was set aside for it, and that it did not use.
     pub(crate) fn wasted_s(&self) -> Option<f64> {
-        let idle = self.cpu.allocated.filter(|_| self.cpu.is_reserved)? - self.cpu.used?;
+        let idle = self.cpu.allocated.filter(|_| self.cpu.is_reserved && !self.has_work_elsewhere())? - self.cpu.used?;
         Some(idle.max(0.0) * self.elapsed_s)
     }
 

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use super::facts::{Facts, Hugetlb, Reservation, Threads};
+use super::facts::{Facts, Hugetlb, OomDoubt, Pages, Reservation, Threads};
 use super::{Evidence, Finding, HostSummary, Report, Suspect, Unchecked, advice};
 use crate::text::size;
 
@@ -92,7 +92,7 @@ pub(super) const RULES: [(&str, Rule); 17] = [
 
 const TOO_SHORT: &str = "it was watched for too short a time";
 const NO_STATISTICS: &str = "the statistics for it are missing";
-const NO_MEMORY: &str = "its memory could not be read";
+const NO_MEMORY: &str = "its memory could not be read, or came and went between two samples";
 
 pub(super) fn check(facts: &Facts, metrics: &Metrics) -> (Vec<Finding>, Vec<Unchecked>) {
     let (mut findings, mut unchecked) = (Vec::new(), Vec::new());
@@ -137,7 +137,13 @@ pub(super) fn check_balance(report: &mut Report) {
 
 fn oom_killed(facts: &Facts, _: &Metrics) -> Verdict {
     let memory = &facts.memory;
-    let kills = memory.oom_kills.ok_or("it has no memory cgroup of its own")?;
+    let kills = memory.oom_kills.ok_or(match memory.oom_doubt {
+        None => "it has no memory cgroup of its own",
+        Some(OomDoubt::CgroupGone) => {
+            "the host has had OOM kills, and a cgroup that would have counted its own is gone"
+        }
+        Some(OomDoubt::VictimUnknown) => "there were OOM kills while it ran, and their victims are unknown",
+    })?;
     if kills == 0 {
         return Ok(None);
     }
@@ -338,18 +344,20 @@ fn fault_storm(facts: &Facts, _: &Metrics) -> Verdict {
     )
 }
 
-/// Its anonymous memory, if it computes on so much that pages and their placement matter.
-fn large_working_memory(facts: &Facts) -> Result<Option<u64>, &'static str> {
+/// Its memory, if it computes on so much that pages and their placement matter.
+fn large_working_memory(facts: &Facts) -> Result<Option<Pages>, &'static str> {
     long_enough(facts)?;
-    if facts.rate(facts.work.user_s).ok_or(NO_STATISTICS)? < BUSY_CPUS {
+    if facts.rate(facts.work.user_s.or(facts.work.cpu_s)).ok_or(NO_STATISTICS)? < BUSY_CPUS {
         return Ok(None);
     }
-    Ok(Some(facts.memory.anon_bytes.ok_or(NO_MEMORY)?).filter(|&bytes| bytes >= LARGE_MEMORY))
+    Ok(Some(facts.memory.pages_in_use().ok_or(NO_MEMORY)?).filter(|pages| pages.bytes() >= LARGE_MEMORY))
 }
 
 fn remote_memory(facts: &Facts, _: &Metrics) -> Verdict {
     let memory = &facts.memory;
-    if memory.host_nodes == Some(1) || large_working_memory(facts)?.is_none() {
+    if memory.host_nodes == Some(1)
+        || large_working_memory(facts)?.is_none_or(|pages| pages.private_bytes < LARGE_MEMORY)
+    {
         return Ok(None);
     }
     let remote = memory.remote_share().ok_or("the NUMA nodes of its memory could not be read")?;
@@ -365,18 +373,19 @@ fn remote_memory(facts: &Facts, _: &Metrics) -> Verdict {
 }
 
 fn small_pages(facts: &Facts, metrics: &Metrics) -> Verdict {
-    let Some(anon) = large_working_memory(facts)? else { return Ok(None) };
+    let Some(pages) = large_working_memory(facts)? else { return Ok(None) };
     let huge = facts.huge_share().ok_or("its transparent hugepages could not be read")?;
     let tlb_misses = metric(metrics, "dtlb_mpki").or(metric(metrics, "dTLB-load-misses/ki"));
     if huge >= FEW_HUGEPAGES || tlb_misses.is_some_and(|misses| misses < TLB_MISSES_PER_KILO_INSTRUCTION) {
         return Ok(None);
     }
+    let cause = advice::SmallPages::cause(&facts.memory, pages);
     found(
-        format!("it computes on {} of memory, of which {} is on hugepages", size(anon), percent(huge)),
+        format!("it computes on {} of memory, of which {} is on hugepages", size(pages.bytes()), percent(huge)),
         None,
-        json!({"anon_bytes": anon, "huge_share": huge, "transparent_mode": facts.memory.transparent_mode,
-            "dtlb_mpki": tlb_misses}),
-        advice::small_pages(facts.memory.transparent_mode.as_deref()),
+        json!({"anon_bytes": pages.bytes(), "huge_share": huge, "transparent_mode": facts.memory.transparent_mode,
+            "cause": cause.as_ref(), "dtlb_mpki": tlb_misses}),
+        cause.advice(),
     )
 }
 

@@ -1,5 +1,7 @@
 //! What every backend must do.
 
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -50,8 +52,8 @@ fn start_counting(command: &mut std::process::Command) -> Stream {
 }
 
 fn interrupt(stat: Stream) -> Vec<serde_json::Value> {
-    kill_process(Pid::from_child(&stat.process.0), Signal::INT).unwrap();
-    stat.finish()
+    kill_process(Pid::from_child(&stat.process.0), Signal::TERM).unwrap();
+    stat.finish_with(ExitStatus::from_raw(libc::SIGTERM))
 }
 
 /// How much CPU the task gets is up to the machine, so the scheduler's own account of it is the known answer.

@@ -3,8 +3,10 @@
 //! Each test lists its [`needs`] beyond `make-cgroups`, which all have.
 
 mod backends;
+mod figures;
 mod hugepages;
 mod lifetimes;
+mod memory_steps;
 mod model;
 #[path = "../needs/mod.rs"]
 mod needs;
@@ -47,6 +49,7 @@ fn main() {
         .chain(privilege::TESTS)
         .chain(processes::TESTS.iter().copied())
         .chain(reports::TESTS)
+        .chain(figures::TESTS)
         .chain(record::TESTS)
         .chain(hugepages::TESTS)
     {

@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{LazyLock, mpsc};
 use std::time::{Duration, Instant};
@@ -202,9 +202,13 @@ impl Stream {
     }
 
     /// The remaining rows of a cgperf that ends by itself, with success.
-    pub(crate) fn finish(mut self) -> Vec<Value> {
+    pub(crate) fn finish(self) -> Vec<Value> {
+        self.finish_with(ExitStatus::default())
+    }
+
+    pub(crate) fn finish_with(mut self, status: ExitStatus) -> Vec<Value> {
         wait_until("cgperf ends", || self.process.0.try_wait().unwrap().is_some());
-        assert!(self.process.0.wait().unwrap().success());
+        assert_eq!(self.process.0.wait().unwrap(), status);
         self.lines.iter().map(|line| parse_row(&line)).collect()
     }
 

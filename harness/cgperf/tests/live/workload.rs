@@ -112,7 +112,7 @@ fn run_step(name: &str, argument: &str) {
                 println!();
             }
         }
-        _ => panic!("no step {name}"),
+        _ => crate::memory_steps::run(name, argument),
     }
 }
 

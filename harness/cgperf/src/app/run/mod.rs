@@ -1,25 +1,30 @@
 //! `cgperf run`: a command's report on standard error, and otherwise as if the command had been run alone.
 //!
-//! `runner` measures one run, `child` starts the command and passes signals on, and `cgroup` gives it a cgroup.
+//! `runner` runs it once, `measurement` makes the report, and `interim` says when one is due before the end.
 
-mod cgroup;
-mod child;
+mod interim;
+mod measurement;
 pub(super) mod runner;
 
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::{self, Write};
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode, ExitStatus};
+use std::time::{Duration, Instant};
 
 use super::options::Counted;
 use super::output::{self, Format};
+use super::report_file::ReportFile;
 use super::{Context, Outcome, complaint};
-use crate::error::{Error, Result, Topic};
+use crate::error::Error;
+use crate::launch;
 use crate::report::{Exit, Report};
 use crate::text::shell_word;
-use runner::{Failure, Runner};
+use runner::{Failure, Run, Runner};
+
+/// An interim report is not shown so soon after another. Slurm may take this long to enforce a time limit.
+const INTERIM_SPACING: Duration = Duration::from_secs(60);
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -36,92 +41,90 @@ pub(super) struct Args {
     command: Vec<OsString>,
 }
 
+/// The file of `-o`. It is not worth the job, so trouble with it changes neither what runs nor the exit status.
+enum Saving {
+    NotAsked,
+    To(ReportFile),
+    Failed,
+}
+
+impl Saving {
+    fn save(&mut self, report: &Report, context: &mut Context) {
+        if let Self::To(file) = self
+            && let Err(error) = file.append(report)
+        {
+            context.tell(complaint(&error));
+            *self = Self::Failed;
+        }
+        if matches!(self, Self::Failed) {
+            context.tell(format_args!("not saved: {}", output::json(report, &[]).trim_end()));
+        }
+    }
+}
+
 pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
     let (program, arguments) = args.command.split_first().expect("clap requires a command");
     let words: Vec<String> = args.command.iter().map(|word| shell_word(&word.to_string_lossy())).collect();
-    // The file is not worth the job, so trouble with it changes neither what runs nor the exit status.
-    let mut file = args.output.as_deref().map(ReportFile::open);
-    if let Some(Err(error)) = &file {
-        context.tell(complaint(error));
-    }
+    let mut saving = match args.output.as_deref().map(ReportFile::open) {
+        None => Saving::NotAsked,
+        Some(Ok(file)) => Saving::To(file),
+        Some(Err(error)) => {
+            context.tell(complaint(&error));
+            Saving::Failed
+        }
+    };
     let mut runner = Runner::new(&context.host, args.counted.options()?)?;
-    let mut reports = Vec::<Report>::new();
-    for _ in 0..args.repeat {
-        let report = match runner.run(Command::new(program).args(arguments), &words.join(" ")) {
+    let (mut reports, mut interim_shown) = (Vec::<Report>::new(), None::<Instant>);
+    for number in 1..=args.repeat {
+        let on_interim = &mut |report: &Report| {
+            if let Saving::To(file) = &mut saving {
+                // The final report tells of any trouble.
+                let _ = file.append_interim(report);
+            }
+            // Signals are not passed on while this process waits for a reader.
+            if interim_shown.is_none_or(|shown| shown.elapsed() > INTERIM_SPACING) && context.errors.has_room() {
+                context.tell(render(std::slice::from_ref(report), context.format).trim_end());
+                interim_shown = Some(Instant::now());
+            }
+        };
+        let mut command = Command::new(program);
+        let (command, name) = (command.args(arguments), &words.join(" "));
+        let report = match runner.perform(&mut Run { command, name, is_last: number == args.repeat, on_interim }) {
             Ok(report) => report,
             Err(Failure::Other(error)) => return Err(error.into()),
             Err(Failure::NoProgram(error)) => return Ok(refuse(&words[0], error, context)),
         };
-        if let Some(Ok(open)) = &mut file
-            && let Err(error) = open.append(&report)
-        {
-            context.tell(complaint(&error));
-            file = Some(Err(error));
-        }
-        if matches!(file, Some(Err(_))) {
-            context.tell(format_args!("not saved: {}", output::json(&report, &[]).trim_end()));
-        }
+        saving.save(&report, context);
         let is_last = report.has_failed() || runner.is_told_to_stop();
         reports.push(report);
         if is_last {
             break;
         }
     }
+    // The signal that ended the command may reach this process only now.
+    let _signals = context.catch_signals();
     drop(runner);
 
-    let text = match context.format {
-        Format::Table => output::report::runs(&reports),
-        format => output::report::render(&reports, format, &[]),
-    };
     context.print_warnings();
-    context.tell(text.trim_end());
-    let last = reports.last().expect("there is at least one run");
-    Ok(last.exit.map_or(ExitCode::SUCCESS, pass_on))
+    context.tell(render(&reports, context.format).trim_end());
+    let exit = reports.last().and_then(|report| report.exit).expect("each run has ended");
+    Ok(launch::end_like(status_of(exit)))
+}
+
+fn render(reports: &[Report], format: Format) -> String {
+    match format {
+        Format::Table => output::report::runs(reports),
+        format => output::report::render(reports, format, &[]),
+    }
 }
 
 /// With a shell's statuses for a program that is missing, or cannot be run.
-fn refuse(program: &str, error: io::Error, context: &mut Context) -> ExitCode {
+pub(super) fn refuse(program: &str, error: io::Error, context: &mut Context) -> ExitCode {
     let status = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
     context.tell(complaint(&Error::cannot_run(program, error)));
     ExitCode::from(status)
 }
 
-fn pass_on(exit: Exit) -> ExitCode {
-    // A shell leaves a loop only if its child died of Ctrl-C, and not if it exited with 130.
-    if exit.signal == Some(libc::SIGINT) {
-        let _ = signal_hook::low_level::raise(libc::SIGINT);
-    }
-    ExitCode::from(exit.code.or(exit.signal.map(|signal| 128 + signal)).unwrap_or(1) as u8)
-}
-
-/// Opened before the command runs, so that a wrong name is told at once.
-struct ReportFile {
-    file: File,
-    path: PathBuf,
-}
-
-impl ReportFile {
-    fn open(path: &Path) -> Result<Self> {
-        let file = File::options().append(true).create(true).open(path);
-        let file = file.map_err(|error| {
-            Error::file("open", path, error).with_fix("give -o a file that you may write").about(Topic::Reports)
-        })?;
-        Ok(Self { file, path: path.to_owned() })
-    }
-
-    /// One write, so that several tasks can share a file.
-    fn append(&mut self, report: &Report) -> Result<()> {
-        let line = output::json(report, &[]);
-        let line = if self.ends_within_a_line() { format!("\n{line}") } else { line };
-        self.file
-            .write_all(line.as_bytes())
-            .map_err(|error| Error::file("write", &self.path, error).about(Topic::Reports))
-    }
-
-    fn ends_within_a_line(&self) -> bool {
-        let (length, mut last) = (self.file.metadata().map_or(0, |metadata| metadata.len()), [b'\n']);
-        length > 0
-            && File::open(&self.path).and_then(|file| file.read_exact_at(&mut last, length - 1)).is_ok()
-            && last != [b'\n']
-    }
+fn status_of(exit: Exit) -> ExitStatus {
+    ExitStatus::from_raw(exit.signal.unwrap_or(exit.code.unwrap_or(1) << 8))
 }

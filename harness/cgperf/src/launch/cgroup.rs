@@ -1,27 +1,30 @@
 //! The command's own cgroup, which is the only one that cgperf ever makes.
 //!
 //! It is a child of the caller's, with no limit set, so the command stays inside the caller's limits and job.
+//! It is not made where the command could tell the difference.
 
 use std::fs::{self, File};
 use std::io::{self, PipeWriter, Read};
+use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use rustix::process::{Pid, WaitOptions, setsid, waitpid};
 
-use super::child::fork;
+use super::process::{fork, release_pipes};
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::host::cgroup::CgroupPath;
 use crate::host::hierarchy::Hierarchy;
 use crate::note::Code;
+use crate::workload;
 
 /// Processes that are being born or are ending can hold a cgroup for a moment.
 const ATTEMPTS: u32 = 400;
 const PAUSE: Duration = Duration::from_millis(5);
 
 /// Removed when it is dropped or, if this process is killed, by a guard that outlives it.
-pub(super) struct OwnCgroup {
+pub(crate) struct OwnCgroup {
     tree: Hierarchy,
     pub path: CgroupPath,
     /// The guard acts when this pipe closes.
@@ -30,10 +33,11 @@ pub(super) struct OwnCgroup {
 
 impl OwnCgroup {
     /// Returns it with its open folder.
-    pub(super) fn make(host: &Host) -> Result<(Self, File)> {
+    pub(crate) fn make(host: &Host) -> Result<(Self, File)> {
         let lacking = || Error::unsupported("this process is in no cgroup v2 tree");
         let tree = host.unified_hierarchy().ok_or_else(lacking)?;
         let parent = tree.cgroup_of(std::process::id())?.ok_or_else(lacking)?;
+        check_unnoticed(&tree, &parent)?;
         let path = parent.child(format!("cgperf-run-{}", std::process::id()));
         let folder = tree.dir(&path)?;
         fs::create_dir(&folder).map_err(|error| Error::file("make", &folder, error))?;
@@ -44,15 +48,14 @@ impl OwnCgroup {
 
     fn start_guard(&mut self) -> io::Result<()> {
         let (mut reader, writer) = io::pipe()?;
-        let mut writer = Some(writer);
         let pid = fork(None, || {
-            writer = None;
+            release_pipes(|fd, _| fd != reader.as_raw_fd());
             // In a session of its own, a signal to the command's process group misses it.
             let _ = setsid();
             let _ = reader.read(&mut [0]);
             let _ = self.remove();
         })?;
-        self.guard = writer.map(|writer| (pid, writer));
+        self.guard = Some((pid, writer));
         Ok(())
     }
 
@@ -77,6 +80,24 @@ impl OwnCgroup {
             }
         }
     }
+}
+
+/// Fails if a cgroup below `parent` would change what the command does, or what is done to it.
+fn check_unnoticed(tree: &Hierarchy, parent: &CgroupPath) -> Result<()> {
+    for cgroup in parent.and_ancestors() {
+        // A cgroup below one that holds processes has no controllers, and so no files for their limits.
+        if tree.quota(&cgroup).is_some() || tree.memory_limit(&cgroup).is_some() {
+            return Err(Error::unsupported(format!(
+                "runtimes such as Java's and Go's would miss the limits of {cgroup}"
+            )));
+        }
+        if workload::identify(&cgroup).is_some() {
+            return Err(Error::unsupported(format!(
+                "{cgroup} is a job or container, whose runtime manages its cgroups"
+            )));
+        }
+    }
+    Ok(())
 }
 
 impl Drop for OwnCgroup {
