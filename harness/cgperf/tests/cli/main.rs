@@ -1,6 +1,7 @@
 //! The command line, on small synthetic roots and on the fixtures.
 
 mod bad_input;
+mod book_reports;
 mod capture;
 mod doctor;
 mod hugepages;

@@ -155,7 +155,8 @@ fn number_after(rest: &str) -> Option<f64> {
 fn after_label(rest: &str) -> &str {
     let labelled = rest.strip_prefix('{').and_then(|rest| rest.rsplit_once('}'));
     let rest = labelled.map_or(rest, |(_, rest)| rest);
-    rest.trim_start_matches([' ', '\t', ':', '=', '"'])
+    let is_bar = |c: char| ('\u{2580}'..='\u{259f}').contains(&c);
+    rest.trim_start_matches(|c| " \t:=\"".contains(c) || is_bar(c))
 }
 
 /// `1 NAME` or `1 unit NAME`, as `perf stat` has it.
