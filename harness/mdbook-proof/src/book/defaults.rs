@@ -17,14 +17,14 @@ pub(super) struct Defaults<'a> {
     /// The attributes for each language.
     settings: &'a BTreeMap<String, String>,
     /// In the page's order. The last for a language is in force.
-    comments: Vec<Comment<'a>>,
+    comments: Vec<Comment>,
 }
 
-struct Comment<'a> {
+struct Comment {
     line: usize,
     language: String,
     words: Vec<String>,
-    rules: Vec<(usize, &'a str)>,
+    rules: Vec<Directive>,
     is_used: bool,
 }
 
@@ -34,23 +34,15 @@ impl<'a> Defaults<'a> {
     }
 
     /// `text` follows `default`, from `line` on: `[LANGUAGE] ATTRIBUTES`, and then a rule on each line.
-    pub(super) fn add(&mut self, text: &'a str, line: usize) -> Parsed<()> {
+    pub(super) fn add(&mut self, text: &str, line: usize) -> Parsed<()> {
         let first = text.lines().next().unwrap_or_default();
         let (language, attributes) = match first.trim().split_once(char::is_whitespace).unwrap_or((first.trim(), "")) {
             (word, _) if word.is_empty() || word.contains('=') || is_attribute(word) => (EVERY_SNIPPET.into(), first),
             (word, rest) => (word.trim_matches('"').to_lowercase(), rest),
         };
         check(&language, attributes).map_err(|why| Problem::error(line, why))?;
-        let rules = (line..).zip(text.lines()).skip(1).map(|(line, rule)| (line, rule.trim()));
-        let rules: Vec<_> = rules.filter(|(_, rule)| !rule.is_empty()).collect();
-        for &(line, rule) in &rules {
-            let fix = match parse_directive(rule, line) {
-                Ok(Directive::Varies(_) | Directive::Optional(_) | Directive::Placeholder(..)) => continue,
-                Ok(_) => "Only `varies`, `optional` and `placeholder` can be defaults. Put it after its block".into(),
-                Err(fix) => fix,
-            };
-            return Err(Problem::error(line, format!("cannot read `{rule}`. {fix}")));
-        }
+        let rules = (line..).zip(text.lines()).skip(1).filter(|(_, rule)| !rule.trim().is_empty());
+        let rules = rules.map(|(line, rule)| parse_rule(rule.trim(), line)).collect::<Parsed<Vec<_>>>()?;
         let words = Info::parse_words(attributes).words;
         let ends_earlier_one = words.is_empty() && rules.is_empty() && self.in_force(&language).is_some();
         self.comments.push(Comment { line, language, words, rules, is_used: ends_earlier_one });
@@ -87,7 +79,7 @@ impl<'a> Defaults<'a> {
         })
     }
 
-    fn in_force(&mut self, language: &str) -> Option<&mut Comment<'a>> {
+    fn in_force(&mut self, language: &str) -> Option<&mut Comment> {
         self.comments.iter_mut().rfind(|comment| comment.language == language)
     }
 
@@ -96,9 +88,18 @@ impl<'a> Defaults<'a> {
         let words = self.settings.get(language).map(|words| Info::parse_words(words).words).unwrap_or_default();
         let Some(comment) = self.in_force(language) else { return words };
         comment.is_used = true;
-        rules.extend(comment.rules.iter().flat_map(|&(line, rule)| parse_directive(rule, line)));
+        rules.extend(comment.rules.iter().cloned());
         merge(words, &comment.words)
     }
+}
+
+fn parse_rule(text: &str, line: usize) -> Parsed<Directive> {
+    let fix = match parse_directive(text, line) {
+        Ok(rule @ (Directive::Varies(_) | Directive::Optional(_) | Directive::Placeholder(..))) => return Ok(rule),
+        Ok(_) => "Only `varies`, `optional` and `placeholder` can be defaults. Put it after its block".into(),
+        Err(fix) => fix,
+    };
+    Err(Problem::error(line, format!("cannot read `{text}`. {fix}")))
 }
 
 /// Refuses default `attributes` that no block of `language` could have.

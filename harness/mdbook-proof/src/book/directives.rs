@@ -11,7 +11,7 @@ use crate::book::problem::{Parsed, Problem};
 use crate::book::snippet::strip_prompt;
 use crate::compare::range::Bound;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) enum Directive {
     Range(Bound),
     Varies(Regex),

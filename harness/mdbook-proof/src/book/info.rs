@@ -93,15 +93,16 @@ fn split_directive(info: &str) -> Option<(&str, &str)> {
 fn split_words(info: &str) -> (Vec<String>, bool) {
     let (mut words, mut word) = (Vec::new(), String::new());
     let (mut quote, mut in_braces, mut in_title) = (None, false, false);
+    let (mut in_value, last_bracket) = (false, info.rfind(']').unwrap_or(0));
     for (at, c) in info.char_indices().chain([(info.len(), ' ')]) {
-        let in_value = word.contains('=');
+        in_value = word.ends_with('=') || (in_value && !word.is_empty());
         match c {
             _ if in_title => in_title = c != ']',
             _ if quote == Some(c) => quote = None,
             _ if quote.is_some() => word.push(c),
             '"' => quote = Some(c),
             '\'' if word.ends_with('=') => quote = Some(c),
-            '[' if !in_value && info.rfind(']').is_some_and(|end| end > at) => in_title = true,
+            '[' if !in_value && at < last_bracket => in_title = true,
             _ if c.is_whitespace() || c == ',' || (c == '{' && !in_value) || (c == '}' && in_braces) => {
                 let word = std::mem::take(&mut word);
                 let is_line_number = in_braces && word.starts_with(|c: char| c.is_ascii_digit());

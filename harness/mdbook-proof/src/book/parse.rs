@@ -104,6 +104,11 @@ impl<'a> Parser<'a> {
 
         // On a file, as in `rust,ignore`, the word is meant for rustdoc.
         if let Some(path) = info.value("file") {
+            let is_for_snippets = |word: &&str| Attributes::NAMES.contains(word) && !matches!(*word, "file" | "ignore");
+            if let Some(word) = own.words.iter().map(|word| key(word)).find(is_for_snippets) {
+                let why = format!("`{word}` does nothing on a file. Move it to the snippet that uses the file");
+                return Err(Problem::error(block.line, why));
+            }
             self.add_file(block, path)?;
             self.unused_files.extend(own.value("file").map(|_| block.line));
         } else if info.has("ignore") {

@@ -140,8 +140,8 @@ fn machines<'a>(runs: impl Iterator<Item = (&'a Row<'a>, &'a Run<'a>)>) -> Strin
     let mut machines = Vec::from_iter(machines.into_values());
     machines.sort_by_key(|(_, standings)| !standings.contains(&Standing::Failed));
     list(machines.into_iter().map(|(latest, standings)| {
-        let time = format!("{:.16} UTC", latest.time).replace('T', " ");
-        let details = escape(&format!("{}, {}, {time}", latest.kernel, latest.architecture));
+        let time = format!("{:.16}", latest.time).replace('T', " ");
+        let details = escape(&format!("{}, {}, {time} UTC", latest.kernel, latest.architecture));
         format!("<li><b>{}</b>: {}<small>{details}</small></li>", escape(&latest.label), count_standings(&standings))
     }))
 }
@@ -184,7 +184,7 @@ impl Links<'_> {
         let mut result = describe(verdict, "");
         let needs = &snippet.attributes.needs;
         if matches!(verdict.standing, Standing::NeverRun | Standing::NeedsRealHardware) && !needs.is_empty() {
-            result += &format!(" ({})", needs.join(" + "));
+            result += &format!(" (needs {})", needs.join(" + "));
         }
         let (class, sign, _) = appearance(verdict.standing);
         let mut html = format!(r#"<li class="proof-{class}" style="--proof-sign: '{sign}'""#);

@@ -51,7 +51,10 @@ fn each_badge_leads_to_its_own_row_and_failures_come_first() {
 
     let counts = "3 failed (1 of them not reached), 4 passed, 2 not checked";
     let (total, machine) = (format!("this build: {counts}."), format!("<b>host</b>: {counts}<"));
-    book.assert_shows("evidence", &[&total, &machine, "There are 9 in all: 7 shown in the chapters, 2 hidden."]);
+    book.assert_shows(
+        "evidence",
+        &[&total, &machine, " UTC</small>", "There are 9 in all: 7 shown in the chapters, 2 hidden."],
+    );
     let evidence = book.read("book/evidence.html");
     assert_eq!(each_between(&evidence, "<h2 id=\"", "\""), ["failures", "machines", "every-snippet"]);
     assert_eq!(each_between(&evidence, "<h2 id=\"failures\"", "<h2")[0].matches("<li ").count(), 3);

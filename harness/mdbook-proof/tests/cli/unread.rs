@@ -56,7 +56,12 @@ fn a_block_that_looks_like_a_session_is_refused() {
 
 #[test]
 fn a_misspelt_word_on_a_fence_is_refused() {
-    for (info, meant) in [("sh rnu", "`run`"), ("text ouptut", "`output`"), ("json flie=a.json", "`file=`")] {
+    for (info, meant) in [
+        ("sh rnu", "`run`"),
+        ("text ouptut", "`output`"),
+        ("json flie=a.json", "`file=`"),
+        ("sh run file=a.sh", "`run` does nothing on a file"),
+    ] {
         is_refused(&format!("```{info}\nfalse\n```\n\n{}", block("", "$ true")), meant);
     }
 }
