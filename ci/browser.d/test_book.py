@@ -89,6 +89,7 @@ class BookTest(SiteTest):
                 if fixture:
                     root, evaluate, copied = shlex.split(copied)
                     self.assertEqual((root, evaluate), (f"CGPERF_ROOT=$PWD/fixtures/{fixture[1]}", "eval"))
+                    commands.insert(0, "export CGPERF_ROOT")
                 self.assertEqual(copied.strip().splitlines(), "\n".join(commands).strip().splitlines(), page)
                 self.assertEqual(self.all("[class^=hljs-]", figure), [], f"{page} highlights output")
                 tried += 1

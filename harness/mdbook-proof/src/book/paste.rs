@@ -31,12 +31,12 @@ impl Paste {
     /// What the copy button gives for a block.
     ///
     /// An assignment before `eval` holds for those commands alone, even if Ctrl-C ends them. Unlike a subshell,
-    /// `eval` keeps the variables, the directory and the jobs that later blocks rely on.
+    /// `eval` keeps the variables, the directory and the jobs that later blocks rely on. Without the `export`, zsh would
+    /// keep the variable from the programs that the block starts.
     pub(crate) fn copied(&self, fixture: Option<&str>, commands: &[&str]) -> String {
         let mut code = commands.join("\n");
         if let Some(assignment) = self.assignment(fixture) {
-            let newline = if code.contains('\n') { "\n" } else { "" };
-            code = format!("{assignment} eval '{newline}{}{newline}'", code.replace('\'', r"'\''"));
+            code = format!("{assignment} eval 'export {}\n{}\n'", self.variable, code.replace('\'', r"'\''"));
         }
         let first = self.first_line(fixture);
         if first.is_empty() { code } else { format!("{first}\n{code}") }
