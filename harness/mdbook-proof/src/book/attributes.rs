@@ -39,6 +39,7 @@ pub(crate) struct Attributes {
     pub quiet: bool,
     pub tty: bool,
     pub server: bool,
+    pub fresh: bool,
 }
 
 impl Attributes {
@@ -102,6 +103,7 @@ impl Attributes {
             "quiet" => Some(&mut self.quiet),
             "tty" => Some(&mut self.tty),
             "server" => Some(&mut self.server),
+            "fresh" => Some(&mut self.fresh),
             _ => None,
         }
     }

@@ -7,6 +7,7 @@ use regex::Regex;
 
 use crate::book::attributes::Attributes;
 use crate::book::info::Info;
+use crate::book::interpreter::at_line_start;
 use crate::book::problem::{Parsed, Problem};
 use crate::book::snippet::strip_prompt;
 use crate::compare::range::Bound;
@@ -25,6 +26,8 @@ pub(crate) enum Directive {
         after: Option<String>,
     },
     Ready(Regex),
+    Capture(Regex),
+    Prompt(Regex),
     Stop,
 }
 
@@ -75,6 +78,8 @@ pub(crate) fn parse_directive(text: &str, line: usize) -> Result<Directive, Stri
         "varies" => regex(rest).map(Directive::Varies),
         "optional" => regex(rest).and_then(|_| regex(&format!("(?m){rest}"))).map(Directive::Optional),
         "ready" => regex(rest).map(Directive::Ready),
+        "capture" => regex(rest).map(Directive::Capture),
+        "prompt" => regex(rest).and_then(|_| regex(&at_line_start(rest))).map(Directive::Prompt),
         "placeholder" => {
             let (name, source) = split_word(rest);
             Ok(Directive::Placeholder(placeholder(name)?, regex(source)?))
@@ -91,7 +96,7 @@ pub(crate) fn parse_directive(text: &str, line: usize) -> Result<Directive, Stri
         }
         "stop" if rest.is_empty() => Ok(Directive::Stop),
         _ => Err("Write `range NAME LOW..HIGH`, `varies REGEX`, `optional REGEX`, `placeholder NAME REGEX`, \
-                  `literal LINE`, `type TEXT`, `ready REGEX`, `stop` or `$ COMMAND`"
+                  `literal LINE`, `capture REGEX`, `type TEXT`, `prompt REGEX`, `ready REGEX`, `stop` or `$ COMMAND`"
             .into()),
     }
 }

@@ -6,9 +6,10 @@ use crate::book::attributes::Attributes;
 use crate::book::config::Config;
 use crate::book::directives::Directive;
 use crate::book::info::Info;
+use crate::book::interpreter;
 use crate::book::markdown::{Block, Kind};
 use crate::book::problem::{Parsed, Problem};
-use crate::book::snippet::{File, Form, Snippet, Step, Typed};
+use crate::book::snippet::{Cue, File, Form, Snippet, Step, Typed};
 use crate::book::steps::{parse_script, parse_session, trim_blank_lines};
 use crate::compare::pattern::{Pattern, Rules};
 
@@ -69,6 +70,8 @@ impl<'a> Draft<'a> {
             steps: Vec::new(),
             ready: None,
             stops_servers: false,
+            captures: Vec::new(),
+            prompt: None,
         };
         let mut inputs = Vec::new();
         for directive in self.directives {
@@ -81,6 +84,8 @@ impl<'a> Draft<'a> {
                 Directive::Literal(text) => snippet.rules.literal_lines.push(text),
                 Directive::Type { line, text, after } => inputs.push((line, text, after)),
                 Directive::Ready(regex) => snippet.ready = Some(regex),
+                Directive::Capture(regex) => snippet.captures.push(regex),
+                Directive::Prompt(regex) => snippet.prompt = Some(regex),
                 Directive::Stop => snippet.stops_servers = true,
             }
         }
@@ -103,6 +108,9 @@ impl<'a> Draft<'a> {
             trim_blank_lines(&mut last.expected);
         }
         place_inputs(&mut snippet.steps, inputs, &snippet.rules)?;
+        if self.form != Form::Script && !snippet.attributes.server {
+            interpreter::add_input(&mut snippet.steps, snippet.prompt.as_ref(), &mut snippet.rules);
+        }
         check_fit(&snippet)?;
         Ok(snippet)
     }
@@ -111,7 +119,7 @@ impl<'a> Draft<'a> {
 fn check_fit(snippet: &Snippet) -> Parsed<()> {
     let attributes = &snippet.attributes;
     let (exits, commands) = (attributes.exits.len(), snippet.commands().count());
-    let shows_output = snippet.steps.iter().any(|step| !step.expected_for(&[]).is_empty());
+    let shows_output = snippet.steps.iter().any(|step| !step.expected.is_empty());
     let types_to_server = attributes.server && snippet.steps.last().is_some_and(|step| !step.typed.is_empty());
     let shows_line_to_wait_for = || {
         let mut shown = snippet.steps.last().into_iter().flat_map(|step| &step.expected);
@@ -125,6 +133,8 @@ fn check_fit(snippet: &Snippet) -> Parsed<()> {
         "`ready` is for a server. Add `server` to the fence".into()
     } else if attributes.server && snippet.ready.is_none() && !shows_line_to_wait_for() {
         "nothing says when this server is ready. Show a line that it prints, or give it a `ready` rule".into()
+    } else if snippet.prompt.is_some() && !snippet.steps.iter().any(|step| step.has_interpreter) {
+        "no line of this session starts with its `prompt`. Correct the rule, or remove it".into()
     } else if types_to_server {
         "nothing can be typed to a server. Remove `type`, or `server`".into()
     } else {
@@ -173,7 +183,8 @@ fn place_inputs(steps: &mut [Step], inputs: Vec<(usize, String, Option<String>)>
             }
         };
         from = found.map_or((index, steps[index].expected.len()), |(index, row)| (index, row + 1));
-        steps[index].typed.push(Typed { text, prompt });
+        let row = found.map_or(from.1, |(_, row)| row);
+        steps[index].typed.push(Typed { text, row, cue: prompt.map_or(Cue::None, Cue::Line) });
     }
     Ok(())
 }

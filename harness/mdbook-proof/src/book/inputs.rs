@@ -1,17 +1,15 @@
-//! Hashes what a snippet's result depends on besides its own text: settings, fixtures, included files,
-//! declared inputs and declared programs.
+//! Hashes what a snippet's result depends on besides its own text: settings, fixtures, included files
+//! and declared inputs.
 //!
 //! The hash of a snippet's inputs holds no absolute path, time or owner, so it is the same in every
-//! checkout on every machine. Programs differ between machines, so they are hashed apart from it.
+//! checkout on every machine. Programs differ between machines, so [`program`](super::program) keeps them apart.
 
-use std::collections::{BTreeMap, HashMap};
-use std::ffi::OsStr;
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use walkdir::{DirEntry, WalkDir};
 
@@ -38,10 +36,7 @@ impl Inputs {
         for input in &config.inputs {
             let path = config.root.join(input);
             if !path.exists() {
-                return Err(Error::Setup(format!(
-                    "`inputs` in book.toml names {}, which does not exist",
-                    shown(&path)
-                )));
+                return Err(Error::Setup(format!("the `inputs` setting names {}, which does not exist", shown(&path))));
             }
             shared.extend([input.display().to_string(), hash_tree(&path, config)?]);
         }
@@ -83,34 +78,6 @@ impl Inputs {
         texts.extend(attributes.needs.iter().filter_map(|name| config.needs.get(name)).map(|need| need.probe.as_str()));
         hash_texts(&texts)
     }
-}
-
-/// One build of a declared program.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Program {
-    pub path: PathBuf,
-    pub sha256: String,
-}
-
-/// Where each declared program is. One that is missing is left out.
-pub(crate) fn find_programs(config: &Config, search_path: &OsStr) -> Vec<(String, PathBuf)> {
-    let mut found = Vec::new();
-    for name in &config.programs {
-        let folders =
-            if name.contains('/') { vec![config.root.clone()] } else { std::env::split_paths(search_path).collect() };
-        let is_program = |path: &PathBuf| fs::metadata(path).is_ok_and(|file| file.is_file() && is_executable(&file));
-        found.extend(folders.iter().map(|folder| folder.join(name)).find(is_program).map(|path| (name.clone(), path)));
-    }
-    found
-}
-
-pub(crate) fn hash_programs(config: &Config, search_path: &OsStr) -> Result<BTreeMap<String, Program>> {
-    let mut programs = BTreeMap::new();
-    for (name, path) in find_programs(config, search_path) {
-        let sha256 = hash_file(&path).map_err(Error::io(&path))?;
-        programs.insert(name, Program { path, sha256 });
-    }
-    Ok(programs)
 }
 
 /// Everything at or below `path`, in a fixed order, without what tools keep there for themselves.

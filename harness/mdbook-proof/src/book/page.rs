@@ -115,8 +115,9 @@ fn identify(snippets: &mut [Snippet]) {
         actions.extend(attributes.cwd.iter().map(|folder| format!("cwd={folder}")));
         actions.extend(steps.iter().flat_map(|step| &step.typed).map(|typed| format!("type {}", typed.text)));
         actions.extend(snippet.ready.iter().map(|regex| format!("ready {regex}")));
+        actions.extend(snippet.captures.iter().map(|regex| format!("capture {regex}")));
         let is_interrupted = steps.iter().any(|step| step.is_interrupted);
-        actions.extend(flags(&[(attributes.tty, "tty"), (attributes.server, "server")]));
+        actions.extend(flags(&[(attributes.tty, "tty"), (attributes.server, "server"), (attributes.fresh, "fresh")]));
         actions.extend(flags(&[(is_interrupted, "^C"), (snippet.stops_servers, "stop")]));
         let after_actions = digest(*shell, &actions);
         if attributes.skip.is_none() {

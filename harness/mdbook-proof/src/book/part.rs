@@ -16,6 +16,8 @@ pub(crate) struct Part<'a> {
     pub page: &'a Page,
     pub stage: Stage<'a>,
     pub snippets: Vec<&'a Snippet>,
+    /// Whether the settings give all live shells one working directory.
+    pub has_working_folder: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -48,6 +50,7 @@ impl Pasting {
 impl Book {
     /// Every snippet is in exactly one of these.
     pub(crate) fn parts(&self) -> Vec<Part<'_>> {
+        let has_working_folder = self.config.working_folder.is_some();
         let mut parts: Vec<Part<'_>> = Vec::new();
         for page in &self.pages {
             let first = parts.len();
@@ -55,7 +58,7 @@ impl Book {
                 let stage = snippet.attributes.fixture.as_deref().map_or(Stage::Live, Stage::Fixture);
                 match parts[first..].iter_mut().find(|part| part.stage == stage) {
                     Some(part) => part.snippets.push(snippet),
-                    None => parts.push(Part { page, stage, snippets: vec![snippet] }),
+                    None => parts.push(Part { page, stage, snippets: vec![snippet], has_working_folder }),
                 }
             }
         }
@@ -69,7 +72,7 @@ impl Book {
             let mut names: Vec<_> = snippets.iter().flat_map(|s| s.attributes.fixture.as_deref()).collect();
             names.sort_unstable();
             names.dedup();
-            Part { page, stage: Stage::Pasted(names, pasting), snippets }
+            Part { page, stage: Stage::Pasted(names, pasting), snippets, has_working_folder: false }
         });
         let can_paste = pasting == Pasting::Everything || self.config.paste.selects_fixtures();
         parts.filter(|part| can_paste && !part.snippets.is_empty()).collect()
@@ -89,11 +92,13 @@ impl Part<'_> {
         }
     }
 
-    /// A live part with requirements uses the host itself, and may be measuring it. Pages that are pasted
-    /// whole share a folder.
+    /// A live part with requirements uses the host itself, and may be measuring it. Parts that work outside
+    /// their own scratch directory would race for its files.
     pub(crate) fn runs_alone(&self) -> bool {
+        let mut directories = self.snippets.iter().filter_map(|snippet| snippet.attributes.cwd.as_deref());
         match self.stage {
-            Stage::Live => self.needs().next().is_some(),
+            _ if directories.any(|cwd| cwd.starts_with('/') || cwd.starts_with("..")) => true,
+            Stage::Live => self.has_working_folder || self.needs().next().is_some(),
             Stage::Pasted(_, pasting) => pasting == Pasting::Everything,
             Stage::Fixture(_) => false,
         }

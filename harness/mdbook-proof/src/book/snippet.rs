@@ -38,6 +38,10 @@ pub(crate) struct Snippet {
     pub ready: Option<Regex>,
     /// Whether the shell's servers are stopped after it.
     pub stops_servers: bool,
+    /// Each finds a value in the output that later commands use.
+    pub captures: Vec<Regex>,
+    /// Matches an interpreter's prompt, in place of the well-known ones.
+    pub prompt: Option<Regex>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -68,9 +72,9 @@ pub(crate) struct Step {
     /// The line at which `expected` starts, or would.
     pub output_line: usize,
     pub expected: Vec<String>,
-    /// How many lines at the end of `expected` look like a comment on the next command.
-    pub comment_lines: usize,
     pub typed: Vec<Typed>,
+    /// Whether `expected` shows an interpreter's prompts.
+    pub has_interpreter: bool,
     /// Whether the page shows `^C` after a server's output.
     pub is_interrupted: bool,
 }
@@ -89,8 +93,20 @@ pub(crate) struct Command {
 #[derive(Debug, Clone)]
 pub(crate) struct Typed {
     pub text: String,
-    /// The output line that asks for it. Without one it is typed at once.
-    pub prompt: Option<String>,
+    /// Which line of its step's output shows it, or would.
+    pub row: usize,
+    pub cue: Cue,
+}
+
+/// What asks for a line of input.
+#[derive(Debug, Clone)]
+pub(crate) enum Cue {
+    /// It is typed at once.
+    None,
+    /// This line of output.
+    Line(String),
+    /// Any of an interpreter's prompts.
+    Prompt,
 }
 
 impl Snippet {
@@ -115,13 +131,6 @@ impl Snippet {
 impl Step {
     pub(crate) fn line(&self) -> usize {
         self.commands[0].line
-    }
-
-    /// The lines to compare with `actual`. Those that look like a comment are output too if the
-    /// command did end by printing such a line.
-    pub(crate) fn expected_for(&self, actual: &[String]) -> &[String] {
-        let prints_comment = actual.last().is_some_and(|line| is_comment(line));
-        &self.expected[..self.expected.len() - if prints_comment { 0 } else { self.comment_lines }]
     }
 }
 

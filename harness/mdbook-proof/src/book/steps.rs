@@ -1,7 +1,7 @@
 //! Splits the text of a block into commands and their expected output.
 //!
 //! Bash says where each command ends. Every other line after a command is its output, so no line of a
-//! block goes unchecked, apart from comments.
+//! block goes unchecked, apart from comments before the first command.
 
 use crate::book::problem::{Parsed, Problem};
 use crate::book::snippet::{Command, Step, is_comment, strip_prompt};
@@ -22,7 +22,6 @@ pub(crate) fn parse_session(lines: &[&str], first_line: usize, rules: &Rules) ->
         {
             if let Some(previous) = steps.last_mut() {
                 trim_blank_lines(&mut previous.expected);
-                previous.comment_lines = count_comment_lines(&previous.expected);
             }
             let command = read_command(start, &lines[index + 1..], line)?;
             index += command.text.split('\n').count();
@@ -117,11 +116,4 @@ fn strip_continuation_prompt(line: &str) -> Option<&str> {
 
 pub(crate) fn trim_blank_lines(lines: &mut Vec<String>) {
     while lines.pop_if(|line| line.trim().is_empty()).is_some() {}
-}
-
-/// A comment on the next command is set off from the output by a blank line.
-fn count_comment_lines(lines: &[String]) -> usize {
-    let tail = lines.iter().rev().take_while(|line| is_comment(line) || line.trim().is_empty()).count();
-    let first_blank = lines[lines.len() - tail..].iter().position(|line| line.trim().is_empty());
-    first_blank.map_or(0, |at| tail - at)
 }

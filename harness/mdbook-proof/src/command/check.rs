@@ -4,10 +4,11 @@ use std::io::Write;
 
 use crate::book::Book;
 use crate::book::part::Part;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::report::records::Records;
 use crate::report::results::{Entry, Report};
 use crate::report::{github, log};
+use crate::run::interrupt;
 use crate::run::options::Options;
 use crate::run::runner::{Outcome, Runner, select};
 
@@ -19,7 +20,8 @@ pub(super) struct Check<'a> {
     entries: Vec<Entry>,
     /// How many entries come from the records, and not from this run.
     pub reused: usize,
-    has_warned: bool,
+    /// Why a result could not be recorded. The run goes on, so that its failures are still told.
+    unrecorded: Option<Error>,
 }
 
 impl Book {
@@ -39,14 +41,14 @@ impl Book {
             let entries = outcomes.iter().map(|outcome| check.records.entry(outcome)).collect();
             check.add(part, entries);
         })?;
-        Ok(check.finish())
+        check.finish()
     }
 }
 
 impl<'a> Check<'a> {
     pub(super) fn new(book: &'a Book, options: &'a Options, log: &'a mut dyn Write) -> Result<Self> {
         let _ = write!(log, "{}", log::warnings(book));
-        Ok(Self { book, records: Records::new(book, options)?, log, entries: Vec::new(), reused: 0, has_warned: false })
+        Ok(Self { book, records: Records::new(book, options)?, log, entries: Vec::new(), reused: 0, unrecorded: None })
     }
 
     /// Runs each selected part whose record cannot be reused, and calls `finished` as each ends.
@@ -66,18 +68,13 @@ impl<'a> Check<'a> {
             }
         }
         let runner = Runner::new(self.book, options, &parts)?;
-        for warning in self.records.warnings() {
-            let _ = writeln!(self.log, "warning: {warning}");
-        }
         runner.run_all(&parts, |part, outcomes| finished(self, part, outcomes));
         Ok(())
     }
 
     pub(super) fn add(&mut self, part: &Part<'_>, entries: Vec<Entry>) {
-        if let Err(error) = self.records.save(part, &entries)
-            && !std::mem::replace(&mut self.has_warned, true)
-        {
-            let _ = writeln!(self.log, "warning: the badges will not show these results: {error}");
+        if let Err(error) = self.records.save(part, &entries) {
+            self.unrecorded.get_or_insert(error);
         }
         self.add_unrecorded(entries);
     }
@@ -87,11 +84,17 @@ impl<'a> Check<'a> {
     }
 
     /// The report, in the book's order, and how many of its entries were reused.
-    pub(super) fn finish(mut self) -> (Report, usize) {
+    pub(super) fn finish(mut self) -> Result<(Report, usize)> {
+        if interrupt::has_come() {
+            return Err(Error::Setup("interrupted".into()));
+        }
+        if let Some(error) = self.unrecorded {
+            return Err(error);
+        }
         let pages = &self.book.pages;
         self.entries.sort_by_cached_key(|entry| (pages.iter().position(|page| page.name == entry.file), entry.line));
         let mut report = self.records.heading;
         report.snippets = self.entries;
-        (report, self.reused)
+        Ok((report, self.reused))
     }
 }

@@ -19,6 +19,7 @@ use crate::error::{Error, Result};
 use crate::report::evidence::Evidence;
 use crate::report::log;
 use crate::report::results::{Report, Status};
+use crate::run::interrupt;
 use crate::run::options::{Kind, Options, Place, Reuse};
 use crate::site::preprocess;
 
@@ -152,6 +153,7 @@ pub fn main() -> ExitCode {
         Err(error) => {
             let _ = write!(io::stdout(), "{}", error.annotations());
             let _ = writeln!(io::stderr(), "error: {error}");
+            interrupt::end_process_if_caught();
             ExitCode::FAILURE
         }
     }
@@ -172,6 +174,7 @@ impl Run {
         for place in &self.paths {
             books.push(Book::load(&place.file)?.without_errors()?);
         }
+        interrupt::catch().map_err(|cause| Error::Setup(format!("cannot handle Ctrl-C: {cause}")))?;
         let mut merged: Option<Report> = None;
         let (mut ignored, mut reused) = (0, 0);
         for (book, place) in books.iter().zip(self.paths) {

@@ -85,7 +85,7 @@ struct Writer<'a> {
 impl Writer<'_> {
     fn rewrite_step(&mut self, step: &Step, output: &Output) -> Result<(), String> {
         let (snippet, source) = (self.snippet, self.source);
-        let (expected, actual) = (step.expected_for(&output.lines), &output.lines);
+        let (expected, actual) = (&step.expected, &output.lines);
         let edits = edits(snippet, step, output);
         if let Some((index, why)) = authored::find_loss(expected, output, &edits, &snippet.rules) {
             let (path, line) = source.locate(step.output_line + index);
@@ -151,7 +151,7 @@ impl Writer<'_> {
 
     fn as_printed(&mut self, line: &str, output: &Output) -> String {
         // A `[..]` that stands for the working folder is meant as a wildcard.
-        let printed = if output.has_literal_wildcard { line.to_owned() } else { line.replace(ANY_TEXT, "") };
+        let printed = if output.names_directory { line.replace(ANY_TEXT, "") } else { line.to_owned() };
         let is_wildcard_too =
             || self.snippet.steps.iter().flat_map(|step| &step.expected).any(|old| old.trim() == line.trim());
         let looks_like_wildcard = Pattern::new(&printed, &self.snippet.rules).has_wildcard() && !is_wildcard_too();
@@ -222,7 +222,7 @@ fn edits(snippet: &Snippet, step: &Step, output: &Output) -> Vec<Edit> {
     {
         return Vec::new();
     }
-    let expected = step.expected_for(&output.lines);
+    let expected = &step.expected;
     let keeping_numbers = lines::edits(expected, &output.lines, &snippet.rules);
     let mut result = Vec::new();
     for edit in &keeping_numbers {

@@ -8,6 +8,7 @@ use std::fs;
 use std::io::Write;
 
 use crate::book::Book;
+use crate::book::attributes::Exit;
 use crate::book::page::Page;
 use crate::book::part::Part;
 use crate::book::snippet::Step;
@@ -18,7 +19,7 @@ use crate::error::{Error, Result, shown};
 use crate::files::write_atomically;
 use crate::report::log;
 use crate::report::results::Report;
-use crate::run::faults::hidden_failures;
+use crate::run::faults::is_shown;
 use crate::run::options::Options;
 use crate::run::runner::Outcome;
 
@@ -71,7 +72,7 @@ impl Book {
                 report(&mut check, part, new_page.as_ref());
             }
         }
-        Ok(check.finish())
+        check.finish()
     }
 
     /// The page with each rewrite that reads back as it was meant. The others become refusals.
@@ -129,21 +130,23 @@ fn decide<'a>(book: &Book, outcomes: Vec<Outcome<'a>>, force: bool) -> Vec<(Outc
         let place = |line| outcome.page.place(line);
         let here = place(outcome.snippet.line);
         let is_updatable = !outcome.faults.is_empty() && outcome.faults.iter().all(|fault| fault.updatable);
-        let hidden_failure = hidden_failures(outcome.snippet, &outcome.outputs).first().copied();
 
         let decision = match is_updatable.then(|| rewrite::plan(&outcome)) {
             None => Decision::Nothing,
             Some(Err(why)) => Decision::LeaveAlone(why),
             Some(Ok(Change { patch, removes_lines, doubt })) => {
-                let in_pipeline = hidden_failure.map(|(line, status)| {
-                    format!("a command in the pipeline at {} failed, with status {status}", place(line))
-                });
                 let after_skip = first_skip
                     .as_ref()
                     .filter(|_| removes_lines)
                     .map(|skip| format!("it may rely on {skip}, which did not run"));
                 let doubt = doubt.or_else(|| shared_output(book, &outcome));
-                match spoilt.clone().or(in_pipeline).or(after_skip).or(doubt).filter(|_| !force) {
+                match spoilt
+                    .clone()
+                    .or_else(|| failed_command(&outcome, removes_lines))
+                    .or(after_skip)
+                    .or(doubt)
+                    .filter(|_| !force)
+                {
                     Some(why) => Decision::LeaveAlone(format!("{why}. Edit it by hand, or use --force")),
                     None => Decision::Rewrite(patch),
                 }
@@ -157,6 +160,26 @@ fn decide<'a>(book: &Book, outcomes: Vec<Outcome<'a>>, force: bool) -> Vec<(Outc
         decided.push((outcome, decision));
     }
     decided
+}
+
+/// Says so if the new output would be that of a failure which the page did not have before.
+fn failed_command(outcome: &Outcome<'_>, removes_lines: bool) -> Option<String> {
+    let Outcome { snippet, outputs, .. } = outcome;
+    let count = snippet.commands().count();
+    let endings = outputs.iter().flat_map(|output| &output.endings);
+    for (index, ending) in endings.enumerate() {
+        for failure in &ending.failures {
+            let is_meant = snippet.attributes.exit(index, count) == Exit::Status(failure.status)
+                || is_shown(failure, snippet, outputs)
+                || (!removes_lines
+                    && (failure.status_reader.is_some() || snippet.attributes.exit(index, count) == Exit::Any));
+            if !is_meant {
+                let command = failure.command.lines().next().unwrap_or_default();
+                return Some(format!("`{command}` failed, with status {}", failure.status));
+            }
+        }
+    }
+    None
 }
 
 /// Says so if a snippet's output is a file of its own, which another command or a `file=` block includes too.

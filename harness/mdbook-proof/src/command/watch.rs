@@ -12,7 +12,8 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use crate::book::Book;
-use crate::book::inputs::{find_programs, walk};
+use crate::book::inputs::walk;
+use crate::book::program::find_declared;
 use crate::book::locate::markdown_files;
 use crate::error::{Error, Result};
 use crate::report::log;
@@ -81,7 +82,7 @@ fn snapshot(path: &Path, book: &Book, options: &Options) -> Result<Snapshot> {
     let config = &book.config;
     let mut tops = vec![config.root.join(&config.src).join("SUMMARY.md"), config.root.join(config.fixtures())];
     tops.extend(config.inputs.iter().map(|input| config.root.join(input)));
-    tops.extend(find_programs(config, &options.search_path()?).into_iter().map(|(_, path)| path));
+    tops.extend(find_declared(config, &options.search_path()?).into_iter().map(|(_, path)| path));
     tops.extend(book.errors.iter().map(|mistake| mistake.path.clone()));
     for page in &book.pages {
         tops.extend(page.source.files.iter().map(|file| file.path.clone()));

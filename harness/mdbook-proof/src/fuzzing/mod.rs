@@ -58,12 +58,7 @@ pub fn update(text: &str, printed: &[u8]) -> Option<String> {
     let mut outcome = Outcome::new(page, snippet);
     for step in &snippet.steps {
         let endings = vec![End::Status(0).into(); step.commands.len()];
-        outcome.outputs.push(Output {
-            lines: shown_lines(printed),
-            has_literal_wildcard: true,
-            endings,
-            ..Output::default()
-        });
+        outcome.outputs.push(Output { lines: shown_lines(printed), endings, ..Output::default() });
     }
     let faults = find_faults(snippet, &outcome.outputs);
     if faults.is_empty() || faults.iter().any(|fault| !fault.updatable) {

@@ -1,6 +1,6 @@
 //! Merges reports from several machines into what is known about each snippet as it is now.
 //!
-//! A result counts only if the snippet, its inputs and the declared programs are what they were. Among
+//! A result counts only if the snippet, its inputs and the programs that it ran are what they were. Among
 //! results that count, any failure outweighs every pass. Labels and clocks play no part in that, so a
 //! failure stands until the report that holds it is replaced or removed.
 
@@ -9,8 +9,9 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use crate::book::Book;
-use crate::book::inputs::{Inputs, hash_file, hash_programs};
+use crate::book::inputs::Inputs;
 use crate::book::page::Page;
+use crate::book::program::{Program, read_declared};
 use crate::book::snippet::Snippet;
 use crate::error::{Error, Result, shown};
 use crate::report::results::{Entry, Report, Status};
@@ -149,11 +150,11 @@ impl Evidence {
     /// A verdict for each snippet of each page.
     pub(crate) fn verdicts<'a>(&'a self, book: &Book) -> Result<Vec<Vec<Verdict<'a>>>> {
         let inputs = Inputs::read(book)?;
-        let mut programs = Programs::read(book)?;
+        let mut here = Report::new("");
+        here.programs = read_declared(&book.config, &Options::default().search_path()?);
         let mut by_page: HashMap<&str, PageRuns<'a>> = HashMap::new();
         for (path, report) in &self.reports {
-            let changed_program = programs.changed_since(report);
-            for entry in &report.snippets {
+            for (entry, changed_program) in report.snippets.iter().zip(changed_programs(report, &here)) {
                 let runs = by_page.entry(&entry.file).or_default();
                 runs.by_id.entry(&entry.id).or_default().push((Run { path, report, entry }, changed_program));
             }
@@ -233,32 +234,25 @@ impl<'a> PageRuns<'a> {
     }
 }
 
-/// The declared programs as they are on this machine. Another machine's cannot be seen from here.
-struct Programs {
-    here: Report,
-    hashes: HashMap<PathBuf, Option<String>>,
-}
-
-impl Programs {
-    fn read(book: &Book) -> Result<Self> {
-        let mut here = Report::new("");
-        here.programs = hash_programs(&book.config, &Options::default().search_path()?)?;
-        let hashes =
-            here.programs.values().map(|program| (program.path.clone(), Some(program.sha256.clone()))).collect();
-        Ok(Self { here, hashes })
+/// For each entry of `report`, a program that it tested and that is now another.
+///
+/// Another machine has its own builds, which cannot be seen from `here`. Its results hold until `inputs` change.
+fn changed_programs<'a>(report: &'a Report, here: &Report) -> Vec<Option<&'a str>> {
+    if !report.is_same_machine(here) {
+        return vec![None; report.snippets.len()];
     }
-
-    /// A program that `report` tested, and that is now another. One that is not on `PATH` is looked for where it was.
-    fn changed_since<'a>(&mut self, report: &'a Report) -> Option<&'a str> {
-        for (name, tested) in report.programs.iter().filter(|_| report.is_same_machine(&self.here)) {
-            let path = self.here.programs.get(name).map_or(&tested.path, |found| &found.path);
-            if self.hashes.entry(path.clone()).or_insert_with(|| hash_file(path).ok()).as_ref() != Some(&tested.sha256)
-            {
-                return Some(name);
-            }
-        }
-        None
-    }
+    // A declared program that is not on `PATH` now is looked for where it was.
+    let has_changed = |(name, tested): &(&String, &Program)| {
+        here.programs.get(*name).map_or_else(|| tested.has_changed(), |now| now.sha256 != tested.sha256)
+    };
+    let declared = report.programs.iter().find(has_changed).map(|(name, _)| name.as_str());
+    let mut by_page: HashMap<&str, Option<&str>> = HashMap::new();
+    let of_entry = |entry: &'a Entry| {
+        let changed = by_page.entry(&entry.file).or_insert(declared);
+        *changed = changed.or_else(|| entry.ran.iter().find(|program| program.has_changed()).map(Program::name));
+        *changed
+    };
+    report.snippets.iter().map(of_entry).collect()
 }
 
 fn own_folder(book: &Book) -> Vec<PathBuf> {

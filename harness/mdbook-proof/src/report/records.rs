@@ -6,13 +6,15 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File};
+use std::io;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
 use crate::book::Book;
-use crate::book::inputs::{Inputs, hash_programs, hash_texts};
+use crate::book::inputs::{Inputs, hash_texts};
 use crate::book::part::{Part, Stage};
-use crate::error::Result;
+use crate::book::program::{Program, read_declared};
+use crate::error::{Error, Result};
 use crate::files::{relative_path, without_parent_steps, write_atomically_unsynced};
 use crate::report::results::{Entry, Report, Status};
 use crate::run::options::{Options, Reuse};
@@ -30,18 +32,17 @@ pub(crate) struct Records<'a> {
 impl<'a> Records<'a> {
     pub(crate) fn new(book: &'a Book, options: &'a Options) -> Result<Self> {
         let mut heading = Report::new(&options.label);
-        heading.programs = hash_programs(&book.config, &options.search_path()?)?;
+        let search_path = options.search_path()?;
+        heading.programs = read_declared(&book.config, &search_path);
+        if let Some(name) = book.config.programs.iter().find(|name| !heading.programs.contains_key(*name)) {
+            let fix = "Build it, or give its path from the directory of the settings";
+            return Err(Error::Setup(format!("the `programs` setting names `{name}`, which was not found. {fix}")));
+        }
+        heading.search_path = hash_texts(&[search_path.to_string_lossy()]);
         // Books may share a reports folder. Each is known by the way from there to itself.
         let folder = without_parent_steps(&book.reports_folder());
         heading.book = relative_path(&folder, &book.config.root).display().to_string();
         Ok(Self { book, options, inputs: Inputs::read(book)?, heading })
-    }
-
-    /// A warning for each declared program that was not found, and whose changes would so go unnoticed.
-    pub(crate) fn warnings(&self) -> Vec<String> {
-        let missing = self.book.config.programs.iter().filter(|name| !self.heading.programs.contains_key(*name));
-        let fix = "Build it, or give its path from the book's folder";
-        missing.map(|name| format!("`programs` in book.toml names `{name}`, which was not found. {fix}")).collect()
     }
 
     pub(crate) fn entry(&self, outcome: &Outcome<'_>) -> Entry {
@@ -55,7 +56,7 @@ impl<'a> Records<'a> {
             Reuse::UnlessFailed => false,
             Reuse::UnlessFailedIn(files) => !part.page.source.files.iter().any(|file| files.contains(&file.path)),
         };
-        let (_, record) = self.read(part).filter(|(_, record)| record.programs == self.heading.programs)?;
+        let (_, record) = self.read(part).filter(|(_, record)| self.has_same_programs(record))?;
         let mut recorded = record.snippets.into_iter();
         let mut entries = Vec::new();
         for &snippet in &part.snippets {
@@ -71,6 +72,12 @@ impl<'a> Records<'a> {
         Some(entries)
     }
 
+    /// Whether a run now would find the programs that `record` tested.
+    fn has_same_programs(&self, record: &Report) -> bool {
+        (&record.programs, &record.search_path) == (&self.heading.programs, &self.heading.search_path)
+            && !record.snippets.iter().flat_map(|entry| &entry.ran).any(Program::has_changed)
+    }
+
     /// Records `entries`, which are the results of `part` or of its start.
     pub(crate) fn save(&self, part: &Part<'_>, entries: &[Entry]) -> Result<()> {
         if !self.book.has_settings || matches!(part.stage, Stage::Pasted(..)) {
@@ -80,7 +87,7 @@ impl<'a> Records<'a> {
         let old = self.read(part);
         let mut record = self.heading.clone();
         record.snippets = entries.to_vec();
-        if let Some((_, old)) = old.as_ref().filter(|(_, old)| old.programs == record.programs) {
+        if let Some((_, old)) = old.as_ref().filter(|(_, old)| self.has_same_programs(old)) {
             // What this run did not get to still holds: the rest of the shell, or a page with a like name.
             let mut not_run: HashSet<&str> = part.page.snippets.iter().map(|snippet| snippet.id.as_str()).collect();
             for entry in entries {
@@ -92,17 +99,25 @@ impl<'a> Records<'a> {
         let is_taken = old.as_ref().is_none_or(|(path, _)| *path != plain)
             && Report::read(&plain).is_ok_and(|other| !other.machine.is_empty());
         let path = if is_taken || record.count(Status::Failed) > 0 { own } else { plain.clone() };
-        write_atomically_unsynced(&path, &record.to_json())?;
+        write_atomically_unsynced(&path, &record.to_json()).map_err(|cause| {
+            let fix = "An older one may still count. Make the directory writable, or change the `reports` setting";
+            Error::Setup(format!("a result could not be recorded: {cause}. {fix}"))
+        })?;
         for replaced in [old.as_ref().map(|(path, _)| path), (!is_taken).then_some(&plain)].into_iter().flatten() {
             if *replaced != path {
-                let _ = fs::remove_file(replaced);
+                match fs::remove_file(replaced) {
+                    Err(cause) if cause.kind() != io::ErrorKind::NotFound => return Err(Error::io(replaced)(cause)),
+                    _ => {}
+                }
             }
         }
         let results = |report: &Report| -> Vec<_> {
             report
                 .snippets
                 .iter()
-                .map(|entry| (entry.id.clone(), entry.inputs.clone(), entry.status, entry.reason().to_owned()))
+                .map(|entry| {
+                    (entry.id.clone(), entry.inputs.clone(), entry.status, entry.reason().to_owned(), entry.ran.clone())
+                })
                 .collect()
         };
         if old.is_none_or(|(_, old)| old.programs != record.programs || results(&old) != results(&record)) {

@@ -10,7 +10,8 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use crate::book::inputs::{Program, hash_texts};
+use crate::book::inputs::hash_texts;
+use crate::book::program::Program;
 use crate::error::{Error, Result, shown};
 use crate::files::write_atomically;
 use crate::report::log;
@@ -42,6 +43,9 @@ pub struct Report {
     /// The builds of the declared programs that it tested.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) programs: BTreeMap<String, Program>,
+    /// A hash of the `PATH` that its shells started with.
+    #[serde(default)]
+    pub(crate) search_path: String,
 }
 
 /// The result of one snippet.
@@ -67,6 +71,9 @@ pub struct Entry {
     /// Whether it counts as failed only because an earlier failure kept it from running.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) not_reached: bool,
+    /// The programs that it ran. It also depends on those of the entries before it on its page.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) ran: Vec<Program>,
 }
 
 /// How a snippet ended.
@@ -96,6 +103,7 @@ impl Report {
             machine: hash_texts(&[&*system.nodename().to_string_lossy(), &machine_id])[..12].to_owned(),
             book: String::new(),
             programs: BTreeMap::new(),
+            search_path: String::new(),
         }
     }
 
@@ -149,6 +157,7 @@ impl Entry {
             seconds: outcome.time.as_secs_f64(),
             inputs: Some(inputs),
             not_reached: outcome.not_reached,
+            ran: outcome.programs.clone(),
         }
     }
 

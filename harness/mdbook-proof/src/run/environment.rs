@@ -15,6 +15,8 @@ const KEPT: [&str; 6] = ["USER", "LOGNAME", "TMPDIR", "PROOF_TIMEOUT_SCALE", "RU
 pub(crate) fn restrict_environment(command: &mut Command, home: &Path, listed: &[String]) {
     // Python would hold back its stdout, and so print it after its stderr, as no reader sees it.
     command.env_clear().env("HOME", home).env("PYTHONUNBUFFERED", "1");
+    // Its newer prompt indents what is typed by itself.
+    command.env("PYTHON_BASIC_REPL", "1");
     // rustup looks for its toolchains in the home folder.
     if let Some(rustup) = env::home_dir().map(|home| home.join(".rustup")).filter(|folder| folder.is_dir()) {
         command.env("RUSTUP_HOME", rustup);

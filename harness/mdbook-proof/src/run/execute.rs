@@ -3,27 +3,32 @@
 //! A command that starts a background job gets a pipe of its own, so that what the job prints later is
 //! never taken for the output of another command.
 
-use std::collections::VecDeque;
-use std::io::Write;
 use std::path::Path;
-use std::time::{Duration, Instant};
 
-use crate::book::snippet::{File, Snippet, Step, Typed};
-use crate::compare::pattern::{Pattern, Rules};
+use crate::book::snippet::{Command, File, Snippet, Step, Typed};
 use crate::error::{Error, Result};
+use crate::run::captures::Captures;
 use crate::run::output::Output;
-use crate::run::pipelines::starts_job;
 use crate::run::servers::Servers;
 use crate::run::session::{Session, Streams};
-use crate::run::shell::{Channel, quote};
-use crate::run::terminal::shown_lines;
+use crate::run::shell::quote;
+use crate::run::terminal::COLUMNS;
+use crate::run::tracing::starts_job;
+use crate::run::typist::Typist;
 
-pub(crate) fn write_file(session: &mut Session<'_>, file: &File) -> Result<()> {
+/// What lasts from one snippet of a shell to the next, outside the shell.
+#[derive(Default)]
+pub(crate) struct State {
+    pub servers: Servers,
+    pub captures: Captures,
+}
+
+pub(crate) fn write_file(session: &mut Session<'_>, captures: &Captures, file: &File) -> Result<()> {
     let word = |path: &str| match path.strip_prefix("~/") {
         Some(rest) => format!("~/{}", quote(rest)),
         None => quote(&format!("./{path}")),
     };
-    let mut code = format!("builtin printf %s {} >|{}", quote(&file.text), word(&file.path));
+    let mut code = format!("builtin printf %s {} >|{}", quote(&fill_in(captures, &file.text)?), word(&file.path));
     if let Some(folder) = Path::new(&file.path).parent().filter(|folder| folder != &Path::new("")) {
         code = format!("command -p mkdir -p {} && {code}", word(&format!("{}/", folder.display())));
     }
@@ -31,7 +36,7 @@ pub(crate) fn write_file(session: &mut Session<'_>, file: &File) -> Result<()> {
 }
 
 /// Gives an output for each step that began.
-pub(crate) fn run_snippet(session: &mut Session<'_>, servers: &mut Servers, snippet: &Snippet) -> Result<Vec<Output>> {
+pub(crate) fn run_snippet(session: &mut Session<'_>, state: &mut State, snippet: &Snippet) -> Result<Vec<Output>> {
     if let Some(folder) = &snippet.attributes.cwd {
         let path = session.scratch.folder.join(folder);
         session.run_or_fail(&format!("`cwd={folder}`"), &format!("builtin cd {}", quote(&path.to_string_lossy())))?;
@@ -46,14 +51,14 @@ pub(crate) fn run_snippet(session: &mut Session<'_>, servers: &mut Servers, snip
             break;
         }
         let ends_in_server = snippet.attributes.server && index + 1 == snippet.steps.len();
-        let (output, job) = run_step(session, ends_in_server.then_some(&mut *servers), snippet, step)?;
+        let (output, job) = run_step(session, state, ends_in_server, snippet, step)?;
         outputs.push(output);
         jobs.push(job);
     }
     // A page may show all that a job printed under the command that started it.
     for (output, job) in outputs.iter_mut().zip(jobs) {
         if let Some(channel) = job {
-            output.add_view(session.output(&session.shell.channels[channel].bytes).lines);
+            output.add_view(session.names.output(&session.shell.channels[channel].stream.bytes, &snippet.rules).lines);
         }
     }
     if uses_terminal && session.is_usable() {
@@ -62,29 +67,33 @@ pub(crate) fn run_snippet(session: &mut Session<'_>, servers: &mut Servers, snip
     Ok(outputs)
 }
 
-/// With `servers`, the last command is one. Also gives the channel of a job that the step started.
+/// Also gives the channel of a job that the step started.
 fn run_step(
     session: &mut Session<'_>,
-    mut servers: Option<&mut Servers>,
+    state: &mut State,
+    ends_in_server: bool,
     snippet: &Snippet,
     step: &Step,
 ) -> Result<(Output, Option<usize>)> {
     let timeout = session.timeout(snippet.attributes.timeout);
-    let mut typist = Typist::new(&step.typed, &snippet.rules, timeout / 2);
+    let filled = |typed: &Typed| Ok(Typed { text: fill_in(&state.captures, &typed.text)?, ..typed.clone() });
+    let inputs = step.typed.iter().map(filled).collect::<Result<_>>()?;
+    let mut typist = Typist::new(snippet, inputs, step.has_interpreter, timeout / 2);
     let (mut bytes, mut with_jobs) = (Vec::new(), [Vec::new(), Vec::new()]);
     let (mut endings, mut job) = (Vec::new(), None);
     for (index, command) in step.commands.iter().enumerate() {
         if !session.is_usable() {
             break;
         }
-        if let Some(servers) = servers.as_deref_mut().filter(|_| index + 1 == step.commands.len()) {
-            let (printed, end) = servers.start(session, snippet, step, timeout)?;
+        let command = &Command { text: fill_in(&state.captures, &command.text)?, ..command.clone() };
+        if ends_in_server && index + 1 == step.commands.len() {
+            let (printed, ending) = state.servers.start(session, snippet, step, command, timeout)?;
             with_jobs.iter_mut().chain([&mut bytes]).for_each(|all| all.extend_from_slice(&printed));
-            endings.push(end.into());
+            endings.push(ending);
             break;
         }
-        let streams = if snippet.attributes.tty {
-            let (channel, path) = session.open_terminal()?;
+        let streams = if snippet.attributes.tty || step.has_interpreter {
+            let (channel, path) = session.open_terminal(columns(step))?;
             Streams::Terminal(channel, path)
         } else if starts_job(&command.text) && !redirects_shell(&command.text) && session.shares_scratch {
             let (file, path) =
@@ -93,61 +102,47 @@ fn run_step(
         } else {
             Streams::Usual
         };
-        typist.seen = 0;
-        let (reply, ending) = session.run_command(command, &streams, timeout, |channel| typist.observe(channel))?;
+        typist.next_terminal();
+        let (mut reply, ending) = session.run_command(command, &streams, timeout, |channel| typist.observe(channel))?;
+        // The page ends before the prompt at which its input was ended.
+        if let (Some(start), Streams::Terminal(channel, _)) = (typist.last_prompt, &streams) {
+            let unshown = session.shell.channels[*channel].stream.bytes.len() - start;
+            for printed in reply.with_jobs.iter_mut().chain([&mut reply.bytes]) {
+                printed.truncate(printed.len().saturating_sub(unshown));
+            }
+        }
         for (side, all) in with_jobs.iter_mut().enumerate() {
             all.extend_from_slice(reply.with_jobs.get(side).unwrap_or(&reply.bytes));
         }
         bytes.extend(reply.bytes);
         endings.push(ending);
     }
-    let mut output = Output { endings, ..session.output(&bytes) };
+    let mut output = Output { endings, ..session.names.output(&bytes, &snippet.rules) };
     for merged in with_jobs.iter().filter(|merged| merged.len() > bytes.len()) {
-        output.add_view(session.output(merged).lines);
+        output.add_view(session.names.output(merged, &snippet.rules).lines);
     }
+    state.captures.learn(snippet, step, &output.lines);
+    state.captures.hide_in(&mut output, snippet, step);
     Ok((output, job))
+}
+
+/// A command must never run with a sample, which may be the id of something real.
+fn fill_in(captures: &Captures, text: &str) -> Result<String> {
+    captures.fill_in(text).map(String::from).map_err(|sample| {
+        let causes = "Its block was skipped, did not print it, or printed a value with spaces or shell syntax";
+        Error::Setup(format!("not run, because no value was captured for `{sample}`. {causes}"))
+    })
+}
+
+/// An interpreter would redraw input that reaches the edge of its terminal.
+fn columns(step: &Step) -> u16 {
+    let longest = step.typed.iter().filter_map(|typed| step.expected.get(typed.row)).map(String::len).max();
+    let needed = longest.filter(|_| step.has_interpreter).map_or(0, |length| length + 2);
+    u16::try_from(needed).unwrap_or(u16::MAX).max(COLUMNS)
 }
 
 /// Whether a command has an `exec` that redirects, which a redirection around it would undo.
 fn redirects_shell(command: &str) -> bool {
     let words: Vec<&str> = command.split_whitespace().collect();
     words.windows(2).any(|pair| pair[0] == "exec" && pair[1].contains(['<', '>']))
-}
-
-/// Types each input once the terminal shows the line that asks for it.
-struct Typist<'a> {
-    inputs: VecDeque<&'a Typed>,
-    rules: &'a Rules,
-    /// How much the terminal had shown when it was last looked at.
-    seen: usize,
-    /// After this long, an input is typed anyway, so that a changed prompt gives a diff and not a hang.
-    patience: Duration,
-    waiting_since: Instant,
-}
-
-impl<'a> Typist<'a> {
-    fn new(inputs: &'a [Typed], rules: &'a Rules, patience: Duration) -> Self {
-        Self { inputs: inputs.iter().collect(), rules, seen: 0, patience, waiting_since: Instant::now() }
-    }
-
-    fn observe(&mut self, channel: &mut Channel) {
-        const LAST_SCREEN: usize = 8 << 10;
-        let Some(input) = self.inputs.front() else { return };
-        let has_grown = channel.bytes.len() > std::mem::replace(&mut self.seen, channel.bytes.len());
-        let is_asked = input.prompt.as_ref().is_none_or(|prompt| {
-            let lines = shown_lines(&channel.bytes[channel.bytes.len().saturating_sub(LAST_SCREEN)..]);
-            let is_prompt =
-                |line: &String| Pattern::new(prompt, self.rules).matches(line) || line.ends_with(prompt.trim_end());
-            has_grown && lines.last().is_some_and(is_prompt)
-        });
-        if let Some(terminal) =
-            channel.file.as_mut().filter(|_| is_asked || self.waiting_since.elapsed() > self.patience)
-        {
-            let keys = if input.text == "^D" { "\x04".into() } else { format!("{}\n", input.text) };
-            // If the command has ended, its output shows that the input is missing.
-            let _ = terminal.write_all(keys.as_bytes());
-            self.inputs.pop_front();
-            self.waiting_since = Instant::now();
-        }
-    }
 }

@@ -5,13 +5,16 @@
 
 use std::fmt::Write;
 
+use regex::Regex;
+
 use crate::book::attributes::Exit;
-use crate::book::snippet::{Snippet, Step};
+use crate::book::snippet::{Snippet, Step, is_comment};
 use crate::compare::diff::Edit;
 use crate::compare::lines;
-use crate::compare::pattern::Rules;
+use crate::compare::pattern::{Pattern, Rules};
 use crate::compare::range::{Bound, is_failed_number};
-use crate::run::output::{End, Ending, OUTPUT_LIMIT, Output};
+use crate::run::captures;
+use crate::run::output::{End, Ending, Failure, OUTPUT_LIMIT, Output};
 use crate::run::pipelines::is_not_started;
 
 #[derive(Debug, Clone)]
@@ -32,28 +35,79 @@ pub(crate) fn find_faults(snippet: &Snippet, outputs: &[Output]) -> Vec<Fault> {
         let exits: Vec<Exit> =
             (index..index + step.commands.len()).map(|at| snippet.attributes.exit(at, count)).collect();
         index += exits.len();
-        let mut endings = step.commands.iter().zip(&output.endings).zip(&exits);
-        let bad_ending = endings.find_map(|((command, &ending), &exit)| {
-            let may_be_missing = exits.contains(&Exit::Status(127));
-            Some((command.line, judge_ending(ending, exit, missing_program(output).filter(|_| !may_be_missing))?))
+        let may_be_missing = exits.contains(&Exit::Status(127));
+        let missing = missing_program(output).filter(|_| !may_be_missing);
+        let endings = || step.commands.iter().zip(&output.endings).zip(&exits);
+        let bad_ending =
+            endings().find_map(|((command, ending), &exit)| Some((command.line, judge_ending(ending, exit, missing)?)));
+        let is_different = !snippet.attributes.quiet && matching_view(step, output, &snippet.rules).is_none();
+        let failure = endings().find_map(|((command, ending), &exit)| {
+            let is_hidden =
+                |failure: &&Failure| !is_named(failure, exit, snippet) && !is_shown(failure, snippet, outputs);
+            Some((command.line, ending.failures.iter().find(is_hidden)?))
         });
         if let Some((line, summary)) = bad_ending {
             let detail = transcript(step, output) + &exit_advice(outputs, count).unwrap_or_default();
             faults.push(Fault { line, summary, detail, updatable: false });
-        } else if !snippet.attributes.quiet && matching_view(step, output, &snippet.rules).is_none() {
+        } else if let Some((line, failure)) = failure {
+            let mut detail = if is_different { diff(step, output, &snippet.rules) } else { transcript(step, output) };
+            let unlisted = failure.last_line.as_ref().filter(|last| !detail.contains(last.as_str()));
+            detail.extend(unlisted.map(|last| format!("  note: it printed `{last}`\n")));
+            let updatable = is_different && failure.last_line.is_some();
+            faults.push(Fault { line, summary: describe(failure), detail, updatable });
+        } else if is_different {
             let summary = "the output differs (- page, + actual)".into();
-            faults.push(Fault {
-                line: step.line(),
-                summary,
-                detail: diff(step, output, &snippet.rules),
-                updatable: true,
-            });
+            let detail = diff(step, output, &snippet.rules);
+            faults.push(Fault { line: step.line(), summary, detail, updatable: true });
         }
     }
     if faults.iter().all(|fault| fault.updatable) {
         faults.extend(snippet.bounds.iter().filter_map(|bound| check_range(bound, snippet, outputs)));
+        faults.extend(snippet.captures.iter().filter_map(|regex| check_capture(regex, snippet, outputs)));
     }
     faults
+}
+
+fn describe(Failure { command, status, .. }: &Failure) -> String {
+    let command = command.lines().next().unwrap_or_default();
+    let fix = match is_not_started(*status) {
+        true => "Install it, or declare it with `needs=`".into(),
+        false => format!("If it is meant to, show what it prints, add `|| true`, or put `exit={status}` on the fence"),
+    };
+    format!("`{command:.200}` failed, with status {status}. {fix}")
+}
+
+/// Whether the fence names a failure's status, or the next command reads it.
+fn is_named(failure: &Failure, exit: Exit, snippet: &Snippet) -> bool {
+    // Under `quiet`, nobody compares a status that is only printed.
+    let is_unseen =
+        |reader: &str| snippet.attributes.quiet && (reader.starts_with("echo") || reader.starts_with("printf"));
+    let is_read = failure.status_reader.as_deref().is_some_and(|reader| !is_unseen(reader));
+    exit == Exit::Status(failure.status) || (!is_not_started(failure.status) && (exit == Exit::Any || is_read))
+}
+
+/// Whether the page spells out the last line that a failed command printed. A wildcard for all of it does not.
+pub(crate) fn is_shown(failure: &Failure, snippet: &Snippet, outputs: &[Output]) -> bool {
+    let Some(last) = failure.last_line.as_ref().filter(|_| !is_not_started(failure.status)) else { return false };
+    let printed = outputs.iter().flat_map(Output::views).flatten().filter(|line| line.contains(last.as_str()));
+    let printed: Vec<&String> = printed.take(100).collect();
+    snippet.steps.iter().flat_map(|step| &step.expected).any(|expected| {
+        let pattern = Pattern::new(expected, &snippet.rules);
+        printed.iter().any(|line| pattern.matches(line) && !pattern.matches(&line.replace(last, "\u{fffd}")))
+    })
+}
+
+fn check_capture(regex: &Regex, snippet: &Snippet, outputs: &[Output]) -> Option<Fault> {
+    let is_in = |lines: &[String]| !captures::values(regex, lines).is_empty();
+    let is_printed = outputs.iter().any(|output| is_in(&output.lines));
+    let place = match (is_printed, snippet.steps.iter().any(|step| is_in(&step.expected))) {
+        (true, true) => return None,
+        (true, false) => "on the page. Show a sample of the value",
+        (false, _) => "in what the block printed",
+    };
+    let summary = format!("`capture {regex}` matches nothing {place}");
+    let detail = snippet.steps.iter().zip(outputs).map(|(step, output)| transcript(step, output)).collect();
+    Some(Fault { line: snippet.line, summary, detail, updatable: is_printed })
 }
 
 /// The `exit=` that a block of `count` commands would need, if one before its last failed.
@@ -71,20 +125,7 @@ fn exit_advice(outputs: &[Output], count: usize) -> Option<String> {
 
 /// The account of the output that the page agrees with, if there is one.
 pub(crate) fn matching_view<'a>(step: &Step, output: &'a Output, rules: &Rules) -> Option<&'a Vec<String>> {
-    output.views().find(|view| lines::matches(step.expected_for(view), view, rules))
-}
-
-/// The line and status of each failure in a pipeline that the page does not own up to.
-pub(crate) fn hidden_failures(snippet: &Snippet, outputs: &[Output]) -> Vec<(usize, u8)> {
-    let count = snippet.commands().count();
-    let endings = outputs.iter().flat_map(|output| &output.endings);
-    let mut failures = Vec::new();
-    for (index, (command, ending)) in snippet.commands().zip(endings).enumerate() {
-        if snippet.attributes.exit(index, count) == Exit::Status(0) {
-            failures.extend(ending.hidden_status.map(|status| (command.line, status)));
-        }
-    }
-    failures
+    output.views().find(|view| lines::matches(&step.expected, view, rules))
 }
 
 fn check_range(bound: &Bound, snippet: &Snippet, outputs: &[Output]) -> Option<Fault> {
@@ -114,7 +155,7 @@ fn check_range(bound: &Bound, snippet: &Snippet, outputs: &[Output]) -> Option<F
 
 /// Why code that had to succeed did not.
 pub(crate) fn describe_bad_ending(output: &Output) -> Option<String> {
-    output.endings.iter().find_map(|&ending| judge_ending(ending, Exit::Status(0), missing_program(output)))
+    output.endings.iter().find_map(|ending| judge_ending(ending, Exit::Status(0), missing_program(output)))
 }
 
 /// A command substitution or a job hides the status of a missing program, and `...` would hide bash's message.
@@ -125,11 +166,12 @@ fn missing_program(output: &Output) -> Option<&str> {
     })
 }
 
-fn judge_ending(ending: Ending, exit: Exit, missing_program: Option<&str>) -> Option<String> {
+fn judge_ending(ending: &Ending, exit: Exit, missing_program: Option<&str>) -> Option<String> {
     let duration = humantime::format_duration;
     let status = match ending.end {
         End::Status(status) => status,
-        End::Serving => return None,
+        End::Serving => 0,
+        End::Interrupted => return Some("interrupted".into()),
         End::NotReady(limit) => {
             let fix = "Show its last line as it is now, give it a `ready` rule, or raise `timeout=`";
             return Some(format!("the server was not ready within {}. {fix}", duration(limit)));
@@ -149,10 +191,14 @@ fn judge_ending(ending: Ending, exit: Exit, missing_program: Option<&str>) -> Op
     if let Some(program) = missing_program {
         return Some(format!("`{program}` is not on PATH. Install it, or declare it with `needs=`"));
     }
-    if ending.hidden_status.is_some_and(|hidden| exit == Exit::Status(hidden)) {
+    if ending.end == End::Serving && ending.hidden_status.is_none() {
         return None;
     }
-    match (ending.hidden_status, exit) {
+    let hidden_status = ending.hidden_status.filter(|&hidden| exit != Exit::Status(hidden));
+    if hidden_status.is_none() && status == 0 && ending.inner_statuses().any(|inner| exit == Exit::Status(inner)) {
+        return None;
+    }
+    match (hidden_status, exit) {
         (Some(hidden), _) if is_not_started(hidden) => Some(format!(
             "a program in a pipeline could not be started (status {hidden}). Install it, or declare it with `needs=`"
         )),
@@ -171,7 +217,7 @@ fn transcript(step: &Step, output: &Output) -> String {
 
 fn diff(step: &Step, output: &Output, rules: &Rules) -> String {
     const CONTEXT: usize = 3;
-    let (expected, actual) = (step.expected_for(&output.lines), &output.lines);
+    let (expected, actual) = (&step.expected, &output.lines);
     let edits = lines::edits(expected, actual, rules);
     // Within each run of changes, the page's lines come before the actual ones.
     let (mut lines, mut added) = (Vec::new(), Vec::new());
@@ -200,6 +246,9 @@ fn diff(step: &Step, output: &Output, rules: &Rules) -> String {
     }
     if has('\u{a0}') {
         notes += "  note: ⍽ is a no-break space (U+00A0). A prompt needs a plain one\n";
+    }
+    if lines.iter().any(|(mark, line)| *mark == '-' && is_comment(line)) {
+        notes += "  note: a `# ` line after a command is output. Write a comment as `$ # text`\n";
     }
     listing(step, lines) + &notes
 }

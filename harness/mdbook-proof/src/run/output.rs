@@ -12,8 +12,8 @@ pub(crate) struct Output {
     /// Other true accounts of it, which a page may show instead: with its control characters, or with
     /// what background jobs printed.
     pub other_views: Vec<Vec<String>>,
-    /// Whether a `[..]` in `lines` was printed, and does not just stand for the working folder.
-    pub has_literal_wildcard: bool,
+    /// Whether a `[..]` in `lines` stands for the working directory, and was not printed.
+    pub names_directory: bool,
     /// One for each command that ran.
     pub endings: Vec<Ending>,
 }
@@ -30,16 +30,35 @@ impl Output {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone)]
 pub(crate) struct Ending {
     pub end: End,
     /// The status of a stage that failed in a pipeline, where the pipeline's own status does not show it.
     pub hidden_status: Option<u8>,
+    /// What failed inside the command, or in a job that it started.
+    pub failures: Vec<Failure>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Failure {
+    pub command: String,
+    pub status: u8,
+    /// The last line that it printed.
+    pub last_line: Option<String>,
+    /// The next command, if that reads the status.
+    pub status_reader: Option<String>,
 }
 
 impl From<End> for Ending {
     fn from(end: End) -> Self {
-        Self { end, hidden_status: None }
+        Self { end, hidden_status: None, failures: Vec::new() }
+    }
+}
+
+impl Ending {
+    /// The statuses of the failures that its own status may not show.
+    pub(crate) fn inner_statuses(&self) -> impl Iterator<Item = u8> {
+        self.hidden_status.into_iter().chain(self.failures.iter().map(|failure| failure.status))
     }
 }
 
@@ -53,6 +72,8 @@ pub(crate) enum End {
     TimedOut(Duration),
     Flooded,
     ShellExited(u8),
+    /// The harness got Ctrl-C.
+    Interrupted,
 }
 
 impl End {

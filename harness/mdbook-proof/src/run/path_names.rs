@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::book::config::{Config, is_include_folder};
 use crate::book::part::Stage;
-use crate::compare::pattern::ANY_TEXT;
+use crate::compare::pattern::{ANY_TEXT, Rules};
 use crate::run::output::Output;
 use crate::run::scratch::Scratch;
 use crate::run::terminal::{raw_lines, shown_lines};
@@ -36,14 +36,39 @@ impl PathNames {
         Self { temporary, lasting }
     }
 
-    /// What a command printed, as a page would show it.
-    pub(crate) fn output(&self, bytes: &[u8]) -> Output {
+    /// What a command printed, as a page would show it. A path that `rules` let vary stays as it is.
+    pub(crate) fn output(&self, bytes: &[u8], rules: &Rules) -> Output {
         let shown = shown_lines(bytes);
-        let has_literal_wildcard = shown.iter().any(|line| line.contains(ANY_TEXT));
-        let lines = shown.into_iter().map(|line| self.name_lasting(self.name_temporary(line))).collect();
-        let mut output = Output { lines, has_literal_wildcard, ..Output::default() };
+        let named: Vec<String> = shown.iter().map(|line| self.named(line.clone())).collect();
+        let mut output = Output { lines: named.clone(), ..Output::default() };
+        for (line, printed) in output.lines.iter_mut().zip(&shown).filter(|(line, printed)| line != printed) {
+            *line = self.named_unless_varying(printed, rules);
+            output.names_directory |= line.matches(ANY_TEXT).count() > printed.matches(ANY_TEXT).count();
+        }
+        output.add_view(named);
+        output.add_view(shown);
         output.add_view(raw_lines(bytes).into_iter().map(|line| self.name_temporary(line)).collect());
         output
+    }
+
+    pub(crate) fn named(&self, line: String) -> String {
+        self.name_lasting(self.name_temporary(line))
+    }
+
+    fn named_unless_varying(&self, line: &str, rules: &Rules) -> String {
+        let regexes = rules.varying.iter();
+        let has_path = |text: &str| self.named(text.to_owned()) != text;
+        let varying = regexes.flat_map(|regex| regex.find_iter(line)).filter(|found| has_path(found.as_str()));
+        let mut spans: Vec<_> = varying.map(|found| found.range()).collect();
+        spans.sort_by_key(|span| span.start);
+        let (mut text, mut copied) = (String::new(), 0);
+        for span in spans {
+            if span.start >= copied {
+                text += &(self.named(line[copied..span.start].to_owned()) + &line[span.clone()]);
+                copied = span.end;
+            }
+        }
+        text + &self.named(line[copied..].to_owned())
     }
 
     fn name_temporary(&self, mut line: String) -> String {

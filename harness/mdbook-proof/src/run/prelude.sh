@@ -1,48 +1,34 @@
 # shellcheck shell=bash
 # What a snippet shell is told before its first command. The harness replaces @MARK@.
 #
-# Replies go to descriptor 97, so `exec >file` cannot divert them. Each function ends with the status
-# that it began with, so that the next command can read $?.
+# Marks go to descriptor 97, so `exec >file` cannot divert them. Each function that the harness calls ends with
+# the status that it began with, so that the next command can read $?, and is given $_ as its last argument.
 exec 2>&1 97>&1
 shopt -s expand_aliases
 
-# Ends a command's output with its status, and those of the stages of its last pipeline.
+# Writes one of the marks that `marks.rs` reads. The arguments are its fields.
+__proof_mark() {
+  local IFS=$'\037'
+  builtin printf '\036@MARK@%s\n' "${*//$'\n'/$'\035'}" >&97
+}
+
+# Ends a command's output. The arguments are the values of the variables that the command names.
 __proof() {
-  builtin set -- "$?" "${PIPESTATUS[@]}"
-  builtin local IFS=' '
-  builtin printf '\036@MARK@ done %s\n' "$*" >&97
+  # shellcheck disable=SC2124 # Unlike [*], this joins with spaces whatever IFS is.
+  local status=$? stages="${PIPESTATUS[@]}"
+  [[ -z ${__proof_flags-} ]] || __proof_untrace
+  __proof_mark 'done' "$status" "$stages" "$-" "${__proof_own_traps-}" "${PWD-}" "${PATH-}" "${@:1:$#-1}"
+  return "$status"
+}
+
+# Tells the harness what some code prints.
+__proof_answer() {
+  builtin set -- "$?" "$1"
+  __proof_mark answer "$(builtin eval "$2")"
   return "$1"
 }
 
-# Reports each pipeline that has a failed stage. The last one of a subshell is seen only at its
-# exit, and that of a function or a sourced file only at its return.
-__proof_pipeline() {
-  builtin set -- "${PIPESTATUS[@]}"
-  builtin local IFS=' '
-  if [[ $# -gt 1 && $* == *[1-9]* ]]; then builtin printf '\036@MARK@ pipeline %s\n' "$*" >&97; fi
-  if [[ $BASHPID != "$__proof_pid" ]]; then
-    __proof_pid=$BASHPID
-    builtin trap '{ __proof_pipeline "$_"; } &>/dev/null' EXIT
-  fi
-}
-
-__proof_watch() {
-  builtin set -T -- "$?"
-  __proof_pid=$BASHPID
-  builtin trap '{ __proof_pipeline "$_"; } &>/dev/null' DEBUG RETURN
-  return "$1"
-}
-
-__proof_unwatch() {
-  builtin set -- "$?"
-  builtin trap - DEBUG RETURN
-  builtin set +T
-  return "$1"
-}
-
-# Does nothing, but gives the traps a command to run before.
-__proof_pass() {
-  builtin set -- "$?"
+__proof_return() {
   return "$1"
 }
 

@@ -1,7 +1,7 @@
 //! Runs parts: decides what this host can run, gives each part a shell, and schedules the shells.
 //!
-//! Parts run side by side, except live ones with requirements, which may be measuring the host and so
-//! run alone, after the others.
+//! Parts run side by side, except live ones with requirements, which may be measuring the host, and those
+//! that share a working directory. These run alone, after the others.
 
 use std::collections::BTreeSet;
 use std::sync::{Mutex, mpsc};
@@ -11,17 +11,18 @@ use std::time::{Duration, Instant};
 use crate::book::Book;
 use crate::book::page::Page;
 use crate::book::part::{Part, Pasting, Stage};
-use crate::book::snippet::Snippet;
+use crate::book::program::Program;
+use crate::book::snippet::{Form, Snippet};
 use crate::error::{Error, Result, shown};
-use crate::run::execute::{run_snippet, write_file};
+use crate::run::execute::{State, run_snippet, write_file};
 use crate::run::faults::{Fault, find_faults};
+use crate::run::interrupt;
 use crate::run::options::{Kind, Options};
-use crate::run::output::Output;
+use crate::run::output::{End, Ending, Output};
 use crate::run::probes::{Unmet, probe};
-use crate::run::servers::Servers;
 use crate::run::session::{Session, Variables, last_lines};
 
-const STATE: &str = "`paste.unchanged` in book.toml";
+const STATE: &str = "the `paste.unchanged` setting";
 
 /// What became of one snippet.
 #[derive(Debug, Clone)]
@@ -35,16 +36,33 @@ pub(crate) struct Outcome<'a> {
     /// Whether an earlier failure kept it from running. It then has a fault that says so.
     pub not_reached: bool,
     pub time: Duration,
+    /// The programs that it ran, and that no earlier snippet of its shell did.
+    pub programs: Vec<Program>,
 }
 
 impl<'a> Outcome<'a> {
     pub(crate) fn new(page: &'a Page, snippet: &'a Snippet) -> Self {
-        let (outputs, faults, skipped, not_reached, time) = Default::default();
-        Self { page, snippet, outputs, faults, skipped, not_reached, time }
+        let (outputs, faults, skipped, not_reached, time, programs) = Default::default();
+        Self { page, snippet, outputs, faults, skipped, not_reached, time, programs }
     }
 
     fn fail(&mut self, summary: String) {
         self.faults.push(Fault { line: self.snippet.line, summary, detail: String::new(), updatable: false });
+    }
+
+    /// Whether it failed for a reason other than Ctrl-C.
+    fn has_failed_by_itself(&self) -> bool {
+        let mut endings = self.outputs.iter().flat_map(|output| &output.endings);
+        self.faults.len() > usize::from(endings.any(|ending| ending.end == End::Interrupted))
+    }
+
+    /// Adds the failures of the jobs that the command at `line` started, if it is one of this snippet's.
+    fn add_job_failures(&mut self, line: usize, found: &Ending) {
+        let endings = self.outputs.iter_mut().flat_map(|output| &mut output.endings);
+        for (_, ending) in self.snippet.commands().zip(endings).filter(|(command, _)| command.line == line) {
+            ending.failures.extend_from_slice(&found.failures);
+            ending.hidden_status = ending.hidden_status.or(found.hidden_status);
+        }
     }
 
     fn is_waiting(&self) -> bool {
@@ -108,7 +126,7 @@ impl<'a> Runner<'a> {
         for (parts, jobs) in [(together, self.options.jobs.get()), (alone, 1)] {
             let threads = jobs.min(parts.len());
             let queue = Mutex::new(parts.into_iter());
-            let next_part = || queue.lock().ok()?.next();
+            let next_part = || queue.lock().ok()?.next().filter(|_| !interrupt::has_come());
             let (sender, receiver) = mpsc::channel();
             thread::scope(|scope| {
                 for sender in vec![sender; threads] {
@@ -118,14 +136,15 @@ impl<'a> Runner<'a> {
                         }
                     });
                 }
-                for (part, outcomes) in receiver {
+                for (part, outcomes) in receiver.iter().filter(|(_, outcomes)| !outcomes.is_empty()) {
                     finished(part, outcomes);
                 }
             });
         }
     }
 
-    /// Gives an outcome for each of the part's snippets, in order.
+    /// Gives an outcome for each of the part's snippets, in order. After Ctrl-C, it gives them only as far as
+    /// the last that had failed.
     pub(crate) fn run_part(&self, part: &Part<'a>) -> Vec<Outcome<'a>> {
         let mut outcomes = Vec::new();
         for &snippet in &part.snippets {
@@ -137,16 +156,41 @@ impl<'a> Runner<'a> {
             }
             outcomes.push(outcome);
         }
-        let Some(last) = outcomes.iter().rposition(Outcome::is_waiting) else {
-            return outcomes;
-        };
-        if let Err(error) = self.run_in_one_shell(part, &mut outcomes[..=last]) {
+        let mut rest = &mut outcomes[..];
+        while !rest.is_empty() {
+            let (of_shell, later) = rest.split_at_mut(first_shell_length(part, rest));
+            self.run_in_one_shell(part, of_shell);
+            rest = later;
+        }
+        if interrupt::has_come() {
+            let has_failed = |outcome: &Outcome<'_>| !outcome.not_reached && outcome.has_failed_by_itself();
+            outcomes.truncate(outcomes.iter().rposition(has_failed).map_or(0, |last| last + 1));
+        }
+        outcomes
+    }
+
+    fn run_in_one_shell(&self, part: &Part<'a>, outcomes: &mut [Outcome<'a>]) {
+        let Some(last) = outcomes.iter().rposition(Outcome::is_waiting) else { return };
+        let is_fresh = outcomes.iter().any(|outcome| outcome.snippet.attributes.fresh);
+        let mut programs = Vec::new();
+        let session = Session::start(&self.book.config, &part.stage, self.options, Variables::OfReader, is_fresh);
+        let result = session.and_then(|mut session| {
+            let result = self.run_snippets(&mut session, part, &mut outcomes[..=last]);
+            result.and(session.finish(&mut programs))
+        });
+        for (line, program) in programs {
+            outcomes[outcomes.partition_point(|outcome| outcome.snippet.line < line)].programs.push(program);
+        }
+        for outcome in outcomes.iter_mut().filter(|outcome| !outcome.outputs.is_empty()) {
+            outcome.faults.splice(..0, find_faults(outcome.snippet, &outcome.outputs));
+        }
+        if let Some(error) = result.err().filter(|_| !interrupt::has_come()) {
             // The first snippet that did not get to run takes the blame, or else the last that did.
             let blamed = outcomes.iter().position(Outcome::is_waiting).unwrap_or(last);
             outcomes[blamed].fail(error.to_string());
         }
         let mut last_failure = 0;
-        for outcome in &mut outcomes {
+        for outcome in outcomes {
             if outcome.is_waiting() {
                 outcome.not_reached = true;
                 outcome.fail(format!("not run, because its shell was lost at line {last_failure}"));
@@ -154,54 +198,66 @@ impl<'a> Runner<'a> {
                 last_failure = part.page.source.origin(fault.line).page_line;
             }
         }
-        outcomes
     }
 
-    fn run_in_one_shell(&self, part: &Part<'a>, outcomes: &mut [Outcome<'a>]) -> Result<()> {
+    fn run_snippets(&self, session: &mut Session<'_>, part: &Part<'a>, outcomes: &mut [Outcome<'a>]) -> Result<()> {
         let config = &self.book.config;
-        let mut session = Session::start(config, &part.stage, self.options, Variables::OfReader)?;
-        let mut servers = Servers::default();
-        let state = match part.stage {
+        let mut state = State::default();
+        let unchanged = match part.stage {
             Stage::Pasted(_, Pasting::Everything) => config.paste.unchanged.as_str(),
             _ => "",
         };
-        let before = session.run_or_fail(STATE, state)?;
+        let before = session.run_or_fail(STATE, unchanged)?;
         for index in 0..outcomes.len() {
-            if !session.is_usable() {
-                break;
-            }
-            let is_last = index + 1 == outcomes.len();
             let outcome = &mut outcomes[index];
             let snippet = outcome.snippet;
+            session.line = snippet.line;
             // Later snippets may need the files of one that is skipped.
             for file in &snippet.files {
-                write_file(&mut session, file)?;
+                write_file(session, &state.captures, file)?;
             }
             if outcome.is_waiting() {
                 if let Stage::Pasted(..) = part.stage {
                     let line = config.paste.line(snippet.attributes.fixture.as_deref());
-                    session.run_or_fail("`paste.fixture` in book.toml", &line)?;
+                    session.run_or_fail("the `paste.fixture` setting", &line)?;
                 }
                 let started = Instant::now();
-                outcome.outputs = run_snippet(&mut session, &mut servers, snippet)?;
+                outcome.outputs = run_snippet(session, &mut state, snippet)?;
                 outcome.time = started.elapsed();
-                outcome.faults = find_faults(snippet, &outcome.outputs);
+            } else {
+                snippet.steps.iter().for_each(|step| state.captures.learn(snippet, step, &[]));
+            }
+            let is_last = index + 1 == outcomes.len() || !session.is_usable();
+            if is_last {
+                for (line, found) in session.job_failures()? {
+                    outcomes.iter_mut().for_each(|outcome| outcome.add_job_failures(line, &found));
+                }
             }
             if snippet.stops_servers || is_last {
-                for (line, why) in servers.stop_all(&mut session)? {
+                for (line, why) in state.servers.stop_all(session)? {
                     let owner = outcomes.partition_point(|outcome| outcome.snippet.line < line);
                     outcomes[owner].fail(why);
                 }
             }
-        }
-        if session.is_usable() {
-            let after = session.run_or_fail(STATE, state)?;
-            if let (Some(changes), Some(last)) = (changes(&before.lines, &after.lines), outcomes.last_mut()) {
-                last.fail(format!("the page left things changed (- before, + after){changes}"));
+            if !session.is_usable() {
+                return Ok(());
             }
         }
-        session.finish()
+        let after = session.run_or_fail(STATE, unchanged)?;
+        if let (Some(changes), Some(last)) = (changes(&before.lines, &after.lines), outcomes.last_mut()) {
+            last.fail(format!("the page left things changed (- before, + after){changes}"));
+        }
+        Ok(())
     }
+}
+
+/// How many of `outcomes` come before the next block with `fresh`, and the hidden set-up of that block.
+fn first_shell_length(part: &Part<'_>, outcomes: &[Outcome<'_>]) -> usize {
+    let is_set_up = |outcome: &&Outcome<'_>| outcome.snippet.form == Form::Hidden && !outcome.snippet.attributes.fresh;
+    let fresh = (0..outcomes.len()).filter(|&index| outcomes[index].snippet.attributes.fresh);
+    let mut starts = fresh.map(|index| index - outcomes[..index].iter().rev().take_while(is_set_up).count());
+    // A reader pastes the whole page into one shell.
+    starts.find(|&start| start > 0 && !matches!(part.stage, Stage::Pasted(..))).unwrap_or(outcomes.len())
 }
 
 /// The lines that only one side has, indented to follow a message.

@@ -27,7 +27,8 @@ pub(crate) struct Scratch {
 }
 
 impl Scratch {
-    pub(crate) fn new(config: &Config, stage: &Stage<'_>) -> Result<Self> {
+    /// With `is_fresh`, a live shell gets an empty directory even where the settings name a working one.
+    pub(crate) fn new(config: &Config, stage: &Stage<'_>, is_fresh: bool) -> Result<Self> {
         let temp = env::temp_dir();
         let guard = tempfile::Builder::new().prefix("proof-").tempdir().map_err(Error::io(&temp))?;
         let top = guard.path().canonicalize().map_err(Error::io(&temp))?;
@@ -39,11 +40,11 @@ impl Scratch {
         let (home, work) = (top.join(".home"), top.join("work"));
         make(&home)?;
         let mut copies = Vec::new();
-        let folder = match (stage, &config.working_folder) {
+        let folder = match (stage, config.working_folder.as_ref().filter(|_| !is_fresh)) {
             (Stage::Live, Some(folder)) => {
                 let folder = config.root.join(folder);
                 let missing = || {
-                    Error::Setup(format!("`working-folder` in book.toml names {}, which is no folder", shown(&folder)))
+                    Error::Setup(format!("the `working-folder` setting names {}, which is no folder", shown(&folder)))
                 };
                 folder.canonicalize().ok().filter(|folder| folder.is_dir()).ok_or_else(missing)?
             }

@@ -6,15 +6,15 @@
 
 use std::time::{Duration, Instant};
 
-use crate::book::snippet::{Snippet, Step};
+use crate::book::snippet::{Command, Snippet, Step};
 use crate::compare::pattern::Pattern;
 use crate::error::Result;
-use crate::run::output::{End, OUTPUT_LIMIT};
-use crate::run::session::{Session, group, last_lines, shell_error};
-use crate::run::terminal::shown_lines;
+use crate::run::interrupt;
+use crate::run::marks::{Event, Stream};
+use crate::run::output::{End, Ending, OUTPUT_LIMIT};
+use crate::run::session::{Session, group, last_lines, shell_error, silently};
+use crate::run::terminal::{COLUMNS, shown_lines};
 
-/// Follows a server's output when it ends, and is followed by its status.
-const EXIT_MARK: &[u8] = b"\x1eexit ";
 const GRACE: Duration = Duration::from_secs(5);
 
 /// The servers of one shell that have not been stopped: each one's channel, and its snippet's line.
@@ -28,23 +28,26 @@ impl Servers {
         session: &mut Session<'_>,
         snippet: &Snippet,
         step: &Step,
+        command: &Command,
         timeout: Duration,
-    ) -> Result<(Vec<u8>, End)> {
-        let (channel, terminal) = session.open_terminal()?;
-        let command = group(step.commands.last().expect("a step has a command"));
+    ) -> Result<(Vec<u8>, Ending)> {
+        let (channel, terminal) = session.open_terminal(COLUMNS)?;
+        let trace = if session.needs_traps(&command.text)? { silently("__proof_trace") } else { String::new() };
         // With job control it gets a process group, and SIGINT is not ignored in it.
-        let job = format!("{{ {command}; builtin printf '\\036exit %d\\n' $?; }} &");
+        let job = format!("{{ {trace}{}; {{ __proof_mark exit $?;}} 2>/dev/null; }} 97>&1 &", group(command));
         let code = format!("set -m; {{ {job} }} <>{terminal} >&0 2>&0; set +m; disown; __proof_servers[{channel}]=$!");
         session.run_or_fail("starting the server", &code)?;
 
         let started = Instant::now();
         let mut readiness = Readiness::new(snippet, step);
         let (length, end) = loop {
-            let (printed, status) = split_exit(&session.shell.channels[channel].bytes);
+            let (printed, status) = split_exit(&session.shell.channels[channel].stream);
             if let Some(length) = readiness.advance(printed) {
                 break (length, End::Serving);
             } else if let Some(status) = status {
                 break (printed.len(), End::Status(status));
+            } else if interrupt::has_come() {
+                break (printed.len(), End::Interrupted);
             }
             let is_possible = session.shell.channels[channel].file.is_some() && printed.len() <= OUTPUT_LIMIT;
             match timeout.checked_sub(started.elapsed()).filter(|_| is_possible) {
@@ -52,13 +55,16 @@ impl Servers {
                 None => break (printed.len(), End::NotReady(timeout)),
             }
         };
-        let printed = session.shell.channels[channel].bytes[..length].to_vec();
+        let stream = &session.shell.channels[channel].stream;
+        let printed = stream.bytes[..length].to_vec();
+        let marks: Vec<_> = stream.marks.iter().filter(|mark| mark.offset < length).cloned().collect();
+        let ending = session.inner_failures(end, &command.text, &marks, &printed, &[])?;
         if end != End::Serving || step.is_interrupted {
             stop(session, channel)?;
         } else {
             self.0.push((channel, snippet.line));
         }
-        Ok((printed, end))
+        Ok((printed, ending))
     }
 
     /// Stops them all. For each that had failed, gives its snippet's line and a message.
@@ -67,7 +73,7 @@ impl Servers {
         while let Some((channel, line)) = self.0.pop().filter(|_| session.is_usable()) {
             session.shell.read_some(Duration::ZERO, None).map_err(shell_error)?;
             // A signal is taken for a later snippet's way of stopping it.
-            if let (printed, Some(status @ 1..128)) = split_exit(&session.shell.channels[channel].bytes) {
+            if let (printed, Some(status @ 1..128)) = split_exit(&session.shell.channels[channel].stream) {
                 let output = last_lines(&session.output(printed).lines);
                 failures.push((line, format!("the server ended by itself, with status {status}{output}")));
             }
@@ -82,7 +88,7 @@ fn stop(session: &mut Session<'_>, channel: usize) -> Result<()> {
         session.run_code(&format!("builtin kill -{signal} -- \"-${{__proof_servers[{channel}]}}\" || :"))?;
         let deadline = Instant::now() + session.options.scaled(GRACE);
         while let Some(left) = deadline.checked_duration_since(Instant::now()) {
-            if session.shell.channels[channel].file.is_none() {
+            if session.shell.channels[channel].file.is_none() || interrupt::has_come() {
                 return Ok(());
             }
             session.shell.read_some(left, Some(channel)).map_err(shell_error)?;
@@ -92,12 +98,12 @@ fn stop(session: &mut Session<'_>, channel: usize) -> Result<()> {
 }
 
 /// What a server printed, and its status if it has ended.
-fn split_exit(bytes: &[u8]) -> (&[u8], Option<u8>) {
-    let Some(at) = bytes.windows(EXIT_MARK.len()).rposition(|window| window == EXIT_MARK) else {
-        return (bytes, None);
-    };
-    let rest = String::from_utf8_lossy(&bytes[at + EXIT_MARK.len()..]);
-    (&bytes[..at], rest.split_once('\n').and_then(|(status, _)| status.trim().parse().ok()))
+fn split_exit(stream: &Stream) -> (&[u8], Option<u8>) {
+    let exit = stream.marks.iter().rev().find_map(|mark| match mark.event {
+        Event::Exit(status) => Some((&stream.bytes[..mark.offset], Some(status))),
+        _ => None,
+    });
+    exit.unwrap_or((&stream.bytes, None))
 }
 
 /// Looks for the line that says that a server is ready.

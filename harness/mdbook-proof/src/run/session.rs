@@ -3,26 +3,36 @@
 //! A command is sent as it stands, in braces that give it its own input and output, so that aliases,
 //! `set -x`, traps, `$?` and `$_` behave as at a prompt. What the harness adds around it is silent.
 
+use std::collections::HashSet;
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::book::config::Config;
 use crate::book::part::Stage;
+use crate::book::program::Program;
 use crate::book::snippet::Command;
 use crate::book::syntax::Syntax;
+use crate::compare::pattern::Rules;
 use crate::error::{Error, Result};
 use crate::run::environment::{normalize_environment, restrict_environment};
+use crate::run::failures::{self, Findings};
 use crate::run::faults::describe_bad_ending;
+use crate::run::jobs::Jobs;
+use crate::run::marks::{Done, Event, Mark, TrapKind, traps};
 use crate::run::options::Options;
-use crate::run::output::{End, Ending, Output};
+use crate::run::output::{End, Ending, Failure, Output};
 use crate::run::path_names::PathNames;
-use crate::run::pipelines::{Watch, has_pipe, hidden_status};
+use crate::run::pipelines::{has_pipe, hidden_status};
+use crate::run::programs::{self, Names};
 use crate::run::scratch::Scratch;
 use crate::run::shell::{Channel, Reply, Shell, quote};
 use crate::run::terminal;
+use crate::run::tracing::only_call;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const GRACE: Duration = Duration::from_secs(10);
+/// A shell is kept until its last job is this old, so that one which fails at once is seen to.
+const JOB_START: Duration = Duration::from_millis(500);
 
 /// Whose variables a shell gets.
 #[derive(Clone, Copy, PartialEq)]
@@ -49,11 +59,17 @@ pub(crate) struct Session<'a> {
     pub options: &'a Options,
     /// False if a wrapper has taken the shell to another machine or user.
     pub shares_scratch: bool,
-    names: PathNames,
+    pub names: PathNames,
     has_teardown: bool,
     is_usable: bool,
-    watch: Watch,
-    last_pipeline: Vec<u8>,
+    /// The shell's state after its last command.
+    state: Done,
+    /// The names of its functions and aliases, unless a command may have changed them since they were asked for.
+    definitions: Option<HashSet<String>>,
+    jobs: Jobs,
+    program_names: Names,
+    /// The line of the snippet that is running.
+    pub line: usize,
 }
 
 impl<'a> Session<'a> {
@@ -62,8 +78,9 @@ impl<'a> Session<'a> {
         stage: &Stage<'_>,
         options: &'a Options,
         variables: Variables,
+        is_fresh: bool,
     ) -> Result<Self> {
-        let scratch = Scratch::new(config, stage)?;
+        let scratch = Scratch::new(config, stage, is_fresh)?;
         let variable = config.fixture_variable();
         let live = (*stage == Stage::Live).then_some(&config.live);
         let wrapper = live.map_or("", |live| &live.wrapper);
@@ -92,8 +109,11 @@ impl<'a> Session<'a> {
             shares_scratch: true,
             has_teardown: !teardown.is_empty(),
             is_usable: true,
-            watch: Watch::default(),
-            last_pipeline: Vec::new(),
+            state: Done::default(),
+            definitions: (variables == Variables::OfReader && wrapper.trim().is_empty()).then(HashSet::new),
+            jobs: Jobs::default(),
+            program_names: Names::default(),
+            line: 0,
         };
         if !wrapper.trim().is_empty() {
             let test = format!("[[ ! -O {} ]] || echo shared", quote(&session.scratch.top.to_string_lossy()));
@@ -105,12 +125,12 @@ impl<'a> Session<'a> {
             let code = teardown.join(" || __proof_failed=$?\n") + " && return ${__proof_failed-0}";
             session.run_or_fail("the shell", &format!("__proof_teardown_code={}", quote(&code)))?;
         }
-        session.run_or_fail("`setup` in book.toml", &config.setup)?;
+        session.set_up("the `setup` setting", &config.setup)?;
         match stage {
-            Stage::Live => session.run_or_fail("`live.setup` in book.toml", &config.live.setup)?,
-            Stage::Pasted(..) => session.run_or_fail("`paste.setup` in book.toml", &config.paste.setup)?,
-            Stage::Fixture(_) => Output::default(),
-        };
+            Stage::Live => session.set_up("the `live.setup` setting", &config.live.setup)?,
+            Stage::Pasted(..) => session.set_up("the `paste.setup` setting", &config.paste.setup)?,
+            Stage::Fixture(_) => {}
+        }
         Ok(session)
     }
 
@@ -123,9 +143,9 @@ impl<'a> Session<'a> {
     }
 
     /// Gives a new terminal's channel and path.
-    pub(crate) fn open_terminal(&mut self) -> Result<(usize, String)> {
+    pub(crate) fn open_terminal(&mut self, columns: u16) -> Result<(usize, String)> {
         let (file, path) =
-            terminal::open().map_err(|cause| Error::Setup(format!("cannot open a terminal: {cause}")))?;
+            terminal::open(columns).map_err(|cause| Error::Setup(format!("cannot open a terminal: {cause}")))?;
         Ok((self.shell.add_channel(file), path))
     }
 
@@ -137,16 +157,16 @@ impl<'a> Session<'a> {
         timeout: Duration,
         observe: impl FnMut(&mut Channel),
     ) -> Result<(Reply, Ending)> {
-        let is_watched = self.watch.is_needed_for(&command.text);
-        let mut code = String::new();
-        let reads_last_pipeline = command.text.split_once("PIPESTATUS").is_some_and(|(before, _)| !has_pipe(before));
-        if reads_last_pipeline && self.last_pipeline.len() > 1 {
-            let stages: Vec<_> = self.last_pipeline.iter().map(|status| format!("(exit {status})")).collect();
-            code += &format!("{{ {};}}&>/dev/null\n", stages.join("|"));
-        } else if is_watched {
-            code += &silently("__proof_watch");
+        let text = &command.text;
+        let is_traced = self.needs_traps(text)?;
+        let mut code = if is_traced { silently("__proof_trace") } else { String::new() };
+        let reads_last_pipeline = text.split_once("PIPESTATUS").is_some_and(|(before, _)| !has_pipe(before));
+        let restored = Some(self.state.stages.clone()).filter(|stages| reads_last_pipeline && stages.len() > 1);
+        if let Some(stages) = &restored {
+            let stages: Vec<_> = stages.iter().map(|status| format!("(exit {status} ${{__proof_none-}})")).collect();
+            code += &format!("{{ {};}}&>/dev/null 97>&1\n", stages.join("|"));
         }
-        if self.has_teardown && command.text.contains("trap ") && command.text.contains("EXIT") {
+        if self.has_teardown && text.contains("trap ") && text.contains("EXIT") {
             code += &silently("__proof_guard_teardown");
         }
         let (channel, redirections) = match streams {
@@ -154,21 +174,92 @@ impl<'a> Session<'a> {
             Streams::Job(channel, pipe) => (Some(*channel), format!("</dev/null &>{}", quote(pipe))),
             Streams::Terminal(channel, path) => (Some(*channel), format!("<>{path} >&0 2>&0")),
         };
-        // Only the trap needs the descriptor for replies. Otherwise programs must not inherit it.
-        code += &format!("{}{redirections}{}\n", group(command), if is_watched { "" } else { " 97>&-" });
-        let reply = self.exchange(code, is_watched, timeout, channel, observe)?;
-        let hidden_status = hidden_status(&command.text, &reply.earlier_pipelines, &reply.last_pipeline);
-        let ending = Ending { end: reply.end, hidden_status };
-        self.last_pipeline.clone_from(&reply.last_pipeline);
+        // The traps' marks go where the output does. Without traps, programs need not inherit their descriptor.
+        let marks_to = if !is_traced { " 97>&-" } else { channel.map_or("", |_| " 97>&1") };
+        code += &format!("{}{redirections}{marks_to}\n", group(command));
+        let reply = self.exchange(code, text, is_traced, timeout, channel, observe)?;
+
+        let stream = channel.map(|channel| &self.shell.channels[channel].stream);
+        let all_marks: Vec<Mark> =
+            stream.iter().flat_map(|stream| &stream.marks).chain(&reply.marks).cloned().collect();
+        let job_channel = channel.filter(|_| matches!(streams, Streams::Job(..)));
+        let (mut marks, printed) = match stream {
+            None => (reply.marks.clone(), reply.bytes.clone()),
+            Some(stream) if job_channel.is_none() => (stream.marks.clone(), stream.bytes.clone()),
+            // The channel of a job is read when the shell ends.
+            Some(_) => Default::default(),
+        };
+        marks.retain(|mark| !matches!(&mark.event, Event::Trap(trap) if Some(&trap.stages) == restored.as_ref() && trap.kind == TrapKind::Start));
+        self.jobs.note(command.line, text, job_channel, &all_marks);
+        for inner in traps(&all_marks).map(|(_, trap)| &trap.command).collect::<HashSet<_>>() {
+            self.program_names.note(self.line, inner, &[], &self.state);
+        }
+        let last_pipeline = reply.done.as_ref().map_or(&[][..], |done| &done.stages);
+        let ending = self.inner_failures(reply.end, text, &marks, &printed, last_pipeline)?;
         Ok((reply, ending))
+    }
+
+    /// Whether a command may do more than its exit status tells.
+    pub(crate) fn needs_traps(&mut self, command: &str) -> Result<bool> {
+        let Some(name) = only_call(command) else { return Ok(true) };
+        if self.definitions.is_none() {
+            let listing = self.ask("builtin declare -F; builtin alias")?;
+            let names = listing.lines().filter_map(|line| line.split('=').next()?.rsplit(' ').next());
+            self.definitions = Some(names.map(String::from).collect());
+        }
+        Ok(self.definitions.as_ref().is_some_and(|names| names.contains(name)))
+    }
+
+    /// How the command `text` ended, given the marks in what it printed.
+    pub(crate) fn inner_failures(
+        &mut self,
+        end: End,
+        text: &str,
+        marks: &[Mark],
+        printed: &[u8],
+        last_pipeline: &[u8],
+    ) -> Result<Ending> {
+        let status = if let End::Status(status) = end { Some(status) } else { None };
+        let Findings { mut failures, mut suspects, waited } = failures::find(marks, printed, status);
+        self.jobs.waited.extend(waited);
+        let has_error_trap = !self.state.own_traps.contains("ERR");
+        suspects.retain(|suspect| suspect.failure.last_line.is_some() || !has_error_trap);
+        if !suspects.is_empty() && self.is_usable {
+            let definition = quote(&format!("command_of_page() {{\n{text}\n}}"));
+            let code = self.ask(&format!(
+                "builtin unset -f $(builtin compgen -A function __proof); builtin eval {definition}; builtin declare -f"
+            ))?;
+            suspects.retain(|suspect| suspect.is_failure(&code, has_error_trap));
+            failures.extend(suspects.into_iter().map(|suspect| suspect.failure));
+        }
+        for failure in &mut failures {
+            failure.last_line = failure.last_line.take().map(|line| self.names.named(line));
+        }
+        failures.dedup();
+        Ok(Ending { end, hidden_status: hidden_status(text, marks, last_pipeline), failures })
+    }
+
+    /// What `code` prints in a subshell. The shell is left as it was.
+    fn ask(&mut self, code: &str) -> Result<String> {
+        self.call(&format!("__proof_answer {}", quote(code)));
+        let answer = self.shell.receive_answer(self.timeout(None)).map_err(shell_error)?;
+        answer.ok_or_else(|| Error::Setup("the shell stopped answering".into()))
+    }
+
+    /// Runs a setting's code. It is traced, so that the traps that it sets are known to be its own.
+    fn set_up(&mut self, what: &str, code: &str) -> Result<()> {
+        if code.trim().is_empty() {
+            return Ok(());
+        }
+        let traced = format!("{}{{ builtin eval {};}} </dev/null\n", silently("__proof_trace"), quote(code));
+        let reply = self.exchange(traced, code, true, self.timeout(None), None, |_| {})?;
+        succeeded(what, &Output { endings: vec![reply.end.into()], ..self.output(&reply.bytes) })
     }
 
     /// Runs code of the harness or of the settings.
     pub(crate) fn run_code(&mut self, code: &str) -> Result<Output> {
-        // It may define functions that hold pipelines.
-        self.watch.is_needed_for(code);
-        let code = format!("{{ builtin eval {};}} </dev/null 97>&-\n", quote(code));
-        let reply = self.exchange(code, false, self.timeout(None), None, |_| {})?;
+        let grouped = format!("{{ builtin eval {};}} </dev/null 97>&-\n", quote(code));
+        let reply = self.exchange(grouped, code, false, self.timeout(None), None, |_| {})?;
         Ok(Output { endings: vec![reply.end.into()], ..self.output(&reply.bytes) })
     }
 
@@ -186,38 +277,86 @@ impl<'a> Session<'a> {
         self.shell.send(&silently(function));
     }
 
+    /// Sends `code`, which runs `text`, and waits for its end.
     fn exchange(
         &mut self,
         mut code: String,
-        is_watched: bool,
+        text: &str,
+        is_traced: bool,
         timeout: Duration,
         channel: Option<usize>,
         observe: impl FnMut(&mut Channel),
     ) -> Result<Reply> {
-        code += &silently("__proof");
-        if is_watched {
-            code += &silently("__proof_unwatch");
-        }
+        let variables = programs::variables(text);
+        let done: String = variables.iter().fold("__proof".into(), |call, name| format!("{call} \"${{{name}-}}\""));
+        // Hiding the call takes a dozen system calls, so it is done only where something could show it.
+        let is_seen = is_traced || self.state.flags.contains('x') || !self.state.own_traps.is_empty();
+        code += &if is_seen { silently(&done) } else { format!("{done} \"$_\"&&: \"$_\"\n") };
         if self.has_teardown {
             code += &silently("__proof_keep_teardown");
         }
         self.shell.send(&code);
         let reply = self.shell.receive(timeout, channel, observe).map_err(shell_error)?;
         self.is_usable = reply.end.leaves_shell_usable();
+        if is_traced {
+            self.definitions = None;
+        }
+        if let Some(done) = &reply.done {
+            self.state.clone_from(done);
+        }
+        self.program_names.note(self.line, text, &variables, &self.state);
         Ok(reply)
     }
 
     /// The lines of `bytes`, with names in place of the paths that differ between runs.
     pub(crate) fn output(&self, bytes: &[u8]) -> Output {
-        self.names.output(bytes)
+        self.names.output(bytes, &Rules::default())
     }
 
-    /// Runs the teardown, and ends every process that the shell started.
-    pub(crate) fn finish(mut self) -> Result<()> {
+    /// What has failed in the background, each with the line of the command that started it.
+    pub(crate) fn job_failures(&mut self) -> Result<Vec<(usize, Ending)>> {
+        while self.is_usable && self.jobs.are_running() {
+            let reply = self.exchange(silently("__proof_collect_jobs"), "", true, self.timeout(None), None, |_| {})?;
+            self.jobs.note(0, "", None, &reply.marks);
+            let age = self.jobs.last_start.as_ref().map(Instant::elapsed).unwrap_or_default();
+            if age > self.options.scaled(JOB_START) {
+                break;
+            }
+            if self.jobs.are_running() {
+                self.shell.read_some(JOB_START / 10, None).map_err(shell_error)?;
+            }
+        }
+        let mut found = Vec::new();
+        let launches = std::mem::take(&mut self.jobs.launches);
+        let mut waited = std::mem::take(&mut self.jobs.waited);
+        for launch in launches {
+            let stream = launch.channel.map(|channel| &self.shell.channels[channel].stream);
+            let (marks, printed) =
+                stream.map(|stream| (stream.marks.clone(), stream.bytes.clone())).unwrap_or_default();
+            let mut ending = self.inner_failures(End::Status(0), &launch.text, &marks, &printed, &[])?;
+            waited.append(&mut self.jobs.waited);
+            for (status, is_waited_for) in launch.failed_jobs(&marks, &mut waited) {
+                if is_waited_for {
+                    ending.failures.retain(|failure| failure.status != status);
+                } else {
+                    let last_line = failures::last_line(&printed).map(|line| self.names.named(line));
+                    let command = launch.text.clone();
+                    ending.failures.push(Failure { command, status, last_line, status_reader: None });
+                }
+            }
+            found.push((launch.line, ending));
+        }
+        Ok(found)
+    }
+
+    /// Runs the teardown, and ends every process that the shell started. Adds the programs that it ran to
+    /// `programs`, each with the line of the first snippet that did.
+    pub(crate) fn finish(mut self, programs: &mut Vec<(usize, Program)>) -> Result<()> {
         let mut outcome = Ok(());
         if self.is_usable && self.has_teardown {
-            outcome = self.run_or_fail("`teardown` in book.toml", "__proof_teardown").map(drop);
+            outcome = self.run_or_fail("the `teardown` setting", "__proof_teardown").map(drop);
         }
+        programs.extend(std::mem::take(&mut self.program_names).resolve(&self.scratch));
         if self.is_usable {
             let reply = self.shell.exit(self.timeout(None)).map_err(shell_error)?;
             let end = if let End::ShellExited(status) = reply.end { End::Status(status) } else { reply.end };
@@ -241,14 +380,14 @@ pub(crate) fn group(command: &Command) -> String {
         format!("{{ builtin eval {};}}", quote(text))
     } else if may_need_extglob {
         // The statuses of its last pipeline would not outlast the `eval`.
-        format!("{{ builtin eval {};}}", quote(&format!("{text}\n{}", silently("__proof_pass"))))
+        format!("{{ builtin eval {};}}", quote(&format!("{text}\n{}", silently("__proof_return $?"))))
     } else {
         format!("{{ {text}\n}}")
     }
 }
 
 /// Calls a function of `prelude.sh` unseen by `set -x`, `set -e` and traps, and keeps `$_`.
-fn silently(function: &str) -> String {
+pub(crate) fn silently(function: &str) -> String {
     format!("{{ {function} \"$_\"&&: \"$_\";}}&>/dev/null\n")
 }
 

@@ -1,7 +1,7 @@
 //! One long-lived bash, which is sent code and answers with marked lines.
 //!
-//! Commands print into one pipe, and a line that starts with the shell's mark ends each one's output.
-//! No command can know the mark. Terminals and background jobs print into channels of their own, which
+//! Commands print into one pipe, and a [mark](super::marks) ends each one's output.
+//! Terminals and background jobs print into channels of their own, which
 //! are read whenever the pipe is, so that nothing blocks. `supervisor.sh` ends every process afterwards.
 
 use std::fs::File;
@@ -14,6 +14,8 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use crate::run::interrupt;
+use crate::run::marks::{Done, Event, Mark, Stream};
 use crate::run::output::{End, OUTPUT_LIMIT};
 
 const CHUNK: usize = 16 << 10;
@@ -27,16 +29,17 @@ pub(crate) struct Reply {
     /// The same with what other channels printed meanwhile, in each order that it may have had.
     pub with_jobs: Vec<Vec<u8>>,
     pub end: End,
-    /// The statuses of the stages of its last pipeline, and of any earlier ones that had a failure.
-    pub last_pipeline: Vec<u8>,
-    pub earlier_pipelines: Vec<Vec<u8>>,
+    /// The shell's state, if the command came to its end.
+    pub done: Option<Done>,
+    /// Those of the shell's own pipe.
+    pub marks: Vec<Mark>,
 }
 
 /// A terminal, or a pipe for a background job.
 pub(crate) struct Channel {
     /// Gone once every process has closed the other end.
     pub file: Option<File>,
-    pub bytes: Vec<u8>,
+    pub stream: Stream,
 }
 
 /// Bytes from a channel that arrived while the pipe grew from one length to the other.
@@ -51,12 +54,11 @@ pub(crate) struct Shell {
     output: ChildStdout,
     /// Closing it tells the supervisor to end every process.
     lifeline: Option<PipeWriter>,
-    mark: String,
-    unread: Vec<u8>,
-    /// How much of `unread` is known to hold no mark.
+    secret: String,
+    unread: Stream,
+    /// How many of the unread marks are known not to end a command.
     searched: usize,
     has_ended: bool,
-    pipelines: Vec<Vec<u8>>,
     interruptions: Vec<Interruption>,
     pub channels: Vec<Channel>,
 }
@@ -85,17 +87,16 @@ impl Shell {
             output: supervisor.stdout.take().expect("stdout is piped"),
             supervisor,
             lifeline: Some(lifeline),
-            mark,
-            unread: Vec::new(),
+            unread: Stream::new(&secret),
+            secret,
             searched: 0,
             has_ended: false,
-            pipelines: Vec::new(),
             interruptions: Vec::new(),
             channels: Vec::new(),
         };
-        // Bash reads a pipe one byte at a time, so the comments are worth leaving out.
-        let code = include_str!("prelude.sh").lines().map(str::trim_start).filter(|line| !line.starts_with('#'));
-        shell.send(&(code.collect::<Vec<_>>().join("\n").replace("@MARK@", &secret) + "\n"));
+        // Bash reads commands from a pipe one byte at a time, and `read -N` in one go.
+        let code = [include_str!("prelude.sh"), include_str!("traps.sh")].concat().replace("@MARK@", &shell.secret);
+        shell.send(&format!("read -rN{} _P\n{code}eval \"$_P\";unset _P\n", code.len()));
         Ok(shell)
     }
 
@@ -108,7 +109,7 @@ impl Shell {
 
     /// `file` must not block. Gives the channel's index.
     pub(crate) fn add_channel(&mut self, file: File) -> usize {
-        self.channels.push(Channel { file: Some(file), bytes: Vec::new() });
+        self.channels.push(Channel { file: Some(file), stream: Stream::new(&self.secret) });
         self.channels.len() - 1
     }
 
@@ -123,6 +124,11 @@ impl Shell {
     pub(crate) fn stop(&mut self) -> io::Result<bool> {
         self.commands = None;
         self.lifeline = None;
+        // A process that is blocked on a full pipe could not clean up, and would have to be killed.
+        while !self.has_ended && self.supervisor.try_wait()?.is_none() {
+            self.unread = Stream::new(&self.secret);
+            self.read_some(TICK, None)?;
+        }
         Ok(self.supervisor.wait()?.success())
     }
 
@@ -138,11 +144,13 @@ impl Shell {
             if let Some(reply) = self.take_finished() {
                 break reply;
             }
-            let on_channel = channel.map_or(0, |index| self.channels[index].bytes.len());
+            let on_channel = channel.map_or(0, |index| self.channels[index].stream.bytes.len());
             let end = if self.has_ended {
                 // Only a signal keeps the supervisor from reporting the exit.
                 End::ShellExited(128 + 9)
-            } else if self.unread.len() + on_channel > OUTPUT_LIMIT {
+            } else if interrupt::has_come() {
+                End::Interrupted
+            } else if self.unread.bytes.len() + on_channel > OUTPUT_LIMIT {
                 End::Flooded
             } else if let Some(left) = timeout.checked_sub(started.elapsed()) {
                 if let Some(index) = channel {
@@ -153,78 +161,92 @@ impl Shell {
             } else {
                 End::TimedOut(timeout)
             };
-            break self.take_reply(self.unread.len(), end, Vec::new());
+            break self.take_reply(self.unread.marks.len(), self.unread.bytes.len(), end, None);
         };
         if let Some(own) = channel.map(|index| &mut self.channels[index]) {
             own.read_available();
             for bytes in reply.with_jobs.iter_mut().chain([&mut reply.bytes]) {
-                bytes.extend_from_slice(&own.bytes);
+                bytes.extend_from_slice(&own.stream.bytes);
             }
         }
+        if reply.end == End::Flooded {
+            reply.with_jobs.clear();
+            reply.bytes.truncate(CHUNK);
+        }
         Ok(reply)
+    }
+
+    /// Waits for the text of an `answer` mark. What else arrives stays for the next command.
+    pub(crate) fn receive_answer(&mut self, timeout: Duration) -> io::Result<Option<String>> {
+        let started = Instant::now();
+        loop {
+            let is_answer = |mark: &mut Mark| matches!(mark.event, Event::Answer(_));
+            if let Some(Mark { event: Event::Answer(text), .. }) = self.unread.marks.extract_if(.., is_answer).next() {
+                return Ok(Some(text));
+            }
+            match timeout.checked_sub(started.elapsed()).filter(|_| !self.has_ended && !interrupt::has_come()) {
+                Some(left) => self.read_some(left, None)?,
+                None => return Ok(None),
+            }
+        }
     }
 
     /// Waits until the pipe or a channel has something, and reads it. `own` is the running command's channel.
     pub(crate) fn read_some(&mut self, timeout: Duration, own: Option<usize>) -> io::Result<()> {
         let files = self.channels.iter().filter_map(|channel| channel.file.as_ref());
         let mut waiting: Vec<_> = files.map(|file| PollFd::new(file, PollFlags::IN)).collect();
+        let pipe = waiting.len();
         waiting.push(PollFd::new(&self.output, PollFlags::IN));
+        let waker = interrupt::waker().filter(|_| !interrupt::has_come() || self.lifeline.is_some());
+        waiting.extend(waker.map(|waker| PollFd::new(waker, PollFlags::IN)));
         let timeout = Timespec::try_from(timeout.min(Duration::from_secs(3600))).ok();
         match poll(&mut waiting, timeout.as_ref()) {
             Ok(0) | Err(rustix::io::Errno::INTR) => return Ok(()),
             other => other?,
         };
-        let mut is_ready: Vec<bool> = waiting.iter().map(|file| !file.revents().is_empty()).collect();
+        let is_ready: Vec<bool> = waiting.iter().map(|file| !file.revents().is_empty()).collect();
 
-        let before = self.unread.len();
-        if is_ready.pop() == Some(true) {
+        let before = self.unread.bytes.len();
+        if is_ready[pipe] {
             let mut chunk = [0; CHUNK];
             let length = self.output.read(&mut chunk)?;
             self.has_ended = length == 0;
-            self.unread.extend_from_slice(&chunk[..length]);
+            self.unread.push(&chunk[..length]);
         }
         let open = self.channels.iter_mut().enumerate().filter(|(_, channel)| channel.file.is_some());
         for ((index, channel), _) in open.zip(is_ready).filter(|(_, is_ready)| *is_ready) {
-            let known = channel.bytes.len();
+            let known = channel.stream.bytes.len();
             channel.read_available();
-            if own != Some(index) && channel.bytes.len() > known {
-                let bytes = channel.bytes[known..].to_vec();
-                self.interruptions.push(Interruption { between: [before, self.unread.len()], bytes });
+            if own != Some(index) && channel.stream.bytes.len() > known {
+                let bytes = channel.stream.bytes[known..].to_vec();
+                self.interruptions.push(Interruption { between: [before, self.unread.bytes.len()], bytes });
             }
         }
         Ok(())
     }
 
-    /// Deals with the marked lines that have arrived, up to one that ends a command.
+    /// The reply up to the first mark that ends a command, if one has arrived.
     fn take_finished(&mut self) -> Option<Reply> {
-        loop {
-            let mark = self.mark.as_bytes();
-            let Some(offset) = self.unread[self.searched..].windows(mark.len()).position(|bytes| bytes == mark) else {
-                self.searched = self.unread.len().saturating_sub(mark.len());
-                return None;
-            };
-            let start = self.searched + offset;
-            self.searched = start;
-            let end = start + self.unread[start..].iter().position(|&byte| byte == b'\n')?;
-            let line = String::from_utf8_lossy(&self.unread[start + mark.len()..end]).into_owned();
-            self.unread.drain(start..=end);
-            let mut statuses: Vec<u8> = line.split(' ').filter_map(|word| word.parse().ok()).collect();
-            if line.starts_with(" done ") && !statuses.is_empty() {
-                return Some(self.take_reply(start, End::Status(statuses.remove(0)), statuses));
-            } else if line.starts_with(" exit ") && !statuses.is_empty() {
-                if let Some(lifeline) = &mut self.lifeline {
-                    let _ = lifeline.write_all(b"finished");
+        while let Some(Mark { offset, event }) = self.unread.marks.get(self.searched) {
+            self.searched += 1;
+            let (end, done) = match event {
+                Event::Done(done) => (End::Status(done.status), Some(done.clone())),
+                &Event::Exit(status) => {
+                    if let Some(lifeline) = &mut self.lifeline {
+                        let _ = lifeline.write_all(b"finished");
+                    }
+                    (End::ShellExited(status), None)
                 }
-                return Some(self.take_reply(start, End::ShellExited(statuses[0]), Vec::new()));
-            } else if !self.pipelines.contains(&statuses) {
-                self.pipelines.push(statuses);
-            }
+                _ => continue,
+            };
+            return Some(self.take_reply(self.searched, *offset, end, done));
         }
+        None
     }
 
-    /// Takes the first `length` bytes that are unread.
-    fn take_reply(&mut self, length: usize, end: End, last_pipeline: Vec<u8>) -> Reply {
-        let bytes: Vec<u8> = self.unread.drain(..length).collect();
+    /// Takes the first `count` marks and `length` bytes that are unread.
+    fn take_reply(&mut self, count: usize, length: usize, end: End, done: Option<Done>) -> Reply {
+        let (marks, bytes) = self.unread.take(count, length);
         self.searched = 0;
         let interruptions = std::mem::take(&mut self.interruptions);
         let mut with_jobs = Vec::new();
@@ -238,11 +260,16 @@ impl Shell {
             merged.extend(&bytes[copied..]);
             with_jobs.push(merged);
         }
-        Reply { bytes, with_jobs, end, last_pipeline, earlier_pipelines: std::mem::take(&mut self.pipelines) }
+        Reply { bytes, with_jobs, end, done, marks }
     }
 }
 
 impl Channel {
+    fn has_room(&self) -> bool {
+        const MOST_MARKS: usize = 200_000;
+        self.stream.bytes.len() <= OUTPUT_LIMIT && self.stream.marks.len() <= MOST_MARKS
+    }
+
     /// Past the limit, output is read and dropped: a busy server must neither block nor fill the memory.
     fn read_available(&mut self) {
         let mut chunk = [0; CHUNK];
@@ -252,7 +279,7 @@ impl Channel {
                 Some(Err(cause)) if cause.kind() == io::ErrorKind::WouldBlock => return,
                 // A terminal reports its end as an error.
                 Some(Ok(0) | Err(_)) => self.file = None,
-                Some(Ok(length)) if self.bytes.len() <= OUTPUT_LIMIT => self.bytes.extend_from_slice(&chunk[..length]),
+                Some(Ok(length)) if self.has_room() => self.stream.push(&chunk[..length]),
                 Some(Ok(_)) => {}
             }
         }

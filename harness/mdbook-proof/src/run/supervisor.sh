@@ -10,7 +10,7 @@ set -m # The shell gets a process group, and SIGINT is not ignored in it.
 (
   trap : TERM
   eval "$wrapper bash --noprofile --norc"
-  printf '%s exit %d\n' "$mark" $?
+  printf '%sexit\037%d\n' "$mark" $?
 ) 3<&- &
 group=$!
 set +m

@@ -11,15 +11,15 @@ use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 use rustix::termios::{Winsize, tcsetwinsize};
 use vte::{Params, Parser, Perform};
 
-const COLUMNS: u16 = 80;
+pub(crate) const COLUMNS: u16 = 80;
 const ROWS: u16 = 24;
 
 /// Gives the harness's end of a new terminal, and the path of the command's end.
-pub(crate) fn open() -> io::Result<(File, String)> {
+pub(crate) fn open(columns: u16) -> io::Result<(File, String)> {
     let master = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
     grantpt(&master)?;
     unlockpt(&master)?;
-    tcsetwinsize(&master, Winsize { ws_row: ROWS, ws_col: COLUMNS, ws_xpixel: 0, ws_ypixel: 0 })?;
+    tcsetwinsize(&master, Winsize { ws_row: ROWS, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 })?;
     fcntl_setfl(&master, OFlags::NONBLOCK)?;
     let path = ptsname(&master, Vec::new())?.to_string_lossy().into_owned();
     Ok((master.into(), path))

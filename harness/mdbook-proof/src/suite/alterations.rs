@@ -6,7 +6,7 @@
 use crate::book::attributes::Exit;
 use crate::book::snippet::{Snippet, Step};
 use crate::compare::pattern::{Gap, Pattern};
-use crate::run::faults::{find_faults, matching_view};
+use crate::run::faults::find_faults;
 use crate::run::output::{End, Output};
 
 /// A false claim at one line of a page.
@@ -28,7 +28,9 @@ pub(crate) fn try_alterations(snippet: &Snippet, outputs: &[Output]) -> Vec<Alte
     if let (Some(Exit::Status(_)) | None, Some(ending)) = (snippet.attributes.exits.last(), last)
         && let End::Status(status) = ending.end
     {
-        let other = (0..=2).find(|&other| other != status && Some(other) != ending.hidden_status).unwrap_or_default();
+        let other = (0..)
+            .find(|&other| other != status && ending.inner_statuses().all(|inner| inner != other))
+            .unwrap_or_default();
         trials.attempt(snippet.line, "another exit status", |altered| {
             altered.attributes.exits.pop();
             altered.attributes.exits.push(Exit::Status(other));
@@ -46,7 +48,7 @@ pub(crate) fn try_alterations(snippet: &Snippet, outputs: &[Output]) -> Vec<Alte
             // With no numbers on the page, only the run's own can be out of range.
             (altered.rules.all_literal, altered.rules.literal_lines) = (false, Vec::new());
             for step in &mut altered.steps {
-                (step.expected, step.comment_lines) = (vec!["...".into()], 0);
+                step.expected = vec!["...".into()];
             }
         });
     }
@@ -63,7 +65,7 @@ impl Trials<'_> {
 
     fn alter_step(&mut self, at: usize, step: &Step, output: &Output) {
         let rules = &self.snippet.rules;
-        let expected = step.expected_for(matching_view(step, output, rules).unwrap_or(&output.lines));
+        let expected = &step.expected;
         self.attempt(step.line(), "an added line", |altered| {
             altered.steps[at].expected.insert(expected.len(), "never printed".into())
         });

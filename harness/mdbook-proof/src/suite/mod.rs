@@ -108,9 +108,6 @@ impl Suite {
         let records = Records::new(book, options)?;
         if !arguments.list {
             eprint!("{}", log::warnings(book));
-            for warning in records.warnings() {
-                eprintln!("warning: {warning}");
-            }
         }
         let parts = parts.into_iter().map(|part| (part, OnceLock::new())).collect();
         let run = &*Box::leak(Box::new(Run { book, records, runner, parts, test }));
@@ -146,7 +143,7 @@ impl Run {
             let test = move || {
                 // Where nothing runs, one skip records them all, so that the badges can give the reasons.
                 if !runs && position == 0 {
-                    self.record(index);
+                    self.record(index)?;
                 }
                 skip(why)
             };
@@ -169,25 +166,16 @@ impl Run {
         })
     }
 
-    fn record(&self, index: usize) {
+    fn record(&self, index: usize) -> Result<()> {
         let entries: Vec<_> = self.outcomes(index).iter().map(|outcome| self.records.entry(outcome)).collect();
-        if let Err(error) = self.records.save(&self.parts[index].0, &entries) {
-            eprintln!("warning: the report was not saved: {error}");
-        }
+        self.records.save(&self.parts[index].0, &entries)
     }
 
     fn check(&self, index: usize) -> Result<(), Failed> {
         let (part, outcomes) = (&self.parts[index].0, self.outcomes(index));
-        self.record(index);
-        let mut faults = String::new();
-        for outcome in outcomes.iter().filter(|outcome| outcome.skipped.is_none()) {
-            let text = log::outcome(outcome, |line| part.page.place(line));
-            if outcome.faults.is_empty() {
-                eprint!("{text}");
-            } else {
-                faults += &text;
-            }
-        }
+        let mut faults: String =
+            outcomes.iter().map(|outcome| log::faults(outcome, |line| part.page.place(line))).collect();
+        faults.extend(self.record(index).err().map(|error| format!("{error}\n")));
         if faults.is_empty() { Ok(()) } else { Err((faults + &github::annotations(outcomes)).into()) }
     }
 
