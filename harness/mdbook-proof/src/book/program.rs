@@ -40,6 +40,10 @@ impl Program {
         Self { path: path.to_owned(), sha256, stamp, search_path: String::new() }
     }
 
+    pub(crate) fn as_it_is_now(&self) -> Self {
+        Self { search_path: self.search_path.clone(), ..Self::read(&self.path) }
+    }
+
     /// Makes it differ from every build.
     pub(crate) fn forget_build(&mut self) {
         self.sha256.clear();

@@ -10,9 +10,11 @@ use regex::Regex;
 
 use crate::book::directives::parse_directive;
 use crate::book::markdown::split_fence;
+use crate::book::program::find_on_path;
 use crate::compare::diff::Edit;
-use crate::compare::pattern::{Pattern, Rules};
+use crate::compare::pattern::Pattern;
 use crate::run::output::Output;
+use crate::run::runner::Outcome;
 
 /// `$ ls`, `$ls`, `% ls`, `>>> 1`, `user@host:~$ ls`, `[me@host dir]$ ls`, `(venv) $ ls`, `PS C:\> dir` and the like.
 static PROMPT: LazyLock<Regex> = LazyLock::new(|| {
@@ -31,13 +33,25 @@ static PROMPT: LazyLock<Regex> = LazyLock::new(|| {
 static CONTINUATION: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"^\s+(\||&&|\d?[<>]|--?[a-zA-Z])").expect("a valid expression"));
 
+/// How programs, and the scripts that go on after them, say that something went wrong.
+static ERROR: LazyLock<Regex> = LazyLock::new(|| {
+    let forms = [
+        r"^(\S+: )?(?i:error|fatal)(\[\w+\])?:",
+        r"^Traceback \(|panicked at",
+        r": (No such file or directory|Permission denied|Connection refused|(command )?not found)",
+        r": (unrecognized|invalid|unknown|illegal) (option|argument|command)",
+    ];
+    Regex::new(&forms.join("|")).expect("a valid expression")
+});
+
 /// The first expected line that `edits` would lose and that does not look like output, and why not.
 pub(super) fn find_loss(
     expected: &[String],
     output: &Output,
     edits: &[Edit],
-    rules: &Rules,
+    outcome: &Outcome<'_>,
 ) -> Option<(usize, &'static str)> {
+    let rules = &outcome.snippet.rules;
     let (mut removed, mut added) = (Vec::new(), Vec::new());
     for &edit in edits {
         if let Edit::Remove(index) | Edit::Replace(index, _) = edit {
@@ -80,19 +94,24 @@ pub(super) fn find_loss(
         } else if line.starts_with("$\u{a0}") {
             "has a no-break space (U+00A0) after its `$`, and so is not run"
         } else if PROMPT.is_match(line) && !rules.is_literal(line) && !has_successor() {
-            "looks like a command, but only `$ ` at the start of a line is a prompt. An interpreter's input takes `type` rules"
+            "looks like a command, but only `$ ` at the start of a line is a prompt. For an interpreter, add a `prompt` rule"
         } else if index == 0 && CONTINUATION.is_match(line) && !has_successor() {
             "looks like more of the command, which would need a `\\` at the end of the line before"
         } else if ["…", "⋮", "[...]", "[…]", "(...)"].contains(&line.trim()) && !has_successor() {
             "looks like a wildcard. Write `...` for any number of lines"
         } else if is_remark(line) && !has_successor() {
-            "looks like a comment. To keep one, put a blank line before it and a command after it"
+            "looks like a comment. To keep one, write `$ # text`"
         } else if split_fence(line).is_some_and(|(_, info)| info.starts_with("console")) && !has_successor() {
             "opens a block, so the closing fence of this one may be missing"
         } else if line.starts_with("range ") && parse_directive(line, 0).is_ok() {
             "looks like a rule. Rules go before the first `$ ` of a comment"
         } else if is_typed(expected, index, removed, added) {
             "looks like typed input. Give it a `type` rule"
+        } else if (index > 0 || unreplaced.contains(&Edit::Remove(0)))
+            && !has_successor()
+            && is_command(line, outcome, added.is_empty())
+        {
+            "looks like a command that lacks its `$ `"
         } else if from_jobs.contains(line) {
             "was printed by a background job"
         } else if is_closing_sentence(expected, index) && !has_successor() {
@@ -103,8 +122,32 @@ pub(super) fn find_loss(
         return Some((index, why));
     }
     let shows_text = removed.iter().any(|&index| !expected[index].trim().is_empty());
+    if shows_text && added.iter().any(|line| ERROR.is_match(line)) && !expected.iter().any(|line| ERROR.is_match(line))
+    {
+        return Some((first, "would give way to what looks like an error message"));
+    }
     let why = "would go, for the command printed nothing. If it is typed input, give it a `type` rule";
     (shows_text && output.lines.is_empty()).then_some((first, why))
+}
+
+/// Whether a line starts with something that the snippet's shell could run. Many programs are named by
+/// plain words, so where the output has new lines too, a line with the marks of a sentence is taken for output.
+fn is_command(line: &str, outcome: &Outcome<'_>, is_only_loss: bool) -> bool {
+    static START: LazyLock<Regex> = LazyLock::new(|| {
+        let builtins = "alias|cd|eval|exec|exit|export|popd|pushd|read|set|source|ulimit|umask|unset|wait";
+        let forms = format!(
+            r"^(({builtins})( |$)|(\.\.?|~)/\S+ \S|\. \S|[A-Za-z_]\w*=[\x22'$]|(for|while|until|if) .*; *(do|then))"
+        );
+        Regex::new(&forms).expect("a valid expression")
+    });
+    let name = line.split(' ').next().unwrap_or_default();
+    let is_used =
+        |command: &str| command.split([' ', '(']).next() == Some(name) || command.contains(&format!("{name}() {{"));
+    let is_known = !name.is_empty()
+        && (find_on_path(name, &outcome.search_path).is_some()
+            || outcome.page.snippets.iter().flat_map(|snippet| snippet.commands()).any(|each| is_used(&each.text)));
+    let is_sentence = line.contains(": ") || line.contains("  ") || line.ends_with(['!', ':']);
+    (START.is_match(line) || is_known) && (is_only_loss || !is_sentence)
 }
 
 /// Whether a line is prose that stands apart, at the end of a command's output.
@@ -149,9 +192,12 @@ fn is_new_version(old: &str, new: &str) -> bool {
 /// Without input, a program prints its prompts and nothing after them, and cannot repeat the answers.
 fn is_typed(expected: &[String], index: usize, removed: &[usize], added: &[&str]) -> bool {
     let line = expected[index].trim();
-    let asks = |text: &str| {
-        text.ends_with(['?', '>']) || text.to_lowercase().trim_end_matches([':', ' ', ']', ')']).ends_with("y/n")
-    };
+    let is_yes_or_no = |text: &str| text.to_lowercase().trim_end_matches([':', ' ', ']', ')']).ends_with("y/n");
+    // `<FILE>`, `->` and `-->` end no prompt.
+    let is_arrow_prompt =
+        |text: &str| text.ends_with('>') && text.trim_end_matches('>').chars().all(char::is_alphanumeric);
+    let asks = |text: &str| text.ends_with('?') || is_yes_or_no(text) || is_arrow_prompt(text);
+    let has_successor = || added.iter().any(|new| is_new_version(line, new));
     let is_gone = |answer: &str| !added.iter().any(|new| new.split_whitespace().any(|word| word == answer));
     let later = || removed.iter().filter(|&&other| other > index).take(20).map(|&other| expected[other].as_str());
 
@@ -168,19 +214,25 @@ fn is_typed(expected: &[String], index: usize, removed: &[usize], added: &[&str]
     if previous.is_some_and(|previous| {
         asks(previous) || invites(previous) || later().any(|other| other != line && has_word(other))
     }) {
-        return is_gone(line);
+        return is_gone(line) && !has_successor();
     }
     // An answer after its prompt. The prompt now ends its line, or runs into the next one.
     let next_word = expected.get(index + 1).and_then(|next| next.split_whitespace().next());
     for (at, _) in line.match_indices(' ').filter(|&(at, _)| line[..at].ends_with(['?', ':', '>', ']', ')'])) {
         let prompt = &line[..at];
         let mut rests = added.iter().filter_map(|new| new.trim().strip_prefix(prompt)).map(str::trim);
-        if asks(prompt) || rests.any(|rest| rest.is_empty() || next_word.is_some_and(|word| rest.starts_with(word))) {
+        let is_unanswered = |rest: &str| {
+            rest.is_empty()
+                || next_word.is_some_and(|word| {
+                    rest.split(' ').next() == Some(word) && !line[at..].trim_start().starts_with(word)
+                })
+        };
+        if is_yes_or_no(prompt) || (asks(prompt) && !has_successor()) || rests.any(is_unanswered) {
             return true;
         }
     }
     // `read -p` shows its prompt only on a terminal.
     line.split_once(": ").is_some_and(|(prompt, answer)| {
         !added.iter().any(|new| new.contains(prompt)) && later().any(|other| other.contains(answer)) && is_gone(answer)
-    })
+    }) && !has_successor()
 }

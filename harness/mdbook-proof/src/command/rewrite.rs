@@ -30,6 +30,7 @@ pub(crate) struct Change {
 pub(crate) fn plan(outcome: &Outcome<'_>) -> Result<Change, String> {
     let (snippet, source) = (outcome.snippet, &outcome.page.source);
     let mut writer = Writer {
+        outcome,
         snippet,
         source,
         margin: margin(&source.text, snippet.output_span.as_ref().unwrap_or(&snippet.span).start),
@@ -72,6 +73,7 @@ pub(crate) fn apply(book: &Book, page: &Page, changes: &[(&Outcome<'_>, &Patch)]
 }
 
 struct Writer<'a> {
+    outcome: &'a Outcome<'a>,
     snippet: &'a Snippet,
     source: &'a Source,
     margin: String,
@@ -87,7 +89,7 @@ impl Writer<'_> {
         let (snippet, source) = (self.snippet, self.source);
         let (expected, actual) = (&step.expected, &output.lines);
         let edits = edits(snippet, step, output);
-        if let Some((index, why)) = authored::find_loss(expected, output, &edits, &snippet.rules) {
+        if let Some((index, why)) = authored::find_loss(expected, output, &edits, self.outcome) {
             let (path, line) = source.locate(step.output_line + index);
             self.change.doubt.get_or_insert(format!("{}:{line} {why}", shown(path)));
         }
@@ -119,7 +121,10 @@ impl Writer<'_> {
             let old = removed.map(|index| Pattern::new(&expected[index], &snippet.rules)).filter(Pattern::has_wildcard);
             let text = match old.map(|old| self.keep_wildcards(&old, added)) {
                 Some(Some(text)) => text,
-                _ => self.as_printed(added, output),
+                _ => {
+                    self.refuse_wildcard_in_listing(step, added, output)?;
+                    self.as_printed(&self.with_shown_paths(added, removed.map(|index| &expected[index])), output)
+                }
             };
             self.written.push(text.clone());
             if snippet.form == Form::Script && snippet.output_span.is_none() {
@@ -137,6 +142,39 @@ impl Writer<'_> {
             }
         }
         Ok(())
+    }
+
+    /// An included listing is shown by other tools too, to which `[..]` means nothing.
+    fn refuse_wildcard_in_listing(&self, step: &Step, line: &str, output: &Output) -> Result<(), String> {
+        let file = [step.output_line - 1, step.output_line].map(|line| self.source.origin(line).file).into_iter().max();
+        let path = &self.source.files[file.unwrap_or_default()].path;
+        let is_listing = file != Some(0) && path.extension().is_none_or(|extension| extension != "md");
+        if is_listing && output.names_directory && line.contains(ANY_TEXT) {
+            let fix = "Let the path differ with a `varies` rule";
+            return Err(format!("the output names its temporary directory, which {} cannot show. {fix}", shown(path)));
+        }
+        Ok(())
+    }
+
+    /// `line`, with each path that `varies` covers as the block shows it already: on `old`, or else anywhere.
+    fn with_shown_paths(&self, line: &str, old: Option<&String>) -> String {
+        let mut text = line.to_owned();
+        for regex in &self.snippet.rules.varying {
+            let paths = |line: &str| -> Vec<String> {
+                regex.find_iter(line).map(|found| found.as_str().to_owned()).filter(|text| text.contains('/')).collect()
+            };
+            let all_shown = self.snippet.steps.iter().flat_map(|step| &step.expected);
+            for (index, path) in paths(line).iter().enumerate() {
+                let last_name = |path: &str| path.rsplit('/').next().map(String::from);
+                let in_place = old.and_then(|old| paths(old).into_iter().nth(index));
+                let alike =
+                    || all_shown.clone().flat_map(|line| paths(line)).find(|other| last_name(other) == last_name(path));
+                if let Some(sample) = in_place.or_else(alike) {
+                    text = text.replacen(path, &sample, 1);
+                }
+            }
+        }
+        if Pattern::new(&text, &self.snippet.rules).matches(line) { text } else { line.to_owned() }
     }
 
     fn keep_wildcards(&mut self, old: &Pattern<'_>, actual: &str) -> Option<String> {

@@ -20,6 +20,7 @@ use crate::files::write_atomically;
 use crate::report::log;
 use crate::report::results::Report;
 use crate::run::faults::is_shown;
+use crate::run::interrupt;
 use crate::run::options::Options;
 use crate::run::runner::Outcome;
 
@@ -52,6 +53,12 @@ impl Book {
         check.run(options, |_, part, outcomes| {
             finished.push(Finished { part: part.clone(), snippets: decide(self, outcomes, options.force) })
         })?;
+        if interrupt::has_come() {
+            for Finished { part, snippets } in finished.drain(..) {
+                let outcomes: Vec<_> = snippets.into_iter().map(|(outcome, _)| outcome).collect();
+                let _ = write!(check.log, "{}", log::part(&part, &outcomes));
+            }
+        }
         for page in &self.pages {
             let mut parts: Vec<_> = finished.extract_if(.., |each| each.part.page.path == page.path).collect();
             parts.sort_by_key(|each| each.part.snippets[0].line);

@@ -13,8 +13,8 @@ use std::{fs, thread};
 
 use crate::book::Book;
 use crate::book::inputs::walk;
-use crate::book::program::find_declared;
 use crate::book::locate::markdown_files;
+use crate::book::program::{Program, find_declared};
 use crate::error::{Error, Result};
 use crate::report::log;
 use crate::run::options::{Options, Reuse};
@@ -44,8 +44,14 @@ pub(super) fn watch(path: &Path, build: Option<&str>, mut options: Options, log:
         } else if !book.errors.is_empty() {
             outcome = Err(Error::Pages(book.errors.clone()));
         }
+        let mut ran = Vec::new();
         let summary = match outcome.and_then(|()| book.check_and_count(&options, log)) {
-            Ok((report, reused)) => log::summary(&report, book.ignored(), reused),
+            Ok((report, reused)) => {
+                // One that the pages themselves replace would start round after round.
+                ran.extend(report.snippets.iter().flat_map(|entry| &entry.ran).map(Program::as_it_is_now));
+                ran.retain(|program| !program.has_changed());
+                log::summary(&report, book.ignored(), reused)
+            }
             Err(error) => format!("error: {error}"),
         };
         if writeln!(log, "{summary}\nWatching for changes").is_err() {
@@ -54,7 +60,7 @@ pub(super) fn watch(path: &Path, build: Option<&str>, mut options: Options, log:
         let after = loop {
             thread::sleep(INTERVAL);
             let now = snapshot(path, &book, &options)?;
-            if now != before {
+            if now != before || ran.iter().any(Program::has_changed) {
                 break now;
             }
         };

@@ -137,7 +137,7 @@ fn fill_in(captures: &Captures, text: &str) -> Result<String> {
 /// An interpreter would redraw input that reaches the edge of its terminal.
 fn columns(step: &Step) -> u16 {
     let longest = step.typed.iter().filter_map(|typed| step.expected.get(typed.row)).map(String::len).max();
-    let needed = longest.filter(|_| step.has_interpreter).map_or(0, |length| length + 2);
+    let needed = longest.filter(|_| step.has_interpreter).map_or(0, |length| length + 8);
     u16::try_from(needed).unwrap_or(u16::MAX).max(COLUMNS)
 }
 

@@ -34,19 +34,16 @@ pub(crate) fn find(marks: &[Mark], printed: &[u8], last_status: Option<u8>) -> F
     let mut findings = Findings::default();
     let mut previous: HashMap<u32, &Trap> = HashMap::new();
     for (index, &(offset, trap)) in seen.iter().enumerate() {
-        let Some(before) = previous.insert(trap.pid, trap).filter(|_| trap.status != 0) else {
-            if trap.kind == TrapKind::Error {
-                findings.failures.extend(failure(&seen, index, (offset, trap), printed));
-            }
+        let before = previous.insert(trap.pid, trap).filter(|before| before.kind == TrapKind::Start);
+        if trap.status == 0 {
             continue;
-        };
-        let has_just_run = before.kind == TrapKind::Start;
-        if has_just_run && is_wait_for_job(&before.command) {
+        }
+        if before.is_some_and(|before| is_wait_for_job(&before.command)) {
             findings.waited.push(trap.status);
         }
         if trap.kind == TrapKind::Error {
             findings.failures.extend(failure(&seen, index, start_of_failed(&seen[..index], (offset, trap)), printed));
-        } else if has_just_run {
+        } else if let Some(before) = before {
             let latest = starts(&seen[..index]).next().expect("`before` is one");
             let is_top = |(_, start): &Seen<'_>| (start.pid, start.depth) == (seen[0].1.pid, seen[0].1.depth);
             let caller = starts(&seen[..index]).find(is_top).unwrap_or(latest).1.command.clone();
@@ -101,7 +98,7 @@ fn failure(seen: &[Seen<'_>], index: usize, (from, start): Seen<'_>, printed: &[
     let ((to, trap), command) = (seen[index], &start.command);
     // `((n++))` gives 1 when n is 0.
     let is_arithmetic = trap.status == 1 && (command.starts_with("((") || command.starts_with("let "));
-    let is_stopped_job = command.starts_with("wait ") && is_stopped(trap.status);
+    let is_stopped_job = is_wait_for_job(command) && is_stopped(trap.status);
     if trap.status == 0 || trap.status == SIGPIPE_STATUS || is_arithmetic || is_stopped_job {
         return None;
     }

@@ -70,9 +70,12 @@ pub(crate) fn find_faults(snippet: &Snippet, outputs: &[Output]) -> Vec<Fault> {
 
 fn describe(Failure { command, status, .. }: &Failure) -> String {
     let command = command.lines().next().unwrap_or_default();
-    let fix = match is_not_started(*status) {
-        true => "Install it, or declare it with `needs=`".into(),
-        false => format!("If it is meant to, show what it prints, add `|| true`, or put `exit={status}` on the fence"),
+    let fix = if is_not_started(*status) {
+        "Install it, or declare it with `needs=`".into()
+    } else if command.starts_with("read ") {
+        "If the page shows typed input, give it a `type` rule".into()
+    } else {
+        format!("If it is meant to, show what it prints, add `|| true`, or put `exit={status}` on the fence")
     };
     format!("`{command:.200}` failed, with status {status}. {fix}")
 }

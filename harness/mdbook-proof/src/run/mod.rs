@@ -11,6 +11,7 @@ pub(crate) mod environment;
 mod execute;
 mod failures;
 pub(crate) mod faults;
+mod inspect;
 pub(crate) mod interrupt;
 mod jobs;
 mod marks;

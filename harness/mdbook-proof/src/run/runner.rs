@@ -38,12 +38,14 @@ pub(crate) struct Outcome<'a> {
     pub time: Duration,
     /// The programs that it ran, and that no earlier snippet of its shell did.
     pub programs: Vec<Program>,
+    /// Its shell's `PATH`.
+    pub search_path: String,
 }
 
 impl<'a> Outcome<'a> {
     pub(crate) fn new(page: &'a Page, snippet: &'a Snippet) -> Self {
-        let (outputs, faults, skipped, not_reached, time, programs) = Default::default();
-        Self { page, snippet, outputs, faults, skipped, not_reached, time, programs }
+        let (outputs, faults, skipped, not_reached, time, programs, search_path) = Default::default();
+        Self { page, snippet, outputs, faults, skipped, not_reached, time, programs, search_path }
     }
 
     fn fail(&mut self, summary: String) {
@@ -224,6 +226,7 @@ impl<'a> Runner<'a> {
                 let started = Instant::now();
                 outcome.outputs = run_snippet(session, &mut state, snippet)?;
                 outcome.time = started.elapsed();
+                outcome.search_path.clone_from(&session.state.search_path);
             } else {
                 snippet.steps.iter().for_each(|step| state.captures.learn(snippet, step, &[]));
             }

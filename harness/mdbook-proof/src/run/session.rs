@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 use std::io;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crate::book::config::Config;
 use crate::book::part::Stage;
@@ -15,24 +15,20 @@ use crate::book::syntax::Syntax;
 use crate::compare::pattern::Rules;
 use crate::error::{Error, Result};
 use crate::run::environment::{normalize_environment, restrict_environment};
-use crate::run::failures::{self, Findings};
 use crate::run::faults::describe_bad_ending;
 use crate::run::jobs::Jobs;
-use crate::run::marks::{Done, Event, Mark, TrapKind, traps};
+use crate::run::marks::Done;
 use crate::run::options::Options;
-use crate::run::output::{End, Ending, Failure, Output};
+use crate::run::output::{End, Ending, Output};
 use crate::run::path_names::PathNames;
-use crate::run::pipelines::{has_pipe, hidden_status};
+use crate::run::pipelines::has_pipe;
 use crate::run::programs::{self, Names};
 use crate::run::scratch::Scratch;
 use crate::run::shell::{Channel, Reply, Shell, quote};
 use crate::run::terminal;
-use crate::run::tracing::only_call;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const GRACE: Duration = Duration::from_secs(10);
-/// A shell is kept until its last job is this old, so that one which fails at once is seen to.
-const JOB_START: Duration = Duration::from_millis(500);
 
 /// Whose variables a shell gets.
 #[derive(Clone, Copy, PartialEq)]
@@ -63,11 +59,11 @@ pub(crate) struct Session<'a> {
     has_teardown: bool,
     is_usable: bool,
     /// The shell's state after its last command.
-    state: Done,
+    pub state: Done,
     /// The names of its functions and aliases, unless a command may have changed them since they were asked for.
-    definitions: Option<HashSet<String>>,
-    jobs: Jobs,
-    program_names: Names,
+    pub(super) definitions: Option<HashSet<String>>,
+    pub(super) jobs: Jobs,
+    pub(super) program_names: Names,
     /// The line of the snippet that is running.
     pub line: usize,
 }
@@ -163,8 +159,9 @@ impl<'a> Session<'a> {
         let reads_last_pipeline = text.split_once("PIPESTATUS").is_some_and(|(before, _)| !has_pipe(before));
         let restored = Some(self.state.stages.clone()).filter(|stages| reads_last_pipeline && stages.len() > 1);
         if let Some(stages) = &restored {
+            // The traps pass over a command that mentions `__proof`.
             let stages: Vec<_> = stages.iter().map(|status| format!("(exit {status} ${{__proof_none-}})")).collect();
-            code += &format!("{{ {};}}&>/dev/null 97>&1\n", stages.join("|"));
+            code += &format!("{{ {};}}&>/dev/null\n", stages.join("|"));
         }
         if self.has_teardown && text.contains("trap ") && text.contains("EXIT") {
             code += &silently("__proof_guard_teardown");
@@ -179,71 +176,8 @@ impl<'a> Session<'a> {
         code += &format!("{}{redirections}{marks_to}\n", group(command));
         let reply = self.exchange(code, text, is_traced, timeout, channel, observe)?;
 
-        let stream = channel.map(|channel| &self.shell.channels[channel].stream);
-        let all_marks: Vec<Mark> =
-            stream.iter().flat_map(|stream| &stream.marks).chain(&reply.marks).cloned().collect();
-        let job_channel = channel.filter(|_| matches!(streams, Streams::Job(..)));
-        let (mut marks, printed) = match stream {
-            None => (reply.marks.clone(), reply.bytes.clone()),
-            Some(stream) if job_channel.is_none() => (stream.marks.clone(), stream.bytes.clone()),
-            // The channel of a job is read when the shell ends.
-            Some(_) => Default::default(),
-        };
-        marks.retain(|mark| !matches!(&mark.event, Event::Trap(trap) if Some(&trap.stages) == restored.as_ref() && trap.kind == TrapKind::Start));
-        self.jobs.note(command.line, text, job_channel, &all_marks);
-        for inner in traps(&all_marks).map(|(_, trap)| &trap.command).collect::<HashSet<_>>() {
-            self.program_names.note(self.line, inner, &[], &self.state);
-        }
-        let last_pipeline = reply.done.as_ref().map_or(&[][..], |done| &done.stages);
-        let ending = self.inner_failures(reply.end, text, &marks, &printed, last_pipeline)?;
+        let ending = self.inspect(command, streams, &reply, restored.as_deref())?;
         Ok((reply, ending))
-    }
-
-    /// Whether a command may do more than its exit status tells.
-    pub(crate) fn needs_traps(&mut self, command: &str) -> Result<bool> {
-        let Some(name) = only_call(command) else { return Ok(true) };
-        if self.definitions.is_none() {
-            let listing = self.ask("builtin declare -F; builtin alias")?;
-            let names = listing.lines().filter_map(|line| line.split('=').next()?.rsplit(' ').next());
-            self.definitions = Some(names.map(String::from).collect());
-        }
-        Ok(self.definitions.as_ref().is_some_and(|names| names.contains(name)))
-    }
-
-    /// How the command `text` ended, given the marks in what it printed.
-    pub(crate) fn inner_failures(
-        &mut self,
-        end: End,
-        text: &str,
-        marks: &[Mark],
-        printed: &[u8],
-        last_pipeline: &[u8],
-    ) -> Result<Ending> {
-        let status = if let End::Status(status) = end { Some(status) } else { None };
-        let Findings { mut failures, mut suspects, waited } = failures::find(marks, printed, status);
-        self.jobs.waited.extend(waited);
-        let has_error_trap = !self.state.own_traps.contains("ERR");
-        suspects.retain(|suspect| suspect.failure.last_line.is_some() || !has_error_trap);
-        if !suspects.is_empty() && self.is_usable {
-            let definition = quote(&format!("command_of_page() {{\n{text}\n}}"));
-            let code = self.ask(&format!(
-                "builtin unset -f $(builtin compgen -A function __proof); builtin eval {definition}; builtin declare -f"
-            ))?;
-            suspects.retain(|suspect| suspect.is_failure(&code, has_error_trap));
-            failures.extend(suspects.into_iter().map(|suspect| suspect.failure));
-        }
-        for failure in &mut failures {
-            failure.last_line = failure.last_line.take().map(|line| self.names.named(line));
-        }
-        failures.dedup();
-        Ok(Ending { end, hidden_status: hidden_status(text, marks, last_pipeline), failures })
-    }
-
-    /// What `code` prints in a subshell. The shell is left as it was.
-    fn ask(&mut self, code: &str) -> Result<String> {
-        self.call(&format!("__proof_answer {}", quote(code)));
-        let answer = self.shell.receive_answer(self.timeout(None)).map_err(shell_error)?;
-        answer.ok_or_else(|| Error::Setup("the shell stopped answering".into()))
     }
 
     /// Runs a setting's code. It is traced, so that the traps that it sets are known to be its own.
@@ -278,7 +212,7 @@ impl<'a> Session<'a> {
     }
 
     /// Sends `code`, which runs `text`, and waits for its end.
-    fn exchange(
+    pub(super) fn exchange(
         &mut self,
         mut code: String,
         text: &str,
@@ -311,42 +245,6 @@ impl<'a> Session<'a> {
     /// The lines of `bytes`, with names in place of the paths that differ between runs.
     pub(crate) fn output(&self, bytes: &[u8]) -> Output {
         self.names.output(bytes, &Rules::default())
-    }
-
-    /// What has failed in the background, each with the line of the command that started it.
-    pub(crate) fn job_failures(&mut self) -> Result<Vec<(usize, Ending)>> {
-        while self.is_usable && self.jobs.are_running() {
-            let reply = self.exchange(silently("__proof_collect_jobs"), "", true, self.timeout(None), None, |_| {})?;
-            self.jobs.note(0, "", None, &reply.marks);
-            let age = self.jobs.last_start.as_ref().map(Instant::elapsed).unwrap_or_default();
-            if age > self.options.scaled(JOB_START) {
-                break;
-            }
-            if self.jobs.are_running() {
-                self.shell.read_some(JOB_START / 10, None).map_err(shell_error)?;
-            }
-        }
-        let mut found = Vec::new();
-        let launches = std::mem::take(&mut self.jobs.launches);
-        let mut waited = std::mem::take(&mut self.jobs.waited);
-        for launch in launches {
-            let stream = launch.channel.map(|channel| &self.shell.channels[channel].stream);
-            let (marks, printed) =
-                stream.map(|stream| (stream.marks.clone(), stream.bytes.clone())).unwrap_or_default();
-            let mut ending = self.inner_failures(End::Status(0), &launch.text, &marks, &printed, &[])?;
-            waited.append(&mut self.jobs.waited);
-            for (status, is_waited_for) in launch.failed_jobs(&marks, &mut waited) {
-                if is_waited_for {
-                    ending.failures.retain(|failure| failure.status != status);
-                } else {
-                    let last_line = failures::last_line(&printed).map(|line| self.names.named(line));
-                    let command = launch.text.clone();
-                    ending.failures.push(Failure { command, status, last_line, status_reader: None });
-                }
-            }
-            found.push((launch.line, ending));
-        }
-        Ok(found)
     }
 
     /// Runs the teardown, and ends every process that the shell started. Adds the programs that it ran to

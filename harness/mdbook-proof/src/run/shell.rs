@@ -6,10 +6,11 @@
 
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
-use std::io::{self, PipeWriter, Read, Write};
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+use std::process::{Child, ChildStdin, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -51,7 +52,7 @@ struct Interruption {
 pub(crate) struct Shell {
     supervisor: Child,
     commands: Option<ChildStdin>,
-    output: ChildStdout,
+    output: PipeReader,
     /// Closing it tells the supervisor to end every process.
     lifeline: Option<PipeWriter>,
     secret: String,
@@ -75,16 +76,18 @@ impl Shell {
         let secret = format!("{:016x}", RandomState::new().hash_one(scratch));
         let mark = format!("\x1e{secret}");
         let (lifeline_end, lifeline) = io::pipe()?;
+        let (output, output_end) = io::pipe()?;
+        let spare_reader = OwnedFd::from(output.try_clone()?);
         let mut command = Command::new("bash");
         command.args(["--norc", "-c", include_str!("supervisor.sh"), "bash", wrapper.trim(), &mark]);
-        command.arg(scratch).arg(grace.as_secs().max(2).to_string());
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(lifeline_end);
+        command.arg(scratch).arg(grace.as_secs().max(2).to_string()).arg(spare_reader.as_raw_fd().to_string());
+        command.stdin(Stdio::piped()).stdout(output_end).stderr(lifeline_end);
         prepare(&mut command);
-        adopt_descendants(&mut command);
+        adopt_descendants(&mut command, spare_reader);
         let mut supervisor = command.spawn()?;
         let mut shell = Self {
             commands: supervisor.stdin.take(),
-            output: supervisor.stdout.take().expect("stdout is piped"),
+            output,
             supervisor,
             lifeline: Some(lifeline),
             unread: Stream::new(&secret),
@@ -124,11 +127,6 @@ impl Shell {
     pub(crate) fn stop(&mut self) -> io::Result<bool> {
         self.commands = None;
         self.lifeline = None;
-        // A process that is blocked on a full pipe could not clean up, and would have to be killed.
-        while !self.has_ended && self.supervisor.try_wait()?.is_none() {
-            self.unread = Stream::new(&self.secret);
-            self.read_some(TICK, None)?;
-        }
         Ok(self.supervisor.wait()?.success())
     }
 
@@ -197,7 +195,7 @@ impl Shell {
         let mut waiting: Vec<_> = files.map(|file| PollFd::new(file, PollFlags::IN)).collect();
         let pipe = waiting.len();
         waiting.push(PollFd::new(&self.output, PollFlags::IN));
-        let waker = interrupt::waker().filter(|_| !interrupt::has_come() || self.lifeline.is_some());
+        let waker = interrupt::waker();
         waiting.extend(waker.map(|waker| PollFd::new(waker, PollFlags::IN)));
         let timeout = Timespec::try_from(timeout.min(Duration::from_secs(3600))).ok();
         match poll(&mut waiting, timeout.as_ref()) {
@@ -293,10 +291,11 @@ impl Drop for Shell {
 }
 
 /// Gives the process a session of its own, away from the terminal and its Ctrl-C, and makes it
-/// the parent of every orphan below it.
+/// the parent of every orphan below it. It also inherits `inherited`.
 #[allow(unsafe_code)]
-fn adopt_descendants(command: &mut Command) {
-    let in_child = || {
+fn adopt_descendants(command: &mut Command, inherited: OwnedFd) {
+    let in_child = move || {
+        rustix::io::fcntl_setfd(&inherited, rustix::io::FdFlags::empty())?;
         rustix::process::setsid()?;
         // A harness started with `&` or nohup ignores these, and bash could not undo that.
         for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT] {

@@ -3,7 +3,7 @@
 #
 # Descriptors 0 and 1 go to the shell. Descriptor 2 is a pipe that only the harness can close.
 # On Linux this process is a subreaper, so daemons that leave their session become its children.
-wrapper=$1 mark=$2 scratch=$3 grace=$4
+wrapper=$1 mark=$2 scratch=$3 grace=$4 output=$5
 exec 3<&2 2>&1
 
 set -m # The shell gets a process group, and SIGINT is not ignored in it.
@@ -11,13 +11,15 @@ set -m # The shell gets a process group, and SIGINT is not ignored in it.
   trap : TERM
   eval "$wrapper bash --noprofile --norc"
   printf '%sexit\037%d\n' "$mark" $?
-) 3<&- &
+) 3<&- {output}<&- &
 group=$!
 set +m
 exec </dev/null >/dev/null 2>&1
 
 read -r -u 3
 if [[ $REPLY != finished ]]; then
+  # The harness has stopped reading, and a shell that blocks or dies on its output could not clean up.
+  cat <&"$output" &
   kill -TERM -- "-$group"
   SECONDS=0
   while kill -0 "$group" && ((SECONDS < grace)); do sleep 0.05; done

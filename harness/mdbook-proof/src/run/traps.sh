@@ -7,7 +7,8 @@ __proof_trace() {
   __proof_flags=-$- __proof_pid=$BASHPID __proof_count=0 __proof_last_job=${!-}
   if [[ ${__proof_own_traps-} != *DEBUG* ]]; then
     builtin set -T
-    builtin trap '{ __proof_step start "$_"; } &>/dev/null' DEBUG
+    __proof_is_stepping=1
+    builtin trap '{ __proof_step start "$_" || { builtin trap - RETURN; : "$__proof_word"; }; } &>/dev/null' DEBUG
     builtin trap '{ __proof_step end "$_"; } &>/dev/null' RETURN
   fi
   if [[ ${__proof_own_traps-} != *ERR* ]]; then
@@ -35,11 +36,13 @@ __proof_release() {
     [[ $__proof_flags == *E* ]] || builtin set +E
   else
     builtin trap - DEBUG RETURN
+    __proof_is_stepping=
     [[ $__proof_flags == *T* ]] || builtin set +T
   fi
 }
 
-# Reports that a command starts or has failed, or that a function or a subshell ends.
+# Reports that a command starts or has failed, or that a function or a subshell ends. It fails once it has
+# removed the DEBUG trap, since bash brings back a RETURN trap that a function removes from inside that one.
 __proof_step() {
   # shellcheck disable=SC2124 # Unlike [*], this joins with spaces whatever IFS is.
   local status=$? stages="${PIPESTATUS[@]}"
@@ -51,6 +54,7 @@ __proof_step() {
   __proof_note_job
   __proof_mark "$1" "$status" "$stages" "$BASHPID" "${#BASH_SOURCE[@]}" "${BASH_COMMAND:0:900}"
   [[ $1 == start ]] || return 0
+  __proof_word=$2
   case $BASH_COMMAND in
     wait | wait\ [\>\&]* | wait\ [12]\>*) __proof_wait_for_jobs ;;
     trap | trap\ -p | trap\ -p\ *[DR]*) __proof_release ERR && __proof_release DEBUG ;;
@@ -62,7 +66,7 @@ __proof_step() {
   esac
   # A long loop would crawl. The ERR trap costs nothing, and stays.
   ((++__proof_count < 10000)) || __proof_release DEBUG
-  return 0
+  [[ $__proof_is_stepping ]]
 }
 
 # Remembers a job that has just started. A process substitution sets $! too.
@@ -98,6 +102,6 @@ __proof_collect_jobs() {
 
 # A `wait` without arguments forgets every status, so this comes before it.
 __proof_wait_for_jobs() {
-  while [[ $(builtin jobs -lr %%) == *$'\n '*' | '* ]]; do command -p sleep 0.05; done
+  while [[ $(builtin jobs -lr) == *$'\n '*' | '* ]]; do command -p sleep 0.05; done
   __proof_collect_jobs all
 }

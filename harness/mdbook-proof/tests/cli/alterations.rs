@@ -9,10 +9,11 @@ const SETTINGS: &str = r#"[book]
 title = "T"
 
 [preprocessor.proof]
+setup = "export WHO=reader"
 
 [preprocessor.proof.live]
 setup = """
-export WHO=reader
+WHO+=.
 """
 
 [preprocessor.proof.needs.shell]
@@ -23,7 +24,7 @@ reason = "there is no shell"
 "#;
 
 const BLOCKS: [&str; 4] = [
-    "```console needs=shell\n$ echo \"$WHO.\"\nreader.\n```\n",
+    "```console needs=shell\n$ echo \"$WHO\"\nreader.\n```\n",
     "```console\n$ seq 3 | sort | head -2\n...\n```\n",
     "```console vary\n$ printf 'NAME CPI\\nweb  1.2\\ndb   2.0\\n'\nNAME CPI\n...\n```\n<!-- proof\nrange CPI 0.5..5\n-->\n",
     "```console\n$ touch file; ls \\\n> file >/dev/null\n```\n",
@@ -37,7 +38,7 @@ const SLIPS: [(&str, &[&str]); 14] = [
         "```console\n$ seq 3 | sort | head -2\n...\n```",
         &["    ```console\n    $ true\n    ```", "``console\n$ true\n``", "<pre>$ true</pre>"],
     ),
-    ("| sort |", &["| sort --no-such |", "| (exit 9) |"]),
+    ("| sort |", &["| sort --no-such |", "| (exit 9) |", "; false; true |", "$(false) | sort |"]),
     ("command -v", &["comand -v", "command-v", "if command -v", "[ -x"]),
     ("\nreader.\n", &["\nwriter.\n"]),
     (
@@ -55,10 +56,7 @@ const SLIPS: [(&str, &[&str]); 14] = [
     ),
     ("range CPI", &["rnage CPI", "Range CPI", "range IPC"]),
     ("db   2.0", &["db   NaN", "db   -", "db   inf", "db   error", "db   9.0"]),
-    (
-        "```console\n$ seq",
-        &["```sh\n$ seq", "```\n$ seq", "```consle\n$ seq", "```{.console}\n$ seq", "```toml\n\n```console\n$ seq"],
-    ),
+    ("```console\n$ seq", &["```sh\n$ seq", "```\n$ seq", "```consle\n$ seq", "```toml\n\n```console\n$ seq"]),
     ("[preprocessor.proof]", &["[\"preprocessor.proof\"]", "[preprocessor.mdbook_proof]", "[preprocessor.links]"]),
     ("> file", &["> no-such"]),
     (

@@ -41,11 +41,11 @@ fn a_result_is_void_once_anything_that_it_depends_on_changes() {
 }
 
 #[test]
-fn a_declared_program_that_cannot_be_watched_is_named() {
+fn a_declared_program_that_is_missing_is_an_error() {
     let book = book_with_inputs();
     book.run("check").success().stdout(contains("warning").not());
     book.write("book.toml", book.read("book.toml").replace("bin/tool", "tool"));
-    book.run("check").success().stdout(contains("names `tool`, which was not found"));
+    book.run("check").code(1).stderr(contains("names `tool`, which was not found"));
 }
 
 #[test]

@@ -35,8 +35,9 @@ fn stdin_is_empty_and_stderr_is_merged_in_order() {
 
 #[test]
 fn the_callers_locale_and_package_stay_outside() {
-    let book = Folder::book("", &block("", "$ echo $LANG $LC_ALL $CARGO_PKG_NAME $KEPT\nC.UTF-8 1"));
-    let variables = [("LC_ALL", "C"), ("CARGO_PKG_NAME", "a"), ("KEPT", "1")];
+    let book =
+        Folder::book("env = ['L*', 'CARGO_*']", &block("", "$ echo $LANG $LC_ALL $CARGO_PKG_NAME $LISTED\nC.UTF-8 1"));
+    let variables = [("LC_ALL", "C"), ("CARGO_PKG_NAME", "a"), ("LISTED", "1")];
     book.command("check").envs(variables).assert().success();
 }
 
@@ -188,4 +189,55 @@ fn a_pasted_page_must_leave_things_as_it_found_them() {
     fs::remove_file(book.path("litter")).unwrap();
     book.write("src/a.md", page + &block("", "$ rm litter"));
     book.run("check --paste").success();
+}
+
+#[test]
+fn home_is_scratch_and_the_environment_is_a_listed_few() {
+    let page = block("", "$ mkdir ~/projects; echo ~ ${SECRET-unset} $LISTED_A\n$HOME unset 1");
+    let book = Folder::book("env = ['LISTED_*']", &page);
+    for _ in 0..2 {
+        book.command("check").env("HOME", book.root()).envs([("SECRET", "x"), ("LISTED_A", "1")]).assert().success();
+    }
+    assert!(!book.path("projects").exists());
+}
+
+#[test]
+fn a_continuation_prompt_is_no_redirection() {
+    let page = block("", "$ echo kept >f\n$ cat \\\n> f\nkept\n$ cat <<E\n> a\n>\n> E\na");
+    passes(&page);
+    fails(&block("", "$ ls \\\n> no-such"), "exit status 2");
+    let mixed = Folder::book("", &block("", "$ cat <<E\ntext\n> quoted\nE"));
+    mixed.run("check").code(1).stderr(contains("only some lines"));
+}
+
+#[test]
+fn a_value_under_a_range_must_be_a_number() {
+    let page = |cell: &str, or: &str| {
+        block("", &format!("$ printf 'NAME CPI\\nweb  1.2\\ndb   {cell}\\n'\n..."))
+            + &rules(&format!("range CPI 0.5..5{or}"))
+    };
+    for cell in ["NaN", "-inf", "+Inf"] {
+        fails(&page(cell, ""), &format!("CPI is {cell}, outside"));
+    }
+    for cell in ["-", "null", "error"] {
+        fails(&page(cell, ""), "which is no number");
+        passes(&page(cell, &format!(" or n/a {cell}")));
+    }
+}
+
+#[test]
+fn a_broken_probe_is_not_a_skip() {
+    let check = |probe: &str| {
+        let settings = format!("needs.a = {{ probe = '{probe}', reason = 'no-such is not installed' }}");
+        Folder::book(&settings, &block("needs=a", "$ true")).run("check")
+    };
+    for probe in ["comand -v git", "! comand -v git >/dev/null 2>&1"] {
+        check(probe).code(1).stderr(contains("is broken: there is no `comand`"));
+    }
+    for probe in ["other-tool 2>/dev/null", "./probe.sh", "[ -e x", "test a -foo b"] {
+        check(probe).code(1).stderr(contains("the probe for `a` is broken"));
+    }
+    for probe in ["no-such --version", "command -v other-tool && other-tool", "grep -q x /no/such"] {
+        check(probe).stdout(contains("0 failed, 1 skipped"));
+    }
 }

@@ -92,3 +92,13 @@ fn watch_rechecks_the_page_that_was_edited() {
             .ends_with("1 passed, 1 failed, 0 skipped (1 unchanged, and not run again)\nWatching for changes\n")
     );
 }
+
+#[test]
+fn watch_rechecks_a_page_whose_program_was_rebuilt() {
+    let book = Folder::book("", &block("", "$ sh $PROOF_BOOK/tool.sh\nold"));
+    book.write("tool.sh", "echo old");
+    let _watcher = Watcher::start(&book, &[]);
+    wait_until(|| book.read("said").contains("Watching"));
+    book.write("tool.sh", "echo new");
+    wait_until(|| book.read("said").contains("+ new"));
+}

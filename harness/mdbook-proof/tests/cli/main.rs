@@ -4,17 +4,19 @@ mod adoption;
 mod alterations;
 mod badges;
 mod bash;
+mod captures;
 mod check;
 mod dialects;
 mod edit_loop;
 mod evidence;
+mod failures;
 mod includes;
 mod markdown;
 mod no_book;
 mod preprocess;
 mod processes;
+mod programs;
 mod reports;
-mod strict;
 mod syntax;
 mod unread;
 mod update;
@@ -36,8 +38,6 @@ const NEEDS: &str = r#"
 needs.met = { probe = "true", reason = "unused" }
 needs.gpu = { probe = "false", reason = "there is no GPU" }
 "#;
-
-const STRICT: &str = "";
 
 struct Folder(TempDir);
 
@@ -123,24 +123,18 @@ fn wait_until(condition: impl Fn() -> bool) {
 }
 
 #[track_caller]
-fn passes_strictly(page: &str) {
-    Folder::book(STRICT, page).run("check").success().stdout(contains(" 0 failed, 0 skipped"));
-}
-
-#[track_caller]
-fn fails_strictly(page: &str, message: &str) {
-    Folder::book(STRICT, page).run("check").code(1).stdout(contains(message));
-}
-
-#[track_caller]
 fn passes(page: &str) {
-    Folder::book(NEEDS, page).run("check").success().stdout(contains(" 0 failed, 0 skipped"));
+    Folder::book(NEEDS, page)
+        .run("check")
+        .append_context("page", page.to_owned())
+        .success()
+        .stdout(contains(" 0 failed, 0 skipped"));
 }
 
 /// The page runs, and fails with `message`.
 #[track_caller]
 fn fails(page: &str, message: &str) {
-    Folder::book(NEEDS, page).run("check").code(1).stdout(contains(message));
+    Folder::book(NEEDS, page).run("check").append_context("page", page.to_owned()).code(1).stdout(contains(message));
 }
 
 /// The page is refused before anything runs.

@@ -1,6 +1,9 @@
 //! Hangs, floods, scheduling, and what is left when a run ends.
 
+use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
+
+use rustix::process::{Pid, Signal};
 
 use super::*;
 
@@ -78,7 +81,7 @@ fn a_failing_wrapper_setup_or_teardown_fails_the_run() {
         ("live.wrapper = 'no-such-wrapper'", "no-such-wrapper: command not found"),
         (r#"live.wrapper = '''sh -c '"$@"; exit 5' -'''"#, "wrapper failed: exit status 5"),
         ("live.setup = 'echo oops; false'", "oops"),
-        ("live.teardown = 'false'", "`teardown` in book.toml failed"),
+        ("live.teardown = 'false'", "the `teardown` setting failed"),
     ] {
         Folder::book(settings, &block("", "$ true")).run("check").code(1).stdout(contains(message));
     }
@@ -94,4 +97,39 @@ fn fixture_parts_run_together_and_live_parts_alone() {
         book.write(&format!("src/{own}.md"), block("needs=met", alone) + &block("fixture=small", &meet));
     }
     book.run("check --jobs 4").success().stdout(contains("4 passed"));
+}
+
+#[test]
+fn pages_that_share_a_working_directory_take_turns() {
+    let book = Folder::book("working-folder = '.'", "");
+    book.write("src/SUMMARY.md", "- [A](a.md)\n- [B](b.md)\n");
+    for name in ["a", "b"] {
+        book.write(&format!("src/{name}.md"), block("", "$ mkdir busy\n$ sleep 0.3\n$ rmdir busy"));
+    }
+    book.run("check --jobs 4").success();
+}
+
+#[test]
+fn a_shell_that_floods_is_not_left_blocked_until_it_is_killed() {
+    // The grace before a kill is scaled too, and would outlast the test's own limit.
+    let book = Folder::book("", &block("quiet", "$ seq 2000000"));
+    book.command("check").env("PROOF_TIMEOUT_SCALE", "100").assert().code(1).stdout(contains("cut off after 4 MiB"));
+}
+
+#[test]
+fn ctrl_c_tells_what_had_already_failed() {
+    let page = block("", "$ echo new\nold") + &block("", &format!("{STRAYS}\n$ touch $PROOF_BOOK/ready; sleep 600"));
+    for command in ["check", "update"] {
+        let book = Folder::book(TEARDOWN, &page);
+        let mut harness = std::process::Command::new(PROGRAM);
+        harness.arg(command).arg(book.root()).env_remove("PROOF_REQUIRE").stdout(Stdio::piped()).stderr(Stdio::null());
+        let harness = harness.spawn().unwrap();
+        wait_until(|| book.path("ready").exists());
+        rustix::process::kill_process(Pid::from_child(&harness), Signal::INT).unwrap();
+        let output = harness.wait_with_output().unwrap();
+        assert_eq!(output.status.signal(), Some(libc::SIGINT));
+        assert!(String::from_utf8_lossy(&output.stdout).contains("a.md:2: the output differs"));
+        assert!(is_clean(&book));
+        assert_eq!((book.read("log"), book.read("src/a.md")), ("down\n".into(), page.clone()));
+    }
 }

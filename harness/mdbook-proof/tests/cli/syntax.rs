@@ -7,7 +7,7 @@ fn an_ignored_block_is_counted_and_gets_no_badge() {
     let page = block("", "$ true")
         + &block("ignore", "only output")
         + "```console,ignore\n$ false\n```\n```sh ignore\n$ false\n```\n";
-    let book = Folder::book(STRICT, &page);
+    let book = Folder::book("", &page);
     book.run("check").success().stdout(contains("1 passed, 0 failed, 0 skipped, 3 ignored\n"));
     book.build();
     assert_eq!(book.read("book/a.html").matches("<figure").count(), 1);
@@ -49,7 +49,7 @@ fn a_block_with_a_file_name_is_written_before_the_next_snippet() {
     for page in
         [file("../n") + &block("", "$ true"), file("/tmp/n") + &block("", "$ true"), block("", "$ true") + &file("n")]
     {
-        Folder::book(STRICT, &page).run("check").code(1).stderr(contains("file"));
+        Folder::book("", &page).run("check").code(1).stderr(contains("file"));
     }
 }
 
@@ -63,7 +63,7 @@ fn a_script_is_compared_with_its_output_block() {
     fails("```sh run\necho a\n```\n", "+ a");
     is_refused(&page("echo 1", "2").replace("output", "output vary"), "a.md:7: `vary` does nothing here");
     let stray = block("", "$ true") + "```text output\na\n```\n";
-    Folder::book(STRICT, &stray).run("check").code(1).stderr(contains("would not be checked"));
+    Folder::book("", &stray).run("check").code(1).stderr(contains("would not be checked"));
 }
 
 #[test]
@@ -146,10 +146,49 @@ fn a_wildcard_can_be_meant_literally() {
 }
 
 #[test]
-fn a_comment_is_told_from_output() {
-    passes(&block("", "# First\n$ echo a\na\n\n# Then\n# more\n$ true"));
-    fails(&block("", "$ printf 'a\\n\\n# new\\n'\na\n\n# old\n$ true"), "- # old");
+fn a_line_that_starts_with_a_hash_is_output_once_a_command_has_run() {
+    passes(&block("", "# First\n$ echo a\na\n\n$ # Then\n$ true"));
+    fails(&block("", "$ echo a\na\n\n# gone\n$ true"), "Write a comment as `$ # text`");
     fails(&block("", "$ true\n# HELP pages\n$ true"), "- # HELP pages");
+}
+
+#[test]
+fn lines_at_an_interpreters_prompt_are_typed() {
+    let python =
+        |session: &str| block("", &format!("$ python3 -q\n{session}\n$ ls /dev/null /dev/zero\n/dev/null\n/dev/zero"));
+    passes(&python(">>> n = 41\n>>> n + 1\n42\n>>> exit()"));
+    passes(&python(&format!(">>> len('{}')\n200", "x".repeat(200))));
+    let looping = ">>> for n in 1, 2:\n...     print(n)\n...";
+    passes(&python(&format!("{looping}\n1\n2")));
+    fails(&python(&format!("{looping}\n2")), "+ 1");
+    fails(&python(">>> 1 + 1\n3"), "+ 2");
+    passes(&python(">>> print(1); print(2)\n..."));
+    let calculator = "$ while read -p 'calc> ' sum; do echo $((sum)); done\ncalc> 1+1\n2\ncalc> 2*3\n6";
+    passes(&(block("", calculator) + &rules("prompt calc>")));
+    is_refused(&(block("", "$ true") + &rules("prompt calc>")), "no line of this session starts with its `prompt`");
+    passes(&block("", "$ echo '>>> Building'; cat </dev/null\n>>> Building"));
+}
+
+#[test]
+fn a_fresh_block_starts_a_new_shell_in_a_new_directory() {
+    let used = block("", "$ touch old; x=1");
+    passes(&format!(
+        "{used}\nThen:\n\n{}\n{}{}",
+        rules("$ touch new"),
+        block("fresh", "$ ls; echo $x\nnew"),
+        block("", "$ ls\nnew")
+    ));
+    passes(&(block("fixture=small", "$ rm etc/name") + &block("fixture=small fresh", "$ cat etc/name\nsmall")));
+    let page = block("", "$ ls book.toml\nbook.toml") + &block("fresh", "$ ls");
+    Folder::book("working-folder = '.'", &page).run("check").success();
+}
+
+#[test]
+fn varies_sees_the_real_path() {
+    let page =
+        |shown| block("", &format!("$ echo \"in ($PWD/src)\"; echo ~\n{shown}\n$HOME")) + &rules(r"varies \(/[^)]*\)");
+    passes(&page("in (/projects/demo/src)"));
+    fails(&page("at (/projects/demo/src)"), "differs");
 }
 
 #[test]

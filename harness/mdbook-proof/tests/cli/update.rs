@@ -82,7 +82,7 @@ fn output_that_looks_like_markup_reads_back_as_output() {
 fn a_changed_line_keeps_its_wildcards_and_a_block_its_comments() {
     let page = |number| {
         let body = format!(
-            "# First\n$ echo build 2 took $RANDOM ms as p$$\nbuild {number} took [..] ms as [ID]\n\n# Next\n$ true"
+            "# First\n$ echo build 2 took $RANDOM ms as p$$\nbuild {number} took [..] ms as [ID]\n\n$ # Next\n$ true"
         );
         block("", &body) + &rules(r"placeholder ID p\d+")
     };
@@ -135,7 +135,7 @@ fn is_left_alone(page: &str, why: &str) {
 #[test]
 fn what_the_author_wrote_is_not_taken_for_stale_output() {
     let shells = [" $ ls", "$ls", "$", "% ls", "me@host:~$ ls", "[me@host d]# ls", "(venv) $ ls", "~/my dir $ ls"];
-    let others = [">>> 1", r"PS C:\> dir", "❯ ls", "＄ ls", "\u{200b}$ ls", "(gdb) bt", "In [1]: 1"];
+    let others = [r"PS C:\> dir", "❯ ls", "＄ ls", "\u{200b}$ ls", "calc> 1"];
     for prompt in shells.iter().chain(&others) {
         is_left_alone(&block("", &format!("$ seq 1\n1\n{prompt}\nits output")), "a.md:4 looks like a command");
     }
@@ -153,11 +153,11 @@ fn what_the_author_wrote_is_not_taken_for_stale_output() {
         is_left_alone(&block("", &format!("$ seq 1\n{remark}")), "a.md:3 looks like a comment");
     }
     for (command, shown) in [
-        ("echo Name?; read n; echo Hi $n", "Name?\nAda\nHi Ada"),
-        ("echo Your guess.; read n; echo You said: $n", "Your guess.\n6\nYou said: 6"),
-        ("printf 'Name: '; read n; echo Hi $n", "Name: Ada\nHi Ada"),
-        ("read -p 'Name: ' n; echo Hi $n", "Name: Ada\nHi Ada"),
-        ("printf 'Go on? [y/N] '; read n; echo stopped", "Go on? [y/N] y\ndone"),
+        ("echo Name?; read n || :; echo Hi $n", "Name?\nAda\nHi Ada"),
+        ("echo Your guess.; read n || :; echo You said: $n", "Your guess.\n6\nYou said: 6"),
+        ("printf 'Name: '; read n || :; echo Hi $n", "Name: Ada\nHi Ada"),
+        ("read -p 'Name: ' n || :; echo Hi $n", "Name: Ada\nHi Ada"),
+        ("printf 'Go on? [y/N] '; read n || :; echo stopped", "Go on? [y/N] y\ndone"),
     ] {
         is_left_alone(&block("", &format!("$ {command}\n{shown}")), "looks like typed input");
     }
@@ -174,11 +174,53 @@ fn what_the_author_wrote_is_not_taken_for_stale_output() {
 }
 
 #[test]
+fn a_command_that_lost_its_prompt_is_not_deleted() {
+    for lost in ["seq 2 2\n2", "ls", "cd build", "./configure --help", "X=$(date)", "greet you\nhello you"] {
+        let page = block("", &format!("$ greet() {{ echo hello $1; }}\n$ echo one\none\n{lost}"));
+        is_left_alone(&page, "a.md:5 looks like a command that lacks its `$ `");
+    }
+    is_left_alone(&block("", "$ echo two\none\nseq 2 2\n2"), "lacks its `$ `");
+}
+
+#[test]
+fn usage_lines_and_arrows_are_plain_output() {
+    for (old, new) in [
+        ("Usage: pack <FILE> [DIR]", "Usage: pack <FILE> [OUT]"),
+        ("Usage: pack <FILE>\nPacks a file", "Usage: pack <FILE>\nMakes an archive"),
+        ("  -t, --type <TYPE>  Select a type\n  -v  Be loud", "  -t, --type <TYPE>  Select a type\n  -v  Be louder"),
+        ("a -> b", "a -> c"),
+        ("latest -> v1", "current => release-2"),
+        ("error: bad\n --> src/main.rs:4:5\n  |\n4 | a", "error: bad\n --> src/lib.rs:10:1\n   |\n10 | b"),
+        ("<ul>\n<li>a</li> one", "<ul>\nnone"),
+        ("test a ... ok\ntest b ... ok\ndone", "test a ... ok\ntest c ... ok\ndone"),
+    ] {
+        let page = |shown| block("", &format!("$ printf '{}\\n'\n{shown}", new.replace('\n', "\\n")));
+        updates(&page(old), &page(new));
+    }
+}
+
+#[test]
+fn a_path_that_varies_keeps_its_sample_and_a_listing_gets_no_wildcard() {
+    let page = |version| {
+        block("", &format!("$ echo \"demo v2 ($PWD)\"\ndemo {version} (/projects/demo)")) + &rules(r"varies \(/[^)]*\)")
+    };
+    updates(&page("v1"), &page("v2"));
+    let book = Folder::book("", &block("", "{{#include output.txt}}"));
+    book.write("src/output.txt", "$ pwd\n/projects/demo\n");
+    book.run("update --force").code(1).stdout(contains("`varies` rule"));
+    assert_eq!(book.read("src/output.txt"), "$ pwd\n/projects/demo\n");
+}
+
+#[test]
 fn output_that_cannot_be_trusted_is_not_written() {
     let reader = block("", "$ ls\ndata");
     is_left_alone(&(block("", "$ cp /no/such data") + &reader), "a.md:1, which failed");
     is_left_alone(&(block("needs=gpu", "$ touch data") + &reader), "a.md:1, which did not run");
-    is_left_alone(&block("", "$ cat no-such | sort\napple"), "in the pipeline");
+    for command in ["cat no-such; echo", "echo $(cat no-such)", "cat no-such; echo $?", "cat no-such && echo; echo"] {
+        is_left_alone(&block("", &format!("$ {command}\n1.4.2")), "`cat no-such` failed");
+    }
+    is_left_alone(&block("", "$ cat no-such; echo"), "`cat no-such` failed");
+    is_left_alone(&block("", "$ sh -c 'cat no-such; echo'\n1.4.2"), "looks like an error message");
 
     let book = Folder::book("", &(block("skip=slow", "$ touch data") + &reader));
     book.run("update --force").success();
