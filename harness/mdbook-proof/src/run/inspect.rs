@@ -18,11 +18,18 @@ const JOB_START: Duration = Duration::from_millis(500);
 
 impl Session<'_> {
     /// How a command of the page ended. `restored` is the `PIPESTATUS` that it was given from the one before.
-    pub(super) fn inspect(&mut self, command: &Command, streams: &Streams, reply: &Reply, restored: Option<&[u8]>) -> Result<Ending> {
+    pub(super) fn inspect(
+        &mut self,
+        command: &Command,
+        streams: &Streams,
+        reply: &Reply,
+        restored: Option<&[u8]>,
+    ) -> Result<Ending> {
         let (mut marks, mut printed, mut job_channel) = (reply.marks.clone(), reply.bytes.clone(), None);
         if let &Streams::Job(channel, _) | &Streams::Terminal(channel, _) = streams {
             let stream = &self.shell.channels[channel].stream;
-            let (before, after): (Vec<_>, Vec<_>) = marks.into_iter().partition(|mark| matches!(mark.event, Event::Trap(_)));
+            let (before, after): (Vec<_>, Vec<_>) =
+                marks.into_iter().partition(|mark| matches!(mark.event, Event::Trap(_)));
             let before = before.into_iter().map(|mark| Mark { offset: 0, ..mark });
             marks = before.chain(stream.marks.iter().cloned()).chain(after).collect();
             printed.clone_from(&stream.bytes);
