@@ -107,7 +107,8 @@ impl Relay {
             // It went to the process group. Alone, the command would have led that group, and so would have stayed in
             // it where it has now made one of its own, as `timeout` does.
             (Some(true), Some(false)) => {
-                let group = command.and_then(|command| getpgid(Some(nix::unistd::Pid::from_raw(command.as_raw_pid()))).ok());
+                let group =
+                    command.and_then(|command| getpgid(Some(nix::unistd::Pid::from_raw(command.as_raw_pid()))).ok());
                 group.filter(|&group| group != getpgrp()).map(|group| -group.as_raw())
             }
             (Some(true), None) => None,

@@ -16,10 +16,9 @@ use super::koordlet::{self, Window};
 use super::moment::Moment;
 use super::pods::Pods;
 use super::totals::Totals;
-use crate::host::cgroup::CgroupPath;
 use crate::measure::{Layout, Row, Status};
 use crate::workload::target::Subject;
-use crate::workload::{Kind, Workload};
+use crate::workload::{Kind, Workload, WorkloadId};
 
 /// How many ended cgroups keep their totals. One that returns then goes on from where it was: Prometheus notices a
 /// reset only in a counter that is lower than at the last scrape, which may hold for cycles and not for instructions.
@@ -61,7 +60,7 @@ pub(super) struct Ledger {
     layout: Option<Arc<Layout>>,
     keeps_windows: bool,
     accounts: Slab<Account>,
-    by_cgroup: HashMap<Option<CgroupPath>, usize>,
+    by_workload: HashMap<WorkloadId, usize>,
     /// The account of each row of the last sweep.
     last_rows: Vec<usize>,
     now: Moment,
@@ -78,7 +77,7 @@ impl Ledger {
 
     pub(super) fn set_layout(&mut self, layout: &Arc<Layout>) {
         if self.layout.as_ref().is_none_or(|known| known.events != layout.events) {
-            (self.accounts, self.pods, self.by_cgroup, self.last_rows) = Default::default();
+            (self.accounts, self.pods, self.by_workload, self.last_rows) = Default::default();
         }
         self.layout = Some(layout.clone());
     }
@@ -139,10 +138,7 @@ impl Ledger {
         if self.accounts.get(likely).is_some_and(|account| Arc::ptr_eq(&account.subject, &row.subject)) {
             return likely;
         }
-        let key = *self
-            .by_cgroup
-            .entry(row.subject.cgroup.clone())
-            .or_insert_with(|| self.accounts.insert(Account::new(row)));
+        let key = *self.by_workload.entry(row.subject.key()).or_insert_with(|| self.accounts.insert(Account::new(row)));
         let account = &mut self.accounts[key];
         account.subject = row.subject.clone();
         account.may_have_new_names = true;
@@ -161,7 +157,7 @@ impl Ledger {
             if accounts.len() > 2 * kept {
                 accounts.sort_unstable();
                 for &(_, key) in &accounts[..accounts.len() - kept] {
-                    self.by_cgroup.remove(&self.accounts.remove(key).subject.cgroup);
+                    self.by_workload.remove(&self.accounts.remove(key).subject.key());
                 }
             }
         }
@@ -349,6 +345,25 @@ mod tests {
         assert_eq!((shown(&ledger, "cgperf_counted"), shown(&ledger, "cgperf_incomplete")), (vec![1.0], vec![1.0]));
         ledger.add(&[row(&layout, "/a", &[], false)], SECOND);
         assert_eq!((shown(&ledger, "cgperf_events"), shown(&ledger, "cgperf_counted")), (vec![30.0, 20.0], vec![2.0]));
+    }
+
+    #[test]
+    fn workloads_without_a_cgroup_have_a_series_each() {
+        let (mut ledger, layout) = ledger("cycles,instructions");
+        let job = |number: u64| {
+            let mut row = row(&layout, &format!("/slurm/uid_0/job_{number}"), &[sound(number, 1)], false);
+            let workload = crate::workload::identify(row.subject.cgroup.as_ref().unwrap()).unwrap();
+            (row.id, row.subject) = (number, Arc::new(Subject::from(Workload { cgroup: None, ..workload })));
+            row
+        };
+        ledger.add(&[job(7), job(8)], SECOND);
+        let mut page = Exposition::default();
+        ledger.render(&mut page);
+        for number in [7, 8] {
+            let series = format!(r#"workload="job:{number}""#);
+            let is_its = |line: &&str| line.contains(&series) && line.contains(r#"event="cycles""#);
+            assert!(page.text.lines().find(is_its).unwrap().ends_with(&format!(" {number}")), "{}", page.text);
+        }
     }
 
     fn pods_own_row(layout: &Arc<Layout>, name: Option<&str>) -> Row {
