@@ -7,7 +7,7 @@ use cgperf::{Host, Monitor, Options, Selection};
 fn main() -> cgperf::Result<()> {
     let host = Host::open(std::env::args().nth(1).unwrap_or("/".into()))?;
     let mut monitor = Monitor::start(&host, &Selection::All, &Options::default())?;
-    host.take_advice().iter().for_each(|advice| eprintln!("note: {advice}"));
+    host.take_warnings().iter().for_each(|warning| eprintln!("note: {}", warning.message()));
     for _ in 0..5 {
         std::thread::sleep(Duration::from_millis(200));
         let Some(sweep) = monitor.sweep() else { break };

@@ -59,6 +59,7 @@ pub(crate) enum Code {
     NoCounters,
     NoStatistics,
     NodesUnknown,
+    ClocksDiffer,
     // Warnings about the run.
     Capture,
     Unreadable,

@@ -27,7 +27,10 @@ pub(super) struct Args {
 
 pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
     let (names, [a, b]) = match (&args.files[..], &args.run[..]) {
-        ([a, b], []) => ([a, b].map(|file| file.display().to_string()), [read_file(a)?, read_file(b)?]),
+        ([a, b], []) => (
+            [a, b].map(|file| file.display().to_string()),
+            [read_file(&context.host, a)?, read_file(&context.host, b)?],
+        ),
         ([], [a, b]) => {
             let mut runner = Runner::new(&context.host, args.counted.options()?)?;
             ([a.clone(), b.clone()], alternate(&mut runner, [a, b], args.repeat)?)

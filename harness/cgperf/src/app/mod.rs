@@ -41,6 +41,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::error::{Error, ErrorKind};
 use crate::host::Host;
+use crate::measure::Source;
 use crate::note::{Code, Note};
 use crate::report::Report;
 use crate::text::printable;
@@ -180,8 +181,8 @@ impl Context {
 
     /// Warns if any of these saved reports was made from a capture.
     fn warn_of_replays<'a>(&self, reports: impl IntoIterator<Item = &'a Report>) {
-        if reports.into_iter().any(output::is_replayed) {
-            self.host.warn(Code::Capture, "these figures were replayed from a capture");
+        if reports.into_iter().any(|report| report.source.as_deref() == Some(Source::Replay.as_str())) {
+            self.host.warn(Code::Capture, "figures were replayed from a capture");
         }
     }
 

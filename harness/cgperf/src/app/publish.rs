@@ -7,8 +7,7 @@ use std::time::{Duration, Instant};
 use super::options::duration;
 use super::{Context, Outcome};
 use crate::app::output::{self, Format};
-use crate::error::{Error, ErrorKind, Result, Topic};
-use crate::kubernetes::kubelet::Answer;
+use crate::error::{Error, ErrorKind, Result};
 use crate::kubernetes::publish::{Change, Failure, Publisher};
 use crate::kubernetes::topology::{ApiVersion, Topology};
 
@@ -35,18 +34,17 @@ pub(super) struct Args {
 pub(super) fn run(
     args: &Args,
     version: ApiVersion,
-    read: impl Fn() -> Result<(Topology, Answer)>,
+    read: impl Fn() -> Result<Topology>,
     context: &mut Context,
 ) -> Outcome {
     let publisher = Publisher { host: context.host.clone(), kubeconfig: args.kubeconfig.clone(), version };
     let publish = || {
-        let (topology, kubelet) = read().map_err(Failure::Refused)?;
-        // Without it everything would seem available, and the scheduler would act on that.
-        if let (Answer::Down(_), Some(trouble)) = (&kubelet, kubelet.trouble()) {
-            let error = Error::new(ErrorKind::Io, format!("{trouble}, so nothing was published")).about(Topic::Kubelet);
-            return Err(Failure::Unreachable(error.with_fix("start the kubelet, or add --no-kubelet")));
-        }
-        kubelet.warn(&publisher.host, "the figures are koordlet's, which leave out pods' requests");
+        // A kubelet that is down comes back.
+        let failure = |error: Error| match error.kind() {
+            ErrorKind::Io => Failure::Unreachable(error),
+            _ => Failure::Refused(error),
+        };
+        let topology = read().map_err(failure)?;
         publisher.publish(&topology).map(|change| (topology.metadata.name.0, change))
     };
     let Some(interval) = args.interval else {

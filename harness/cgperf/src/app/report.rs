@@ -1,18 +1,24 @@
 //! `cgperf report`.
 
-use std::io::Read;
+use std::fs::File;
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
+
+use rustix::fs::FallocateFlags;
+use rustix::io::Errno;
 
 use super::archive::name::Wanted;
 use super::archive::read::{Filter, each_run, read_file};
 use super::options::{last_moment, moment};
 use super::output::{self, Format};
-use super::{Context, Outcome};
+use super::{Context, Outcome, private};
 use crate::error::{Error, Result, Topic};
-use crate::host::Host;
+use crate::host::{Host, users};
 use crate::note::Code;
 use crate::report::{Report, merge, runs};
+use crate::workload::Kind;
 
 /// How many lines a list has, unless it is for a program.
 const LISTED: usize = 20;
@@ -34,7 +40,7 @@ pub(super) struct Args {
     /// Only what ran before this, or on this date
     #[arg(long, value_name = "WHEN", value_parser = last_moment)]
     until: Option<f64>,
-    /// List this many [default: 20 in a table, else all]
+    /// List this many [default: 20 in a table or page, else all]
     #[arg(short = 'n', long, value_name = "N", requires = "from", value_parser = clap::value_parser!(u32).range(1..))]
     limit: Option<u32>,
     /// Write one self-contained web page, with a timeline, instead
@@ -52,22 +58,27 @@ pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
     if args.since.zip(args.until).is_some_and(|(since, until)| since > until) {
         return Err(Error::usage("--since is later than --until").with_fix("swap them").into());
     }
-    let is_list = args.from.is_some() && filter.target.as_ref().is_none_or(|target| target.is_array);
-    let reports = match &args.from {
-        None => from_files(&args.names, &filter)?,
-        Some(dir) if is_list => {
-            let is_for_people = context.format == Format::Table || args.html.is_some();
-            let limit = args.limit.map(|limit| limit as usize).or(is_for_people.then_some(LISTED));
-            most_wasteful(&context.host, dir, &filter, limit, args.html.is_some())?
-        }
-        Some(dir) => runs_of_target(&context.host, dir, &filter, &args.names[0].to_string_lossy())?,
+    let is_for_people = context.format == Format::Table || args.html.is_some();
+    let limit = args.limit.map(|limit| limit as usize).or(is_for_people.then_some(LISTED));
+    let list = |dir| most_wasteful(&context.host, dir, &filter, limit, args.html.is_some());
+    let (reports, is_list) = match &args.from {
+        None => (from_files(&context.host, &args.names, &filter)?, false),
+        Some(dir) if filter.target.as_ref().is_none_or(|target| target.is_array) => (list(dir)?, true),
+        Some(dir) => match runs_of_target(&context.host, dir, &filter, &args.names[0].to_string_lossy())? {
+            Some(runs) => (runs, false),
+            None => (list(dir)?, true),
+        },
     };
     context.warn_of_replays(&reports);
+    let warnings = context.take_warnings();
     if let Some(path) = &args.html {
-        write_page(path, &output::html::page(&reports))?;
+        if reports.is_empty() {
+            let error = Error::not_found(format!("there is no report to show, so {} was not written", path.display()));
+            return Err(error.about(Topic::Reports).with_fix("leave out some of --since, --until and --user").into());
+        }
+        write_page(path, &output::html::page(&reports, &warnings))?;
         return Ok(ExitCode::SUCCESS);
     }
-    let warnings = context.take_warnings();
     context.print(&match context.format {
         Format::Table if is_list => output::jobs::list(&reports),
         format => output::report::render(&reports, format, &warnings),
@@ -84,33 +95,40 @@ fn target(args: &Args) -> Result<Option<Wanted>> {
 }
 
 fn uid_of(user: &str) -> Result<u32> {
-    let by_name = || Some(nix::unistd::User::from_name(user).ok()??.uid.as_raw());
     let unknown = || {
-        Error::not_found(format!("this host knows no user {user:?}"))
+        Error::not_found(format!("this host knows no user {user:?}, or its directory service did not answer"))
             .about(Topic::Reports)
             .with_fix("give the number that `id -u USER` prints")
     };
-    user.parse().ok().or_else(by_name).ok_or_else(unknown)
+    user.parse().ok().or_else(|| users::uid_of(user)).ok_or_else(unknown)
 }
 
-fn from_files(files: &[PathBuf], filter: &Filter) -> Result<Vec<Report>> {
-    let reports = files.iter().map(|file| read_file(file)).collect::<Result<Vec<_>>>()?.concat();
-    Ok(runs::split(reports).into_iter().map(merge::merge).filter(|run| filter.is_in_time(run)).collect())
-}
-
-fn runs_of_target(host: &Host, dir: &Path, filter: &Filter, target: &str) -> Result<Vec<Report>> {
-    let mut found = Vec::new();
-    let has_others = each_run(host, dir, filter, |run| found.push(run))?;
-    found.sort_by(|a, b| a.ended().total_cmp(&b.ended()));
-    let Some(latest) = found.last() else { return Err(nothing_found(dir, filter, has_others)) };
-    if let Some(task) = latest.job.as_ref().and_then(|job| job.array_task.as_deref())
-        && let Some((array, _)) = task.split_once('_').filter(|(array, _)| target.strip_prefix("job:") == Some(array))
-    {
-        host.warn(
-            Code::ArrayTask,
-            format_args!("{target} is only the task job:{task}; for the whole array, use 'job:{array}_*'"),
-        );
+fn from_files(host: &Host, files: &[PathBuf], filter: &Filter) -> Result<Vec<Report>> {
+    let reports = files.iter().map(|file| read_file(host, file)).collect::<Result<Vec<_>>>()?.concat();
+    let runs: Vec<Report> =
+        runs::split(reports).into_iter().map(merge::merge).filter(|run| filter.is_in_time(run)).collect();
+    if runs.is_empty() {
+        host.warn(Code::NoWorkloads, "none of the reports lies between --since and --until");
     }
+    Ok(runs)
+}
+
+/// `None` if the target means several jobs: an array's tasks, or a heterogeneous job's components.
+fn runs_of_target(host: &Host, dir: &Path, filter: &Filter, target: &str) -> Result<Option<Vec<Report>>> {
+    let (mut found, mut has_several_jobs) = (Vec::<Report>::new(), false);
+    let has_others = each_run(host, dir, filter, |run| match found.first() {
+        Some(first) if first.id != run.id && run.kind.as_deref() == Some(Kind::Slurm.as_str()) => {
+            has_several_jobs = true
+        }
+        _ => found.push(run),
+    })?;
+    if has_several_jobs {
+        return Ok(None);
+    }
+    if found.is_empty() {
+        return Err(nothing_found(dir, filter, has_others));
+    }
+    found.sort_by(|a, b| a.ended().total_cmp(&b.ended()));
     if found.len() > 1 {
         let count = found.len();
         host.warn(
@@ -118,7 +136,7 @@ fn runs_of_target(host: &Host, dir: &Path, filter: &Filter, target: &str) -> Res
             format_args!("{target} has {count} runs, shown oldest first; choose with --since and --until"),
         );
     }
-    Ok(found)
+    Ok(Some(found))
 }
 
 fn nothing_found(dir: &Path, filter: &Filter, has_others: bool) -> Error {
@@ -160,7 +178,7 @@ fn most_wasteful(
         0 if filter.target.is_some() => return Err(nothing_found(dir, filter, has_others)),
         0 => host.warn(Code::NoWorkloads, nothing_found(dir, filter, has_others).cause()),
         _ if count > limit => {
-            host.warn(Code::MoreReports, format_args!("these are {limit} of {count}; list more with -n"))
+            host.warn(Code::MoreReports, format_args!("these are {limit} of {count} reports; list more with -n"))
         }
         _ => {}
     }
@@ -174,8 +192,8 @@ fn write_page(path: &Path, page: &str) -> Result<()> {
             .with_fix("write --html FILE TARGET"));
     }
     let mut start = Vec::new();
-    if path.is_file() {
-        let read = std::fs::File::open(path)
+    if private::as_owner_or_self(|| path.metadata()).is_ok_and(|metadata| metadata.is_file()) {
+        let read = private::as_owner_or_self(|| File::open(path))
             .and_then(|file| file.take(output::html::START.len() as u64).read_to_end(&mut start));
         read.map_err(|error| Error::file("read", path, error))?;
     }
@@ -183,5 +201,26 @@ fn write_page(path: &Path, page: &str) -> Result<()> {
         let cause = format!("{} is there already, and is not a web page", path.display());
         return Err(Error::usage(cause).with_fix("give --html the name of a new file"));
     }
-    std::fs::write(path, page).map_err(|error| Error::file("write", path, error))
+    replace_contents(path, page.as_bytes()).map_err(|error| Error::file("write", path, error))
+}
+
+/// A new file is private, and an old one keeps its owner and mode. A full disk leaves things as they were.
+fn replace_contents(path: &Path, contents: &[u8]) -> io::Result<()> {
+    // Past `ulimit -f` a write then fails, where the signal would end the process.
+    signal_hook::flag::register(libc::SIGXFSZ, Arc::default())?;
+    let is_new = private::as_owner_or_self(|| path.symlink_metadata()).is_err();
+    let mut file = private::open(path, File::options().write(true))?;
+    let before = file.metadata()?;
+    if !before.is_file() {
+        return file.write_all(contents);
+    }
+    let length = contents.len() as u64;
+    let written = match rustix::fs::fallocate(&file, FallocateFlags::empty(), 0, length) {
+        Ok(()) | Err(Errno::OPNOTSUPP) => file.write_all(contents).and_then(|()| file.set_len(length)),
+        Err(errno) => file.set_len(before.len()).and(Err(errno.into())),
+    };
+    if written.is_err() && is_new {
+        let _ = private::as_owner_or_self(|| std::fs::remove_file(path));
+    }
+    written
 }

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use super::{Context, Outcome, kubelet};
 use crate::app::output;
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result, Topic};
 use crate::host::Host;
 use crate::kubernetes::kubelet::Answer;
 use crate::kubernetes::topology::{ApiVersion, NodeName, Topology};
@@ -34,16 +34,25 @@ pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
     if args.publishing.publish {
         return super::publish::run(&args.publishing, args.api_version, || read(&host, &args), context);
     }
-    let (topology, kubelet) = read(&host, &args)?;
-    kubelet.warn(&host, "the figures are koordlet's, which leave out pods' requests");
+    let topology = read(&host, &args)?;
     context.print(&output::topology::render(&topology, context.format))?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn read(host: &Host, args: &Args) -> Result<(Topology, Answer)> {
+fn read(host: &Host, args: &Args) -> Result<Topology> {
     let hugepages = host.hugepages()?;
     let mut topology = Topology::new(host, &hugepages, args.node_name.clone(), args.api_version, !args.no_hugepages)?;
     let (kubelet, settings) = args.kubelet.ask(host, &hugepages);
+    // Without the kubelet's answer everything would seem available, and a scheduler would act on that.
+    if let Some(trouble) = kubelet.trouble() {
+        let (kind, fix) = match kubelet {
+            Answer::Denied(_) => (ErrorKind::Denied, "run as root"),
+            _ => (ErrorKind::Io, "start the kubelet"),
+        };
+        return Err(Error::new(kind, format!("{trouble}, so what is available is unknown"))
+            .about(Topic::Kubelet)
+            .with_fix(format!("{fix}, or add --no-kubelet for figures that leave out pods' requests")));
+    }
     if let Some(view) = kubelet.view() {
         topology.adopt(view, !args.no_hugepages);
     }
@@ -51,9 +60,10 @@ fn read(host: &Host, args: &Args) -> Result<(Topology, Answer)> {
         Some(policy) => topology.set_policy(policy, args.api_version),
         None if kubelet.view().is_some() => host.warn(
             Code::PolicyUnknown,
-            "the kubelet's configuration cannot be read, so the object has no topology policy; add --topology-policy",
+            "the kubelet's flags or configuration cannot be read, so the object has no topology policy; \
+             add --topology-policy",
         ),
         None => {}
     }
-    Ok((topology, kubelet))
+    Ok(topology)
 }

@@ -58,7 +58,7 @@ pub fn host_files(bytes: &[u8]) {
     for cpus in [cpus::parse_list(&text), cpus::parse_mask(&text)].into_iter().flatten() {
         assert!(cpus.last().is_none_or(|&last| last < cpus::MAX_CPUS));
     }
-    for mount in mounts::parse_table(&text).unwrap_or_default() {
+    for mount in mounts::parse_table(&text).mounts {
         assert!(!mounts::escape(&mount.point).contains(char::is_whitespace));
     }
     let _ = memory::Meminfo::new("meminfo".into(), text.to_string()).bytes("MemTotal");
@@ -116,7 +116,7 @@ fn check_row(row: &Row) {
     assert!(row.running_ratio().is_none_or(|ratio| (0.0..=1.0).contains(&ratio)));
     let mut shares = row.metrics().filter(|(name, _)| name.ends_with("_bound")).filter_map(|(_, share)| share);
     assert!(shares.all(|share| (0.0..=1.0).contains(&share)));
-    assert!(row.ended() || row.complete() == matches!(row.status(), Status::Ok | Status::Idle));
+    assert!(row.complete() == matches!(row.status(), Status::Ok | Status::Idle | Status::Gone));
     let has_unknown = row.counts().contains(&None) || row.metrics().any(|(_, value)| value.is_none());
     assert!(!row.notes().is_empty() || (row.complete() && !has_unknown));
     if row.status() == Status::Idle {

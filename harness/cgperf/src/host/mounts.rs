@@ -8,7 +8,8 @@ use std::path::{Component, Path, PathBuf};
 use procfs::process::MountInfo;
 
 use super::Host;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, listing};
+use crate::note::Code;
 
 const MOUNTINFO: &str = "/proc/self/mountinfo";
 const USUAL_MOUNT: &str = "/sys/fs/cgroup";
@@ -54,14 +55,24 @@ impl Host {
             let inside = mount.point.strip_prefix(&self.shared.canonical).ok()?;
             (mount.device == Some(device)).then(|| Mount { point: Path::new("/").join(inside), ..mount.clone() })
         };
-        parse_table(&String::from_utf8_lossy(&table)).unwrap_or_default().iter().filter_map(visible).collect()
+        parse_table(&String::from_utf8_lossy(&table)).mounts.iter().filter_map(visible).collect()
     }
 
     fn copied_mounts(&self) -> Result<Vec<Mount>> {
         for path in [MOUNTINFO, "/proc/1/mountinfo", "/proc/mounts", "/proc/self/mounts"] {
             if let Some(text) = self.read(path)? {
-                let malformed = |line| Error::malformed(self.shown(path).display(), "a line of a mount table", line);
-                return parse_table(&text).map_err(malformed);
+                let Table { mounts, odd_lines } = parse_table(&text);
+                if odd_lines.is_empty() {
+                    return Ok(mounts);
+                }
+                let shown = self.shown(path);
+                if odd_lines.len() == text.lines().filter(|line| !line.trim().is_empty()).count() {
+                    return Err(Error::malformed(shown.display(), "a line of a mount table", &text));
+                }
+                // The lines themselves can hold passwords.
+                let message = format!("{}: skipped what is no mount, in line {}", shown.display(), listing(odd_lines));
+                self.warn(Code::Malformed, message);
+                return Ok(mounts);
             }
         }
         // A dump without a table may still hold the trees at their usual places.
@@ -100,42 +111,67 @@ impl Host {
     }
 }
 
-/// The cgroup mounts in a `mountinfo` or `mounts` file, or the first line that is neither.
-pub(crate) fn parse_table(text: &str) -> Result<Vec<Mount>, &str> {
-    let mut mounts: Vec<Mount> = Vec::new();
-    for line in text.lines().map(str::trim).filter(|line| !line.is_empty()) {
-        let fields: Vec<&str> = line.split(' ').collect();
-        let (kind, point, top, mut options, device) = if fields.contains(&"-") {
-            // Other file systems' lines are not ours to judge.
-            if !line.contains(" - cgroup") {
-                continue;
+/// What a `mountinfo` or `mounts` file says of cgroups.
+#[derive(Debug, Default)]
+pub(crate) struct Table {
+    pub mounts: Vec<Mount>,
+    /// The numbers of the lines that are in neither format. Any file system can put odd text in its source and options.
+    odd_lines: Vec<usize>,
+}
+
+pub(crate) fn parse_table(text: &str) -> Table {
+    let mut table = Table::default();
+    for (number, line) in (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty()) {
+        match parse_line(line) {
+            Line::Cgroup(mount) => {
+                table.mounts.retain(|earlier| earlier.point != mount.point);
+                table.mounts.push(mount);
             }
-            let info = MountInfo::from_line(line).map_err(|_| line)?;
+            Line::OtherFileSystem => {}
+            Line::Odd => table.odd_lines.push(number),
+        }
+    }
+    table
+}
+
+enum Line {
+    Cgroup(Mount),
+    OtherFileSystem,
+    Odd,
+}
+
+fn parse_line(line: &str) -> Line {
+    let is_number = |field: &str| field.parse::<u64>().is_ok();
+    let is_path = |field: &str| field.starts_with('/');
+    let fields: Vec<&str> = line.split(' ').collect();
+    let (kind, point, top, mut options, device) = match fields[..] {
+        [id, parent, ..] if is_number(id) && is_number(parent) => {
+            // Other file systems' lines are not ours to judge.
+            if line.split_once(" - ").is_some_and(|(_, kind)| !kind.starts_with("cgroup")) {
+                return Line::OtherFileSystem;
+            }
+            let Ok(info) = MountInfo::from_line(line) else { return Line::Odd };
             let point = info.mount_point.to_string_lossy().into_owned();
             (info.fs_type, point, info.root, info.super_options.into_keys().collect::<Vec<_>>(), Some(info.majmin))
-        } else if let [_, point, kind, options, ..] = fields[..]
-            && point.starts_with('/')
-        {
+        }
+        // A mount's source, which comes first, may be empty.
+        [_, point, kind, options, ..] | [point, kind, options, _, _] if is_path(point) => {
             let names = options.split(',').filter_map(|option| option.split('=').next()).map(str::to_owned);
             (kind.to_owned(), point.to_owned(), "/".to_owned(), names.collect(), None)
-        } else {
-            return Err(line);
-        };
-        options.sort();
-        let v1_options = match kind.as_str() {
-            "cgroup" => Some(options),
-            "cgroup2" => None,
-            _ => continue,
-        };
-        let mount = Mount { point: unescape(&point), top: unescape(&top), v1_options, device };
-        mounts.retain(|earlier| earlier.point != mount.point);
-        mounts.push(mount);
-    }
-    Ok(mounts)
+        }
+        _ => return Line::Odd,
+    };
+    options.sort();
+    let v1_options = match kind.as_str() {
+        "cgroup" => Some(options),
+        "cgroup2" => None,
+        _ => return Line::OtherFileSystem,
+    };
+    Line::Cgroup(Mount { point: unescape(&point), top: unescape(&top), v1_options, device })
 }
 
 /// Undoes the kernel's octal escapes, such as `\040` for a space.
-fn unescape(field: &str) -> PathBuf {
+pub(super) fn unescape(field: &str) -> PathBuf {
     let mut pieces = field.split('\\');
     let mut bytes = pieces.next().unwrap_or_default().as_bytes().to_vec();
     for piece in pieces {
@@ -167,7 +203,7 @@ mod tests {
              2 1 0:2 / /my\\040cgroups rw - cgroup2 none rw\n\
              3 2 0:2 /a\\134b /my\\040cgroups rw shared:1 - cgroup2 none rw",
         )
-        .unwrap();
+        .mounts;
         assert_eq!(mounts.len(), 1);
         assert_eq!((mounts[0].point.to_str(), mounts[0].top.to_str()), (Some("/my cgroups"), Some("/a\\b")));
         assert_eq!(escape(&mounts[0].point), "/my\\040cgroups");
@@ -176,8 +212,20 @@ mod tests {
     #[test]
     fn both_table_formats_give_v1_controllers() {
         for line in ["none /cg cgroup rw,perf_event 0 0", "4 1 0:3 / /cg rw - cgroup cgroup rw,perf_event"] {
-            assert_eq!(parse_table(line).unwrap()[0].v1_options, Some(vec!["perf_event".into(), "rw".into()]));
+            assert_eq!(parse_table(line).mounts[0].v1_options, Some(vec!["perf_event".into(), "rw".into()]));
         }
-        assert_eq!(parse_table("not a table"), Err("not a table"));
+    }
+
+    #[test]
+    fn an_odd_line_hides_no_cgroup_mount() {
+        let odd = ["half a line", "7 1 0:9 / /old rw - cgroup2", "7 1 0:9 / /x rw shared:x - cgroup a rw", "7 1", "\0"];
+        let usual = [" /mnt tmpfs rw 0 0", "- /mnt tmpfs rw 0 0", "7 1 0:9 / /mnt rw - 9p  rw,path=C:\\a - cgroup"];
+        for cgroups in ["4 1 0:3 / /cg rw - cgroup2  rw", " /cg cgroup2 rw 0 0", "- /cg cgroup2 rw 0 0"] {
+            for line in odd.iter().chain(&usual) {
+                let table = parse_table(&format!("{line}\n{cgroups}\n{line}"));
+                assert_eq!(Vec::from_iter(table.mounts.iter().map(|mount| &mount.point)), ["/cg"], "{line}");
+                assert_eq!(table.odd_lines, if odd.contains(line) { vec![1, 3] } else { vec![] }, "{line}");
+            }
+        }
     }
 }

@@ -101,7 +101,6 @@ impl Host {
     }
 }
 
-#[allow(dead_code)]
 /// The uid of a user of this machine, whatever root is being read. `None` also if the directory service is silent.
 pub(crate) fn uid_of(name: &str) -> Option<u32> {
     Some(Host::open("/").ok()?.accounts(&[name.to_owned()], FULL_WAIT).pop()?.uid)

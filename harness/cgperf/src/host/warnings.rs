@@ -26,11 +26,6 @@ impl Host {
         std::mem::take(&mut self.warnings().pending)
     }
 
-    /// The same as [`Self::take_warnings`], with the messages alone.
-    pub fn take_advice(&self) -> Vec<String> {
-        self.take_warnings().iter().map(|warning| warning.message().to_owned()).collect()
-    }
-
     pub(crate) fn warn(&self, code: Code, message: impl Display) {
         self.add_warning(Note::new(code, message));
     }
@@ -79,7 +74,7 @@ mod tests {
         for expected in [&["state", "event"][..], &["event"]] {
             host.warn(Code::NoPmu, "state");
             host.warn(Code::CpuHotplug, "event");
-            assert_eq!(host.take_advice(), expected);
+            assert_eq!(Vec::from_iter(host.take_warnings().iter().map(Note::message)), expected);
         }
     }
 

@@ -99,7 +99,7 @@ impl Exchange<'_> {
             let existing = api.get_opt(self.name()).await.map_err(|error| self.explain(error))?;
             if let Some(existing) = &existing {
                 self.require_ours(existing)?;
-                let is_same = |field| wanted.get(field).is_none_or(|value| existing.data.get(field) == Some(value));
+                let is_same = |field| wanted.get(field) == existing.data.get(field);
                 let ours = &self.topology.metadata.annotations;
                 if ["zones", "topologyPolicies", "attributes"].into_iter().all(is_same)
                     && existing.annotations().contains_key(READ_FROM) == ours.contains_key(READ_FROM)

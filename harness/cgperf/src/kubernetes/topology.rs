@@ -75,9 +75,10 @@ pub(crate) struct Topology {
     /// The policy, for readers of v1alpha2.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub attributes: Vec<Attribute>,
-    /// The policy, for older readers. v1alpha1 demands one, so there an unknown policy is `None`.
+    /// The policy, for older readers. v1alpha1 demands the list, so there it is empty for a kubelet whose policy is unknown,
+    /// and has koordlet's `None` on a host without a kubelet.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub topology_policies: Option<[&'static str; 1]>,
+    pub topology_policies: Option<Vec<&'static str>>,
     pub zones: Vec<Zone>,
 }
 
@@ -152,7 +153,7 @@ impl Topology {
             kind: KIND,
             metadata: Metadata { name, labels: [MANAGED_BY].into(), annotations },
             attributes: Vec::new(),
-            topology_policies: (version == ApiVersion::V1alpha1).then_some(["None"]),
+            topology_policies: (version == ApiVersion::V1alpha1).then(|| vec!["None"]),
             zones,
         })
     }
@@ -178,10 +179,11 @@ impl Topology {
             (false, false) => "koordlet",
         };
         self.metadata.annotations.insert(SOURCE, source);
+        self.topology_policies.iter_mut().for_each(Vec::clear);
     }
 
     pub(crate) fn set_policy(&mut self, Policy { alignment, scope }: Policy, version: ApiVersion) {
-        self.topology_policies = Some([match (alignment, scope) {
+        self.topology_policies = Some(vec![match (alignment, scope) {
             (Alignment::None, _) => "None",
             (Alignment::BestEffort, Scope::Container) => "BestEffortContainerLevel",
             (Alignment::BestEffort, Scope::Pod) => "BestEffortPodLevel",

@@ -31,7 +31,7 @@ pub enum Status {
     NotCounted,
     /// Some of it is missing from the counts.
     Partial,
-    /// It ended. The counts are those up to its end, and may be incomplete.
+    /// It ended, and everything up to its end was counted. An incomplete last row has one of the two statuses above.
     Gone,
 }
 
@@ -52,6 +52,7 @@ impl Status {
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Measurement {
     pub status: Status,
+    pub ended: bool,
     /// One for each name among the events.
     pub counts: Vec<Option<u64>>,
     /// Bit N is set if count N comes from a sound group.
@@ -82,6 +83,7 @@ pub(crate) struct KindMeasurement {
 impl Default for Measurement {
     fn default() -> Self {
         Self {
+            ended: false,
             status: Status::NotCounted,
             counts: Vec::new(),
             sound_counts: 0,
@@ -229,7 +231,7 @@ impl Measurement {
         self.notes.insert(0, note);
         self.incomplete_notes += 1;
         self.own_notes += 1;
-        if matches!(self.status, Status::Ok | Status::Idle) {
+        if matches!(self.status, Status::Ok | Status::Idle | Status::Gone) {
             self.status = Status::Partial;
         }
     }
@@ -254,7 +256,8 @@ impl Measurement {
         let busy_ns = totals.busy_ns();
         let is_idle = is_complete && busy_ns == 0 && counts.iter().all(|count| count.value.unwrap_or(0) == 0);
         let never_ran = totals.faults.is_empty() && totals.all.groups.iter().all(|times| times.running == 0);
-        self.status = if ended {
+        self.ended = ended;
+        self.status = if ended && is_complete {
             Status::Gone
         } else if is_idle {
             Status::Idle

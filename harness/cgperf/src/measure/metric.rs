@@ -16,8 +16,6 @@ pub(crate) const BRANCH: Topic = "branch";
 pub(crate) const TLB: Topic = "tlb";
 pub(crate) const FREQUENCY: Topic = "frequency";
 pub(crate) const CPI: &str = "cpi";
-/// How the names of the generic miss rates end.
-pub(crate) const PER_KILO_INSTRUCTION: &str = "/ki";
 /// No generic formula has more inputs than this.
 pub(super) const MAX_INPUTS: usize = 8;
 

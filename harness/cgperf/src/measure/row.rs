@@ -95,7 +95,7 @@ impl Row {
 
     /// Whether the workload ended in this interval, which makes this its last row.
     pub fn ended(&self) -> bool {
-        self.status() == Status::Gone
+        self.measurement().ended
     }
 
     /// Whether nothing that it did in the interval is known to be missing from the counts, or wrongly in them.

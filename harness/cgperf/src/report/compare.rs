@@ -82,10 +82,12 @@ pub(crate) fn compare(a: &[Report], b: &[Report]) -> Comparison {
         others.push(measure(name, &|report| *report.metrics.get(name).filter(|_| scopes.len() <= 1)?));
     }
     measures.extend(others.into_iter().filter(|measure| measure.change.is_some()));
-    // A run that crashed is no faster.
-    if endings(a).union(&endings(b)).count() > 1 {
+    // A run that crashed is no faster, and nor is one of which a part was not measured.
+    let is_incomplete = all().any(|report| report.complete == Some(false));
+    if is_incomplete || endings(a).union(&endings(b)).count() > 1 {
         for measure in &mut measures {
             (measure.low, measure.high, measure.verdict) = (None, None, Verdict::Undecided);
+            measure.change = measure.change.filter(|_| !is_incomplete);
         }
     }
     Comparison { measures, runs: [a.len(), b.len()], doubts: doubts(a, b, &scopes) }
@@ -119,9 +121,12 @@ fn doubts(a: &[Report], b: &[Report], scopes: &BTreeSet<&str>) -> Vec<Note> {
             doubt(Code::UnlikeRuns, format!("{side} mixes runs of different things: {}", listing(titles)));
         }
     }
-    let incomplete = all().filter(|report| report.complete == Some(false)).count();
-    if incomplete > 0 {
-        doubt(Code::UnlikeRuns, format!("{incomplete} of the {} runs were not measured in full", a.len() + b.len()));
+    let incomplete: Vec<&Report> = all().filter(|report| report.complete == Some(false)).collect();
+    if !incomplete.is_empty() {
+        let (count, total) = (incomplete.len(), a.len() + b.len());
+        let codes: BTreeSet<&String> = incomplete.iter().flat_map(|run| &run.notes).map(|note| &note.code).collect();
+        let message = format!("{count} of the {total} runs were not measured in full, so there is no verdict");
+        doubt(Code::UnlikeRuns, format!("{message}; their notes: {}", listing(codes)));
     }
     if a.len().min(b.len()) < 2 {
         doubt(Code::TooFewRuns, "one run cannot show how much runs vary; repeat them with -r 10".to_owned());

@@ -6,10 +6,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::counted::Ratio;
-use super::{Cpu, Finding, HostSummary, Memory, Report, Waited, nodes, rules};
+use super::{Cpu, Finding, HostSummary, Memory, Report, Waited, clocks, rules};
 use crate::error::listing;
 use crate::measure::metric::CPI;
 use crate::note::{Code, Note};
+use crate::workload::runtime::hostlist;
 
 /// `parts` are those of one run, as [`super::runs::split`] finds them. There is at least one.
 pub(crate) fn merge(parts: Vec<Report>) -> Report {
@@ -24,7 +25,13 @@ pub(crate) fn merge(parts: Vec<Report>) -> Report {
     let mut hosts: Vec<Report> = by_host.into_values().map(one_after_another).collect();
     let reported: BTreeSet<String> = hosts.iter().flat_map(node_names).collect();
     let host_count = hosts.len();
+    let skew = clocks::align(&mut hosts);
     let mut report = if host_count == 1 { hosts.remove(0) } else { side_by_side(&hosts) };
+    match skew {
+        Some(skew) if skew.is_in_doubt => report.mark_incomplete(&skew.note),
+        Some(skew) => report.add_note(&skew.note),
+        None => {}
+    }
     note_missing_hosts(&mut report, &reported, host_count);
     report
 }
@@ -233,7 +240,7 @@ fn node_names(host: &Report) -> Vec<String> {
 
 fn note_missing_hosts(report: &mut Report, reported: &BTreeSet<String>, host_count: usize) {
     let Some(job) = &report.job else { return };
-    let nodes = job.nodes.as_deref().and_then(nodes::expand);
+    let nodes = job.nodes.as_deref().and_then(hostlist::expand);
     let Some(expected) = nodes.as_ref().map(Vec::len).or(job.node_count.map(|count| count as usize)) else {
         let why = "its list of nodes could not be read, so there is no telling whether a host is missing";
         return report.add_note(&Note::new(Code::NodesUnknown, why));

@@ -8,11 +8,11 @@
 //! nobody looked.
 
 mod advice;
+mod clocks;
 pub(crate) mod compare;
 pub(crate) mod counted;
 pub(crate) mod facts;
 pub(crate) mod merge;
-mod nodes;
 mod rules;
 pub(crate) mod runs;
 pub(crate) mod saved;

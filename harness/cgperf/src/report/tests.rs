@@ -275,36 +275,3 @@ fn a_comparison_says_when_its_sides_are_unlike() {
     assert_eq!((unlike.measures[2].name.as_str(), unlike.measures[2].a), ("cpi", None));
     assert_eq!(compare::compare(&on("Zen 4", "user"), &on("Zen 4", "user")).doubts, []);
 }
-
-const SAVED: &str = r#"{"schema":1,"elapsed_s":1.5,"cpu":{"user_s":1},"name":"é"}"#;
-
-#[test]
-fn a_file_reads_the_same_however_it_was_saved() {
-    let clean = saved::parse("f", format!("{SAVED}\n{SAVED}\n").as_bytes()).unwrap();
-    let windows = format!("\u{feff}{SAVED}\r\n\r\n{}", SAVED.replace(",\"", ",\r\n  \""));
-    let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    assert_eq!(
-        [saved::parse("f", windows.as_bytes()).unwrap(), saved::parse("f", &utf16).unwrap()],
-        [clean.clone(), clean]
-    );
-}
-
-#[test]
-fn a_damaged_foreign_or_newer_report_is_an_error_with_its_line() {
-    for (line, kind, why) in [
-        (&SAVED[..30], ErrorKind::Malformed, "cut off"),
-        ("name,elapsed_s", ErrorKind::Malformed, "not JSON"),
-        (r#"{"schema":1,"elapsed_s":1,"status":"ok"}"#, ErrorKind::Malformed, "not one of"),
-        ("[1]", ErrorKind::Malformed, "not one of"),
-        (&SAVED.replace("1.5", "\"1.5\""), ErrorKind::Malformed, "damaged"),
-        (&SAVED.replace("1.5", "-1"), ErrorKind::Malformed, "negative"),
-        (&SAVED.replace("\"schema\":1", "\"schema\":2"), ErrorKind::Unsupported, "schema 2"),
-    ] {
-        let error = saved::parse("f", format!("{SAVED}\n\n{line}\n{SAVED}\n").as_bytes()).unwrap_err();
-        assert!(
-            error.kind() == kind && error.cause().starts_with("f, line 3: ") && error.cause().contains(why),
-            "{error}"
-        );
-    }
-    assert_eq!(saved::parse("f", b"\n").unwrap_err().cause(), "f holds no report");
-}

@@ -152,3 +152,13 @@ fn a_closed_pipe_is_no_error() {
     let errors = String::from_utf8(output.stderr).unwrap();
     assert_eq!((output.status.code(), &*errors), (Some(0), "note: reading a capture of host n1, from --root\n"));
 }
+
+#[test]
+fn an_odd_line_in_a_mount_table_is_told_and_hides_no_workload() {
+    let root = Root::v2();
+    root.instance("ann", "web", 100, Some("/apptainer/100"));
+    let clean = root.json("ls")["workloads"].clone();
+    root.file("proc/self/mountinfo", "pass=SECRET\n30 1 0:26 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n31 1 0:2");
+    assert!(root.json("ls")["workloads"] == clean && clean[0]["cgroup"] == "/apptainer/100");
+    root.run("ls").stderr(contains("in line 1, 3").and(contains("SECRET").not()));
+}

@@ -9,6 +9,8 @@ mod hugetlb;
 mod jobs;
 mod pods;
 mod processors;
+mod released;
+mod report_files;
 mod reports;
 mod root;
 mod run;

@@ -83,7 +83,8 @@ fn a_kubelet_that_is_dead_or_talks_nonsense_is_a_note_and_no_verdict() {
         }
         root.fails("hugepages --fit hugepages-2Mi=2Mi", "unsupported", &["the kubelet is not ready"]);
         assert_eq!(outcome(&root, "hugepages-2Mi=2Mi --no-kubelet"), "pages_free");
-        root.run("topology --node-name a").success().stdout(contains("source: koordlet")).stderr(contains("not ready"));
-        root.fails("topology --node-name a --publish", "io", &["nothing was published"]);
+        root.fails("topology --node-name a", "io", &["the kubelet is not ready"]);
+        root.run("topology --node-name a --no-kubelet").success().stdout(contains("source: koordlet"));
+        root.fails("topology --node-name a --publish", "io", &["the kubelet is not ready"]);
     }
 }

@@ -123,6 +123,32 @@ fn a_node_counts_for_the_whole_job_although_its_cgroup_comes_and_goes() {
 }
 
 #[test]
+fn a_clock_that_differs_makes_a_job_no_longer() {
+    let merged = |skew_s: f64, elapsed_s: f64| {
+        let (root, start) = (Root::new(), NEW_YEAR + skew_s);
+        let mut skewed =
+            with(part(7, "n2", 4.0), json!({"job/nodes": "n[1-2]", "started": start, "elapsed_s": elapsed_s}));
+        skewed["timelines"][0]["started"] = json!(start);
+        save(&root, &with(part(7, "n1", 4.0), json!({"job/nodes": "n[1-2]"})));
+        save(&root, &skewed);
+        let [job] = runs(&root, "job:7").try_into().unwrap();
+        job
+    };
+    for skew_s in [200.0, -200.0, 50.0, 3.0] {
+        let job = merged(skew_s, 100.0);
+        assert_eq!(
+            json!([job["elapsed_s"], job["cpu"]["used"], job["complete"], job["findings"]]),
+            json!([100.0, 8.0, true, []])
+        );
+        assert_eq!(column(job["timelines"].as_array().unwrap(), "started"), json!([NEW_YEAR, NEW_YEAR]));
+        assert_eq!(codes(&job), if skew_s == 3.0 { json!([]) } else { json!(["clocks_differ"]) });
+    }
+    // A shorter part may have come after the other.
+    let job = merged(200.0, 50.0);
+    assert_eq!(json!([job["elapsed_s"], job["complete"], codes(&job)]), json!([100.0, false, ["clocks_differ"]]));
+}
+
+#[test]
 fn a_number_that_comes_again_is_another_run() {
     let root = Root::new();
     for (start, restarts, life) in [(0.0, 0, "a"), (101.0, 0, "b"), (150.0, 1, "c")] {
@@ -175,7 +201,22 @@ fn an_arrays_tasks_go_by_either_name() {
     save(&root, &with(part(7, "n2", 1.0), json!({"job": {}})));
     assert_eq!(column(&runs(&root, "job:6_1"), "hosts"), json!([["n1", "n2"]]));
     assert_eq!(column(&runs(&root, "job:6_*"), "id"), json!(["7", "6"]));
-    report(&root, "--from . job:6").assert().success().stderr(contains("only the task job:6_10"));
+    assert_eq!(column(&runs(&root, "job:6"), "id"), json!(["7", "6"]));
+    assert_eq!(
+        [column(&runs(&root, "job:6_10"), "id"), column(&runs(&root, "job:7"), "id")],
+        [json!(["6"]), json!(["7"])]
+    );
+    report(&root, "--from . job:6").assert().success().stderr("").stdout(contains("IDLE CPU TIME"));
+}
+
+#[test]
+fn a_heterogeneous_jobs_number_means_all_its_components() {
+    let root = Root::new();
+    for (job, alias) in [(2, "2%2B0"), (3, "2%2B1"), (21, "20%2B1")] {
+        save_as(&root, 1000, &format!("job+{job}+{alias}"), &part(job, "n1", f64::from(job)));
+    }
+    let ids = |target| column(&runs(&root, target), "id");
+    assert_eq!([ids("job:2"), ids("job:2+1"), ids("job:3")], [json!(["2", "3"]), json!(["3"]), json!(["3"])]);
 }
 
 #[test]

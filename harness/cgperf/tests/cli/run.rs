@@ -130,7 +130,7 @@ fn reports_are_appended_and_shown_with_names_as_text() {
          sed 1d f > g; cgperf report g | grep -c 'status 0'; cgperf report g --format csv | wc -l; \
          cgperf report g | grep -c $'\\e'; cgperf report f 2>&1 | cut -c 1-16 | head -n 1",
     );
-    assert_eq!(text, "4\n2\n4\n0\nerror: f, line 1\n");
+    assert_eq!(text, "4\n2\n4\n0\nnote: f: skipped\n");
 }
 
 #[test]

@@ -126,8 +126,9 @@ fn a_cgroup_can_vanish_and_come_back_as_a_new_one() {
     ]);
     let root = Root::new();
     let intervals = root.recording(CPI, &rows).rows("stat /a -I 1s");
-    assert_eq!(column(&intervals, "status"), json!(["ok", "gone", "ok"]));
-    assert_eq!(summary(&intervals[1]), json!(["gone", null, null, null, null]));
+    assert_eq!(column(&intervals, "status"), json!(["ok", "partial", "ok"]));
+    assert_eq!(column(&intervals, "ended"), json!([false, true, false]));
+    assert_eq!(summary(&intervals[1]), json!(["partial", null, null, null, null]));
     let whole: Vec<Value> = root.rows("stat /a").iter().map(summary).collect();
     assert_eq!(whole, [json!(["gone", 30, 10, 1.0, 3.0]), json!(["ok", 60, 20, 1.0, 3.0])]);
 }
@@ -155,8 +156,8 @@ fn groups_are_scaled_apart_and_misses_come_per_thousand_instructions() {
     );
     let row = root.json("stat /a");
     assert_eq!(
-        json!([row["running_ratio"], row["counts"]["cache-misses"], row["per_kilo_instruction"]]),
-        json!([0.25, 20, {"cache-misses": 5.0}])
+        json!([row["running_ratio"], row["counts"]["cache-misses"], row["metrics"]["cache-misses/ki"]]),
+        json!([0.25, 20, 5.0])
     );
     assert_eq!(summary(&root.json("stat /a -e cpu-cycles,instructions")), json!(["ok", 8000, 4000, 1.0, 2.0]));
     assert_eq!(root.json("stat /a -e cache-misses")["counts"], json!({"cache-misses": 20}));
@@ -184,7 +185,7 @@ fn with_a_starved_group() -> Root {
 fn an_ended_row_keeps_its_cpi_beside_a_starved_group_and_shows_that_it_is_incomplete() {
     let root = with_a_starved_group();
     let row = root.json("stat /a");
-    assert_eq!(json!([row["status"], row["ended"], row["complete"]]), json!(["gone", true, false]));
+    assert_eq!(json!([row["status"], row["ended"], row["complete"]]), json!(["partial", true, false]));
     assert_eq!(row["metrics"], json!({"cpi": 2.0, "cache-misses/ki": null}));
     assert_eq!(column(row["notes"].as_array().unwrap(), "code"), json!(["not_scheduled"]));
     root.run("stat /a").stdout(contains("gone,partial  2.000")).stderr(contains("cache-misses never got a counter"));

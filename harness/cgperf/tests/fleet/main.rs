@@ -4,6 +4,7 @@
 
 mod cluster;
 mod deploy;
+mod kubelet;
 mod live;
 #[path = "../needs/mod.rs"]
 mod needs;

@@ -18,6 +18,7 @@ pub(crate) const TESTS: &[Test] = tests!(["kubernetes"]:
     both_versions_arrive_whole,
     another_agent_s_object_is_left_alone,
     a_refusal_is_explained,
+    a_policy_that_cannot_be_known_is_withdrawn,
     the_service_account_can_do_nothing_else,
 );
 pub(crate) const IN_POD: &[Test] = tests!(["kubernetes", "mount-namespace"]: the_daemonset_s_arguments_work_in_a_pod);
@@ -232,4 +233,27 @@ fn a_proxy_is_used_as_kubectl_would() {
         let expected = is_proxied.then(|| format!("CONNECT {host}:{port} HTTP/1.1\r\n"));
         assert_eq!(requests.try_iter().last(), expected, "{host} {variables:?}");
     }
+}
+
+/// As in the DaemonSet, the kubelet's file is visible, and its flags are not.
+fn a_policy_that_cannot_be_known_is_withdrawn() {
+    let (cluster, node) = (shared(), Node::without_recording());
+    crate::kubelet::start(&node);
+    let published = |configuration: &str, args: &str| {
+        node.write("var/lib/kubelet/config.yaml", configuration);
+        let (_, notes) = run(&mut publish(cluster, &node, &format!("policy {args}")), "", 0);
+        let object = cluster.object("policy");
+        json!([object["attributes"][0]["value"], object["topologyPolicies"], notes.contains("add --topology-policy")])
+    };
+    let unknown = json!([null, null, true]);
+    assert_eq!(
+        published("topologyManagerPolicy: restricted", ""),
+        json!(["restricted", ["RestrictedContainerLevel"], false])
+    );
+    assert_eq!(published("cpuManagerPolicy: static", ""), unknown);
+    assert_eq!(published("cpuManagerPolicy: static", "--topology-policy none"), json!(["none", ["None"], false]));
+    assert_eq!(published("topologyManagerPolicy: none", ""), unknown);
+    assert_eq!(published("topologyManagerPolicy: none", "--api-version v1alpha1"), json!([null, [], true]));
+    let (again, _) = run(&mut publish(cluster, &node, "policy --api-version v1alpha1"), "", 0);
+    assert_has(&again, "unchanged");
 }

@@ -16,6 +16,7 @@ mod record;
 mod reports;
 mod rig;
 mod scale;
+mod sudo;
 mod workload;
 
 use libtest_mimic::Arguments;
@@ -51,6 +52,7 @@ fn main() {
         .chain(reports::TESTS)
         .chain(figures::TESTS)
         .chain(record::TESTS)
+        .chain(sudo::TESTS)
         .chain(hugepages::TESTS)
     {
         trials.push(

@@ -16,7 +16,7 @@ use crate::workload::{self, FAULTS, NOBODY, SLACK};
 
 const NEEDS: &[&str] = &["root", "cgroup-perf", "bpf"];
 
-pub(crate) const TESTS: [Test; 6] = [
+pub(crate) const TESTS: [Test; 9] = [
     ("record_saves_a_whole_job_each_time_its_number_comes", NEEDS, saves_a_whole_job_each_time),
     ("record_lets_only_the_owner_read", NEEDS, lets_only_the_owner_read),
     ("record_says_when_it_saw_only_parts", NEEDS, says_when_it_saw_only_parts),
@@ -27,6 +27,13 @@ pub(crate) const TESTS: [Test; 6] = [
         outlasts_a_full_disk,
     ),
     ("record_removes_only_its_own_old_reports", NEEDS, removes_only_its_own_old_reports),
+    ("record_leaves_the_retention_to_the_directory", NEEDS, leaves_the_retention_to_the_directory),
+    ("record_removes_nothing_without_a_known_retention", NEEDS, removes_nothing_without_a_known_retention),
+    (
+        "record_tells_age_by_the_file_systems_clock",
+        &["root", "cgroup-perf", "bpf", "faketime"],
+        tells_age_by_the_file_systems_clock,
+    ),
 ];
 
 struct Recorder {
@@ -215,25 +222,108 @@ fn outlasts_a_full_disk() {
     assert!(code == Some(1) && printed.contains(&format!(r#""id":"{}""#, node.number)), "{code:?} {printed}");
 }
 
+const NOTICE: &str = "about-these-reports.txt";
+
+/// Makes a file look that many days old, and creates it if need be.
+fn aged(dir: &Path, name: &str, days: u64) -> PathBuf {
+    let path = dir.join(name);
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    let saved = std::time::SystemTime::now() - std::time::Duration::from_secs(days * 86_400);
+    fs::File::options().append(true).create(true).open(&path).unwrap().set_modified(saved).unwrap();
+    path
+}
+
+/// Runs a recorder that starts by saying `said`, until it has logged `logged`.
+fn record_briefly(dir: &Path, keep: &str, said: &str, logged: &str) {
+    let mut command = cgperf("--debug record -e task-clock --backend bpf");
+    let mut child = command.arg(format!("--keep={keep}")).arg(dir).stderr(Stdio::piped()).spawn().unwrap();
+    let lines = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
+    let (_process, mut start, mut pruning) = (Process(child), None, None);
+    for line in lines {
+        start = start.or(line.starts_with("recording to").then(|| line.clone()));
+        pruning = pruning.or(line.contains("archive::prune: ").then_some(line));
+        if let (Some(start), Some(pruning)) = (&start, &pruning) {
+            return assert!(start.contains(said) && pruning.contains(logged), "{start}\n{pruning}");
+        }
+    }
+    panic!("the recorder ended");
+}
+
 fn removes_only_its_own_old_reports() {
     let dir = tempfile::tempdir().unwrap();
-    let stage = |name: &str, days: u64| {
-        let path = dir.path().join(name);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        let saved = std::time::SystemTime::now() - std::time::Duration::from_secs(days * 86_400);
-        fs::File::create(&path).unwrap().set_modified(saved).unwrap();
-        path
-    };
+    record_briefly(dir.path(), "", "kept for 90 days", "not due");
+    let stage = |name, days| aged(dir.path(), name, days);
     let kept = [
         stage("0/job+1+/a.json", 89),
         stage("0/job+2+/notes.txt", 91),
         stage("0/data/a.json", 91),
         stage("a.json", 91),
+        stage(NOTICE, 2),
     ];
     let old = [stage("0/job+1+/b.json", 91), stage("0/job+2+/a.json", 91), stage("0/job+3+/a.json", 91)];
-    let recorder = Recorder::start(dir.path());
-    wait_until("the old reports are gone", || !old.iter().any(|path| path.exists()));
-    recorder.stop(Signal::TERM);
+    record_briefly(dir.path(), "", "kept for 90 days", "pruned");
+    assert!(!old.iter().any(|path| path.exists()));
     assert!(kept.iter().all(|path| path.exists()) && !dir.path().join("0/job+3+").exists());
-    assert!(fs::read_to_string(dir.path().join("about-these-reports.txt")).unwrap().contains("90 days"));
+    // The next host finds the work done.
+    record_briefly(dir.path(), "90d", "kept for 90 days", "not due");
+}
+
+fn leaves_the_retention_to_the_directory() {
+    let dir = tempfile::tempdir().unwrap();
+    let released = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/released/08cc25d/recorded");
+    fs::copy(Path::new(released).join(NOTICE), dir.path().join(NOTICE)).unwrap();
+    let [newer, older, _] = [("0/job+1+/a.json", 100), ("0/job+2+/a.json", 3651), (NOTICE, 2)]
+        .map(|(name, days)| aged(dir.path(), name, days));
+    record_briefly(dir.path(), "", "kept for 3650 days", "pruned");
+    assert!(newer.exists() && !older.exists());
+
+    record_briefly(dir.path(), "2d", "now kept for 2 days, no longer for 3650 days", "pruned");
+    assert!(!newer.exists());
+    record_briefly(dir.path(), "", "kept for 2 days", "not due");
+
+    // A recorder that is running follows the directory, and not its own --keep.
+    let dir = tempfile::tempdir().unwrap();
+    let first = aged(dir.path(), "0/job+1+/a.json", 1);
+    let _running = Recorder::of(cgperf("record -e task-clock --backend bpf --keep 30s").arg(dir.path()));
+    wait_until("its first pruning is over", || !first.parent().unwrap().exists());
+    fs::write(dir.path().join("edited"), "A report is removed 2 days after it was saved.").unwrap();
+    let [kept, old, edited] = [("0/job+2+/a.json", 1), ("0/job+3+/a.json", 3), ("edited", 1)]
+        .map(|(name, days)| aged(dir.path(), name, days));
+    fs::rename(edited, dir.path().join(NOTICE)).unwrap();
+    wait_until("the old report is gone", || !old.exists());
+    assert!(kept.exists());
+}
+
+fn removes_nothing_without_a_known_retention() {
+    let dir = tempfile::tempdir().unwrap();
+    let (report, notice) = (aged(dir.path(), "0/job+1+/a.json", 5000), dir.path().join(NOTICE));
+    let assert_kept = || {
+        record_briefly(dir.path(), "", "no report is removed", "states no retention");
+        assert!(report.exists());
+    };
+    assert_kept();
+    // The last is well formed, and some user's.
+    for (days, author) in [("", 0), ("0", 0), ("-1", 0), ("NaN", 0), ("1", NOBODY)] {
+        fs::write(&notice, format!("A report is removed {days} days after it was saved.\n")).unwrap();
+        std::os::unix::fs::chown(aged(dir.path(), NOTICE, 2), Some(author), None).unwrap();
+        assert_kept();
+    }
+    record_briefly(dir.path(), "1year", "kept for 365.25 days", "pruned");
+    assert!(!report.exists());
+}
+
+fn tells_age_by_the_file_systems_clock() {
+    // faketime would fork, and leave the recorder running when it is killed.
+    let library = Command::new("faketime").args(["now", "printenv", "LD_PRELOAD"]).output().unwrap().stdout;
+    for offset in ["+400d", "-400d"] {
+        let dir = tempfile::tempdir().unwrap();
+        let [kept, old] =
+            [("0/job+1+/a.json", 0), ("0/job+2+/a.json", 91)].map(|(name, days)| aged(dir.path(), name, days));
+        let mut command = cgperf("record -e task-clock --backend bpf --keep 90d");
+        command.env("LD_PRELOAD", str::from_utf8(&library).unwrap().trim()).env("FAKETIME", offset);
+        let recorder = Recorder::of(command.env("FAKETIME_DONT_FAKE_MONOTONIC", "1").arg(dir.path()));
+        wait_until("the old report is gone", || !old.exists());
+        recorder.stop(Signal::TERM);
+        assert!(kept.exists(), "{offset}");
+    }
 }

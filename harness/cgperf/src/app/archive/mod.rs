@@ -11,15 +11,18 @@
 pub(super) mod name;
 mod prune;
 pub(super) mod read;
+pub(super) mod retention;
 pub(super) mod write;
 
 use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
 
 use rustix::fs::{Dir, Mode, OFlags};
 use rustix::io::Result;
 
 const EXTENSION: &str = ".json";
-const NOTICE: &str = "about-these-reports.txt";
+pub(super) const NOTICE: &str = "about-these-reports.txt";
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// Opens a folder inside another, and never through a link.
 fn open_folder(parent: impl AsFd, name: &str) -> Result<OwnedFd> {

@@ -14,6 +14,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'
 /// With an id of 64 digits, that leaves a folder's name under the 255 bytes that file systems allow.
 const LONGEST_FIELD: usize = 160;
 const SEPARATOR: char = '+';
+const PLUS: &str = "%2B";
 const SLASH: &str = "%2F";
 
 fn escape(text: &str) -> String {
@@ -41,11 +42,10 @@ pub(in crate::app) struct FolderName {
 }
 
 impl FolderName {
-    /// `array_task` is such as `6_1`.
-    pub(in crate::app) fn of(workload: &Workload, array_task: Option<&str>) -> Self {
-        let target = workload.target();
+    pub(in crate::app) fn of(workload: &Workload) -> Self {
+        let (target, job_alias) = (workload.target(), workload.job_alias());
         let (sort, alias) = match workload.kind {
-            Kind::Slurm => (Sort::Job, array_task),
+            Kind::Slurm => (Sort::Job, job_alias.as_deref()),
             Kind::Apptainer | Kind::Singularity => (Sort::Instance, workload.name.as_deref()),
             Kind::Kubernetes if workload.is_pod() => (Sort::Pod, target.strip_prefix("pod:")),
             Kind::Kubernetes => (Sort::Container, target.strip_prefix("pod:")),
@@ -90,18 +90,17 @@ impl FromStr for Wanted {
 
     fn from_str(text: &str) -> Result<Self> {
         let refused = |fix: String| Error::usage(format!("no report is saved under {text:?}")).with_fix(fix);
-        let forms =
-            || refused("use job:N, job:N_TASK, job:N_*, instance://NAME, container:NAME or pod:NAMESPACE/NAME".into());
+        let forms = || refused("use job:N, job:N_TASK, instance://NAME, container:NAME or pod:NAMESPACE/NAME".into());
         let (sort, name) = text.trim().split_once(':').ok_or_else(forms)?;
         let (sort, name) = (sort.parse().map_err(|_| forms())?, name.trim_start_matches('/'));
         if let (Sort::Job, Some((job, _))) = (sort, name.split_once('.')) {
             return Err(refused(format!("a report is of a whole job, with all its steps; use job:{job}")));
         }
         let array = name.strip_suffix('*').filter(|array| sort == Sort::Job && array.ends_with('_'));
-        let is_job_id = |id: &str| is_sluid(id) || id.trim_end_matches('_').splitn(2, '_').all(is_number);
+        let is_job_id = |id: &str| is_sluid(id) || id.trim_end_matches('_').splitn(2, ['_', '+']).all(is_number);
         if sort == Sort::Job && !is_job_id(array.unwrap_or(name)) {
             return Err(refused(
-                "a job goes by its number: job:N, job:N_TASK or 'job:N_*'; with no target, their names are listed"
+                "a job goes by its number: job:N, job:N_TASK or job:N+COMPONENT; with no target, their names are listed"
                     .into(),
             ));
         }
@@ -113,8 +112,11 @@ impl FromStr for Wanted {
 impl Wanted {
     pub(super) fn matches(&self, FolderName { sort, id, alias }: &FolderName) -> bool {
         let name = &self.name;
+        let is_part = |rest: &str| rest.starts_with('_') || rest.starts_with(PLUS);
         match (self.sort, sort) {
             (Sort::Job, Sort::Job) if self.is_array => alias.starts_with(name),
+            // As in sacct, the number of an array or a heterogeneous job means all its parts.
+            (Sort::Job, Sort::Job) if alias.strip_prefix(name).is_some_and(is_part) => true,
             (Sort::Pod, Sort::Container) => alias == name && alias.contains(SLASH),
             (Sort::Pod, Sort::Pod) if alias.split_once(SLASH).is_some_and(|(_, pod)| pod == name) => true,
             (Sort::Container, Sort::Container) if id.starts_with(name) => true,

@@ -1,54 +1,63 @@
-//! Removes old reports. The hosts take turns: whichever finds the folder's notice stale rewrites it, and prunes.
+//! Removes old reports. The hosts take turns: whichever finds the directory's notice stale touches it, and prunes.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
-use rustix::fs::AtFlags;
+use rustix::fs::{AtFlags, Timespec, Timestamps, UTIME_NOW};
 
 use super::name::FolderName;
+use super::retention::Notice;
 use super::write::{Archive, OWNER, UNFINISHED, open_users_folder};
-use super::{EXTENSION, NOTICE, names_in, open_folder, open_top, unix_time_s, users};
+use super::{DAY, EXTENSION, changed, names_in, open_folder, open_top, users};
 use crate::app::private::as_user;
-use crate::error::{Error, Result};
-use crate::report::SCHEMA;
 
-const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+const SHORTEST_PAUSE_S: f64 = 1.0;
+const LONGEST_PAUSE_S: f64 = 3600.0;
 
 impl Archive {
-    /// How often the folder is pruned.
-    pub(in crate::app) fn pruning_period(&self) -> Duration {
-        (self.keep / 10).min(DAY)
+    /// Returns how soon to call it again. Without a known retention, nothing is removed.
+    pub(in crate::app) fn prune_if_due(&mut self) -> Duration {
+        if let Some(retention) = self.unsaved_retention {
+            let _ = self.set_retention(retention);
+        }
+        let period_s = self.try_pruning().inspect_err(|error| log::debug!("cannot prune: {error}"));
+        Duration::from_secs_f64(period_s.unwrap_or(LONGEST_PAUSE_S).clamp(SHORTEST_PAUSE_S, LONGEST_PAUSE_S))
     }
 
-    pub(in crate::app) fn prune_if_due(&self) -> Result<()> {
-        let prune = || {
-            let (top, now) = (open_top(&self.path)?, unix_time_s());
-            let age =
-                rustix::fs::statat(&top, NOTICE, AtFlags::SYMLINK_NOFOLLOW).map(|notice| now - notice.st_mtime as f64);
-            if age.is_ok_and(|age| age.abs() < self.pruning_period().as_secs_f64()) {
-                return Ok(());
+    /// Returns the seconds between two prunings.
+    fn try_pruning(&mut self) -> io::Result<f64> {
+        let top = open_top(&self.path)?;
+        let notice = self.read_notice(&top);
+        // On a full disk the notice cannot take a new retention, and pruning is needed the most.
+        let retention = self.unsaved_retention.or(notice.as_ref().map(|notice| notice.retention));
+        let keep_s = retention.ok_or_else(|| io::Error::other("the directory states no retention"))?.seconds();
+        let period_s = (keep_s / 10.0).min(DAY.as_secs_f64());
+        // The clock that stamped the reports tells their age, and this host's may be wrong.
+        let now = touch(&top)?;
+        let must_prune = std::mem::take(&mut self.must_prune) || self.unsaved_retention.is_some();
+        if let Some(Notice { file, .. }) = &notice {
+            if !must_prune && (now - changed(file)?).abs() < period_s {
+                log::debug!("not due");
+                return Ok(period_s);
             }
-            // On a full disk the notice cannot be written, and pruning is needed the most.
-            let noticed = self.replace(&top, NOTICE, &self.notice(), 0o644);
-            for user in users(&top)? {
-                let pruned =
-                    as_user(user, || prune_folder(&open_users_folder(&top, user)?, now - self.keep.as_secs_f64()));
-                pruned.unwrap_or_else(|error| log::debug!("cannot prune the reports of user {user}: {error}"));
-            }
-            noticed
-        };
-        prune().map_err(|error| Error::file("prune", &self.path, error))
+            // If we may not, another host prunes again.
+            let _ = touch(file);
+        }
+        for user in users(&top)? {
+            let pruned = as_user(user, || prune_folder(&open_users_folder(&top, user)?, now - keep_s));
+            pruned.unwrap_or_else(|error| log::debug!("cannot prune the reports of user {user}: {error}"));
+        }
+        log::debug!("pruned what is over {keep_s} s old");
+        Ok(period_s)
     }
+}
 
-    fn notice(&self) -> String {
-        let days = self.keep.as_secs_f64() / DAY.as_secs_f64();
-        format!(
-            "`cgperf record` saves reports here, as JSON of schema {SCHEMA}. Read yours with `cgperf report --from THIS_FOLDER`.\n\
-             A report is removed {} days after it was saved.\n",
-            (days * 1e5).round() / 1e5
-        )
-    }
+/// Has the file system stamp a file with its present time, which on NFS is the server's, and returns that time.
+fn touch(file: impl AsFd) -> io::Result<f64> {
+    let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
+    rustix::fs::futimens(&file, &Timestamps { last_access: now, last_modification: now })?;
+    Ok(changed(file)?)
 }
 
 /// Only files with our names go, and then the folders that this leaves empty.

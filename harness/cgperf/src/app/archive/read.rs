@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
@@ -14,7 +15,7 @@ use super::{EXTENSION, NOTICE, changed, names_in, open_folder, open_top, users};
 use crate::error::{Error, ErrorKind, Result, Topic};
 use crate::host::Host;
 use crate::note::{Code, Note};
-use crate::report::saved::{self, MAX_BYTES};
+use crate::report::saved::{self, MAX_BYTES, Saved};
 use crate::report::{Report, merge, runs};
 
 /// A report that the recorder saves takes a few KiB.
@@ -22,8 +23,8 @@ const MAX_SAVED_BYTES: u64 = 1 << 20;
 /// A file server's clock may be behind a host's by less than this.
 const CLOCK_SLACK_S: f64 = 24.0 * 60.0 * 60.0;
 
-/// A file that the user has named.
-pub(in crate::app) fn read_file(path: &Path) -> Result<Vec<Report>> {
+/// A file that the user has named. Lines that are cut off become a warning on `host`.
+pub(in crate::app) fn read_file(host: &Host, path: &Path) -> Result<Vec<Report>> {
     let fix = if path.is_dir() {
         "for the folder of `cgperf record`, use `cgperf report --from FOLDER`; for a capture, `cgperf --root FOLDER explain --all`"
     } else if path.to_str().is_some_and(|text| text.parse::<Wanted>().is_ok()) {
@@ -32,16 +33,19 @@ pub(in crate::app) fn read_file(path: &Path) -> Result<Vec<Report>> {
         "give a file that `cgperf run -o FILE` wrote; to compare commands, put --run before each"
     };
     let unreadable = |error| Error::file("read", path, error).about(Topic::Reports).with_fix(fix);
-    parse(File::open(path).map_err(unreadable)?, path, MAX_BYTES, unreadable)
+    let Saved { reports, damage } = parse(File::open(path).map_err(unreadable)?, path, MAX_BYTES, unreadable)?;
+    damage.iter().for_each(|error| host.warn(Code::Malformed, error.cause()));
+    Ok(reports)
 }
 
-fn parse(file: File, path: &Path, limit: u64, unreadable: impl Fn(std::io::Error) -> Error) -> Result<Vec<Report>> {
-    let mut bytes = Vec::with_capacity(16 << 10);
-    if file.take(limit + 1).read_to_end(&mut bytes).map_err(unreadable)? as u64 > limit {
+fn parse(file: File, path: &Path, limit: u64, unreadable: impl Fn(io::Error) -> Error) -> Result<Saved> {
+    let mut bytes = Vec::with_capacity(file.metadata().map_or(0, |metadata| metadata.len().min(limit) as usize + 1));
+    let decoder = DecodeReaderBytesBuilder::new().utf8_passthru(true).build(file);
+    if decoder.take(limit + 1).read_to_end(&mut bytes).map_err(unreadable)? as u64 > limit {
         let cause = format!("{} is over the limit of {} MiB", path.display(), limit >> 20);
         return Err(Error::new(ErrorKind::Limit, cause)
             .about(Topic::Reports)
-            .with_fix("keep fewer reports in one file"));
+            .with_fix("check that it is the right file, or keep fewer reports in one"));
     }
     saved::parse(&path.display().to_string(), &bytes)
 }
@@ -143,7 +147,10 @@ fn read_folder(
         let unreadable = |error| Error::file("read", &path, error);
         let opened = rustix::fs::openat(&folder, file, flags, Mode::empty()).map_err(|errno| unreadable(errno.into()));
         match opened.and_then(|fd| parse(fd.into(), &path, MAX_SAVED_BYTES, unreadable)) {
-            Ok(reports) => parts.extend(reports),
+            Ok(saved) => {
+                parts.extend(saved.reports);
+                damage.extend(saved.damage);
+            }
             Err(error) => damage.push(error),
         }
     }

@@ -4,13 +4,13 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use nix::unistd::geteuid;
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::name::FolderName;
+use super::retention::Retention;
 use super::{open_folder, open_top};
 use crate::app::private::as_user;
 use crate::error::{Error, Result};
@@ -37,16 +37,19 @@ impl Place {
 pub(in crate::app) struct Archive {
     /// It is opened anew each time, so that it may be mounted again.
     pub(super) path: PathBuf,
-    pub(super) keep: Duration,
+    /// A retention that was asked for, and that the notice could not take yet.
+    pub(super) unsaved_retention: Option<Retention>,
+    /// Whether the retention has changed since the last pruning.
+    pub(super) must_prune: bool,
     /// Unique among the hosts, for the names of unfinished files.
     pub(super) writer: String,
 }
 
 impl Archive {
     /// Makes the folder if need be, and fails unless it can be written.
-    pub(in crate::app) fn open(path: &Path, keep: Duration, host: &str) -> Result<Self> {
+    pub(in crate::app) fn open(path: &Path, host: &str) -> Result<Self> {
         let writer = super::name::file_name(host, super::unix_time_s());
-        let archive = Self { path: path.to_owned(), keep, writer };
+        let archive = Self { path: path.to_owned(), unsaved_retention: None, must_prune: false, writer };
         let open = || {
             if !path.is_dir() {
                 std::fs::create_dir_all(path)?;
@@ -104,8 +107,7 @@ impl Archive {
     pub(super) fn replace(&self, folder: impl AsFd, name: &str, text: &str, mode: u32) -> io::Result<()> {
         let (unfinished, mode) = (format!(".{}{UNFINISHED}", self.writer), Mode::from(mode));
         let write = || {
-            let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-            let mut file = File::from(rustix::fs::openat(&folder, &unfinished, flags, mode)?);
+            let mut file = File::from(rustix::fs::openat(&folder, &unfinished, CREATE_NEW, mode)?);
             rustix::fs::fchmod(&file, mode)?;
             file.write_all(text.as_bytes())?;
             file.sync_all()?;
@@ -117,6 +119,7 @@ impl Archive {
 
 pub(super) const UNFINISHED: &str = ".unfinished";
 pub(super) const OWNER: &str = "owner.uid";
+pub(super) const CREATE_NEW: OFlags = OFlags::WRONLY.union(OFlags::CREATE).union(OFlags::EXCL).union(OFlags::CLOEXEC);
 const HOW_TO_PREPARE: &str = "give a folder that root can write; where NFS squashes root, give it mode 1777";
 
 /// In whose folder an owner's reports go. Only root can write as another user.

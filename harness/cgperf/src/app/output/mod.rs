@@ -14,9 +14,7 @@ pub(crate) mod workloads;
 
 use serde::Serialize;
 
-use crate::measure::Source;
 use crate::note::Note;
-use crate::report::Report;
 
 /// The version of every JSON object but the Kubernetes one.
 pub(crate) const SCHEMA: u32 = 1;
@@ -40,11 +38,6 @@ pub(crate) fn json(body: impl Serialize, warnings: &[Note]) -> String {
         warnings: &'a [Note],
     }
     bare_json(Versioned { schema: SCHEMA, body, warnings })
-}
-
-/// Whether a report was made from a capture.
-pub(crate) fn is_replayed(report: &Report) -> bool {
-    report.source.as_deref() == Some(Source::Replay.as_str())
 }
 
 pub(crate) fn bare_json(value: impl Serialize) -> String {

@@ -31,7 +31,10 @@ fn yaml(Topology { api_version, kind, metadata, attributes, topology_policies, z
         yaml += "attributes:\n";
         yaml.extend(attributes.iter().map(|Attribute { name, value }| format!("- name: {name}\n  value: {value}\n")));
     }
-    yaml.extend(topology_policies.iter().map(|[policy]| format!("topologyPolicies:\n- {policy}\n")));
+    if let Some(policies) = topology_policies {
+        yaml += if policies.is_empty() { "topologyPolicies: []\n" } else { "topologyPolicies:\n" };
+        yaml.extend(policies.iter().map(|policy| format!("- {policy}\n")));
+    }
     yaml += "zones:\n";
     for Zone { name, kind, resources } in zones {
         yaml += &format!("- name: {name}\n  type: {kind}\n  resources:\n");

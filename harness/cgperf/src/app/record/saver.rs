@@ -15,7 +15,6 @@ const MOST_WAITING_BYTES: usize = 8 << 20;
 const OWNER_DELAY: Duration = Duration::from_secs(3);
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
 const WARNING_PAUSE: Duration = Duration::from_secs(600);
-const PRUNING_CHECK: Duration = Duration::from_secs(3600);
 /// At the end, a file server gets this long.
 const PATIENCE: Duration = Duration::from_secs(20);
 
@@ -53,7 +52,7 @@ impl Saver {
     pub(super) fn start(archive: Archive, host: &Host) -> Result<Self> {
         let (saver, host) = (Self::default(), host.clone());
         let writer = saver.clone();
-        let thread = std::thread::Builder::new().name("saver".into()).spawn(move || writer.work(&archive, &host));
+        let thread = std::thread::Builder::new().name("saver".into()).spawn(move || writer.work(archive, &host));
         thread.map(|_| saver).map_err(|error| Error::system("start a thread", error))
     }
 
@@ -94,7 +93,7 @@ impl Saver {
         unsaved
     }
 
-    fn work(&self, archive: &Archive, host: &Host) {
+    fn work(&self, mut archive: Archive, host: &Host) {
         let (mut next_pruning, mut next_warning) = (Instant::now(), Instant::now());
         let mut warn = |error: Error, sequel: &str| {
             if Instant::now() >= next_warning {
@@ -113,9 +112,8 @@ impl Saver {
                     }
                 }
                 Task::Prune => {
-                    archive.prune_if_due().unwrap_or_else(|error| log::debug!("{}", error.cause()));
-                    next_pruning =
-                        Instant::now() + archive.pruning_period().clamp(Duration::from_secs(1), PRUNING_CHECK);
+                    let pause = archive.prune_if_due();
+                    next_pruning = Instant::now() + pause;
                 }
                 Task::Stop => break,
             }

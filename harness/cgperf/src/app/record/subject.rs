@@ -155,11 +155,10 @@ impl Recorded {
             return;
         }
         let report = self.report(around, workload, hostname);
-        let array_task = report.job.as_ref().and_then(|job| job.array_task.as_deref());
         let place = Place {
             owner: workload.uid,
             shared_since: (workload.kind == Kind::Slurm && self.node_count() != Some(1)).then_some(self.started),
-            folder: FolderName::of(workload, array_task),
+            folder: FolderName::of(workload),
             file: file_name(hostname, self.started),
         };
         self.places.retain(|earlier| !earlier.is_same_file(&place));
@@ -188,8 +187,8 @@ impl Recorded {
         (report.hosts, report.started, report.elapsed_s) = (vec![hostname.to_owned()], Some(self.started), elapsed_s);
         report.life = Some(report::Life { id, from_birth: self.from_birth, has_ended });
         report.job = (workload.kind == Kind::Slurm).then(|| describe_job(workload));
-        if let Some(task) = report.job.as_ref().and_then(|job| job.array_task.as_ref()) {
-            report.title = Some(format!("job:{task}"));
+        if let Some(alias) = workload.job_alias() {
+            report.title = Some(format!("job:{alias}"));
         }
         report.timelines = vec![self.steps.timeline(Some(hostname.to_owned()), self.started, elapsed_s)];
         if !self.from_birth {
@@ -237,7 +236,7 @@ fn describe_job(workload: &Workload) -> report::Job {
     let Some(job) = &workload.job else { return report::Job::default() };
     report::Job {
         cluster: job.cluster.clone(),
-        array_task: job.array.map(|(array, task)| format!("{array}_{task}")),
+        array_task: workload.array().map(|(array, task)| format!("{array}_{task}")),
         restarts: job.nodes.as_ref().map(|_| job.restarts),
         nodes: job.nodes.clone(),
         node_count: job.node_count,

@@ -76,7 +76,7 @@ fn show(
     screen.show_hugepages(host.tolerate(host.hugepages()));
     while !signals.stopped() {
         if std::mem::take(&mut is_stale) {
-            host.take_advice().iter().for_each(|note| screen.show_note(note));
+            host.take_warnings().iter().for_each(|note| screen.show_note(note.message()));
             screen.show_explanation(inspector.explain(screen.explained()));
             terminal.draw(|frame| screen.draw(frame))?;
         }

@@ -32,7 +32,7 @@ pub(super) fn ask(host: &Host, dir: &Path, hugepages: &Hugepages) -> Answer {
     let age = match socket.symlink_metadata() {
         Ok(metadata) if metadata.file_type().is_socket() => metadata.modified().ok().and_then(|at| at.elapsed().ok()),
         // A kubelet that is restarting makes it again, but a dump of a host has the folder without it.
-        _ if host.is_live() => return Answer::Down(format!("{} is missing", shown.display())),
+        _ if !host.is_capture() => return Answer::Down(format!("{} is missing", shown.display())),
         _ => return Answer::Absent,
     };
     let (allocatable, pods) = match api::ask(&socket) {

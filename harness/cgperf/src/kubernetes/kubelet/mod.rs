@@ -118,7 +118,13 @@ impl Kubelet {
 
     pub(crate) fn ask(&self, hugepages: &Hugepages) -> Answer {
         let given = self.arguments.as_ref().and_then(|arguments| option(arguments, &["--root-dir"]));
-        ask_in(&self.host, &given.map_or_else(|| DEFAULT_DIR.into(), PathBuf::from), hugepages)
+        let dir = given.map_or_else(|| DEFAULT_DIR.into(), PathBuf::from);
+        match ask_in(&self.host, &dir, hugepages) {
+            Answer::Absent if self.arguments.is_some() && !self.host.is_capture() => {
+                Answer::Down(format!("it runs, and {} has no pod-resources", self.host.shown(dir).display()))
+            }
+            answer => answer,
+        }
     }
 
     pub(crate) fn settings(&self) -> Settings {

@@ -11,6 +11,8 @@ use crate::error::{Error, ErrorKind, Result, Topic};
 use crate::host::Host;
 use crate::host::process::option;
 
+const MAX_DROP_IN_DEPTH: usize = 16;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
@@ -37,7 +39,7 @@ pub(crate) struct Policy {
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Settings {
-    /// `None` if neither its arguments nor its configuration can be read.
+    /// `None` if something that could set it cannot be read.
     pub policy: Option<Policy>,
     /// The options of the CPU and topology managers that are set, such as `full-pcpus-only`.
     pub options: Vec<String>,
@@ -54,7 +56,26 @@ struct Configuration {
 
 /// The arguments of root's kubelet, if it can be seen.
 pub(super) fn arguments(host: &Host) -> Option<Vec<String>> {
-    host.processes_running("kubelet").find(|&pid| host.credentials(pid).uid == Some(0)).map(|pid| host.arguments(pid))
+    let pid = host.processes_running("kubelet").find(|&pid| host.credentials(pid).uid == Some(0))?;
+    Some(host.arguments(pid)).filter(|arguments| !arguments.is_empty())
+}
+
+/// The drop-in files at any depth, in the order in which kubelet applies them. `None` if `dir` is no directory.
+fn drop_ins(host: &Host, dir: &Path, depth: usize) -> Result<Option<Vec<PathBuf>>> {
+    let Some(entries) = host.list(dir)? else { return Ok(None) };
+    let mut files = Vec::new();
+    for entry in entries {
+        let path = dir.join(&entry.name);
+        // kubelet follows no link to a directory, such as the `..data` of a mounted ConfigMap.
+        let is_link = entry.name.to_str().is_some_and(|name| host.link_target(dir, name).is_some());
+        let below = if is_link || depth == MAX_DROP_IN_DEPTH { None } else { drop_ins(host, &path, depth + 1)? };
+        match below {
+            Some(below) => files.extend(below),
+            None if path.extension() == Some("conf".as_ref()) => files.push(path),
+            None => {}
+        }
+    }
+    Ok(Some(files))
 }
 
 /// Later sources win, as in kubelet: the file, the drop-in files in order, then the flags.
@@ -62,9 +83,8 @@ pub(super) fn read(host: &Host, arguments: Option<&[String]>) -> Result<Settings
     let flag = |name| option(arguments.unwrap_or_default(), &[name]);
     let mut files: Vec<PathBuf> = flag("--config").map(PathBuf::from).into_iter().collect();
     if let Some(dir) = flag("--config-dir") {
-        let drop_ins =
-            host.names(&dir)?.into_iter().filter(|name| Path::new(name).extension() == Some("conf".as_ref()));
-        files.extend(drop_ins.map(|name| Path::new(&dir).join(name)));
+        let Some(drop_ins) = drop_ins(host, dir.as_ref(), 0)? else { return Ok(Settings::default()) };
+        files.extend(drop_ins);
     }
     if arguments.is_none() {
         files.push(Path::new(DEFAULT_DIR).join("config.yaml"));
@@ -94,7 +114,9 @@ pub(super) fn read(host: &Host, arguments: Option<&[String]>) -> Result<Settings
     }
     options.retain(|_, value| value != "false");
     let flagged = ["--cpu-manager-policy-options", "--topology-manager-policy-options"].into_iter().filter_map(flag);
-    Ok(Settings { policy: Some(policy), options: options.into_keys().chain(flagged).collect() })
+    // Many kubelets get their policy from a flag or a drop-in, over a file that has the default.
+    let is_known = arguments.is_some() || policy.alignment != Alignment::None;
+    Ok(Settings { policy: is_known.then_some(policy), options: options.into_keys().chain(flagged).collect() })
 }
 
 #[cfg(test)]
@@ -108,6 +130,7 @@ mod tests {
             ("var/lib/kubelet/config.yaml", "topologyManagerPolicy: restricted\ncpuManagerPolicyOptions: {a: 'true'}"),
             ("k.json", r#"{"topologyManagerPolicy": "best-effort"}"#),
             ("k.d/1.conf", "topologyManagerPolicy: single-numa-node\ntopologyManagerScope: pod"),
+            ("deep/a/1.conf", "topologyManagerPolicy: restricted"),
             ("k.d/2.conf.old", "topologyManagerPolicy: none"),
         ]);
         let policy = |arguments: &str| {
@@ -119,7 +142,17 @@ mod tests {
         assert_eq!(policy("kubelet --config=/k.json --config-dir=/k.d"), Some((Alignment::SingleNumaNode, Scope::Pod)));
         assert_eq!(policy("k --config-dir=/k.d --topology-manager-policy=none"), Some((Alignment::None, Scope::Pod)));
         assert_eq!(policy("kubelet --config /missing"), None);
+        assert_eq!(policy("kubelet --config /k.json --config-dir /missing"), None);
+        assert_eq!(policy("kubelet --config-dir /deep"), Some((Alignment::Restricted, Scope::Container)));
         let unseen = read(&host, None).unwrap();
         assert_eq!((unseen.policy.unwrap().alignment, unseen.options), (Alignment::Restricted, vec!["a".to_owned()]));
+    }
+
+    #[test]
+    fn the_default_policy_is_not_believed_while_the_flags_cannot_be_seen() {
+        for file in ["cpuManagerPolicy: static", "topologyManagerPolicy: none", "topologyManagerScope: pod"] {
+            let (_dir, host) = testing::host(&[("var/lib/kubelet/config.yaml", file)]);
+            assert_eq!(read(&host, None).unwrap().policy, None, "{file}");
+        }
     }
 }

@@ -70,7 +70,7 @@ fn an_end_does_not_hide_a_failed_read() {
     world.work("/a", 1, &[30, 20]);
     world.script.state().failing_cpus = vec![1];
     world.remove("/a");
-    assert_eq!(brief(&world.sweep(&mut engine)), ["/a gone 30 read_failed"]);
+    assert_eq!(brief(&world.sweep(&mut engine)), ["/a partial 30 read_failed"]);
 }
 
 #[test]
@@ -124,7 +124,7 @@ fn a_late_start_says_how_much_it_missed_and_a_cgroup_that_was_never_seen_has_a_r
     world.pass(&mut engine, 400);
     world.work("/p/late", 0, &[30, 20]);
     let rows = world.sweep(&mut engine);
-    assert_eq!(brief(&rows), ["/p/brief gone - never_seen", "/p/late partial 30 started_late"]);
+    assert_eq!(brief(&rows), ["/p/brief partial - never_seen", "/p/late partial 30 started_late"]);
     assert!(rows[1].notes()[0].message().contains("1.0 ms") && rows[1].elapsed().as_millis() == 600);
     assert_eq!(brief(&world.sweep(&mut engine)), ["/p/late idle 0"]);
 }

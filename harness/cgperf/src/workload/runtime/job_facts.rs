@@ -32,7 +32,6 @@ pub(crate) struct JobFacts {
     pub number: Option<u32>,
     pub name: Option<String>,
     pub group: Option<Group>,
-    pub array: Option<(u32, u32)>,
     /// How many CPUs it was given on this node. Where only a step was seen, that step's.
     pub cpus: Option<u32>,
     /// Its nodes as Slurm writes them, such as `node[1-4,7]`.
@@ -92,7 +91,6 @@ impl JobFacts {
         let plain = Self {
             number: Some(job_id),
             name: text("SLURM_JOB_NAME"),
-            array,
             group: array.map(|(array, task)| Group::Array { array, task }),
             cpus: number("SLURM_CPUS_ON_NODE"),
             nodes: text("SLURM_JOB_NODELIST"),

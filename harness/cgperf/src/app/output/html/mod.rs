@@ -8,12 +8,14 @@ use maud::{Markup, PreEscaped, html};
 
 use super::jobs::{HOST_HEADINGS, host_cells, hosts_by_load};
 use super::report::{count_lines, evidence, gauges, percent, remarks, title_and_course};
+use crate::note::Note;
 use crate::report::{Finding, Report};
 use crate::text::{UNKNOWN, or_unknown, printable};
 
 pub(crate) const START: &str = "<!DOCTYPE html>";
 
-pub(crate) fn page(reports: &[Report]) -> String {
+/// `warnings` head the page, since its reader never sees standard error.
+pub(crate) fn page(reports: &[Report], warnings: &[Note]) -> String {
     let title = match reports {
         [report] => title_and_course(report).0,
         _ => format!("{} reports", reports.len()),
@@ -29,7 +31,10 @@ pub(crate) fn page(reports: &[Report]) -> String {
                 style { (PreEscaped(include_str!("style.css"))) }
             }
             body {
-                main { @for report in reports { (article(report)) } }
+                main {
+                    @for warning in warnings { p.incomplete { "Note: " (warning.message()) "." } }
+                    @for report in reports { (article(report)) }
+                }
                 footer { "Made by cgperf " (env!("CARGO_PKG_VERSION")) ". A dash is a figure that is unknown." }
             }
         }
@@ -44,9 +49,6 @@ fn article(report: &Report) -> Markup {
         article {
             h1 { (printable(&title)) }
             p { (printable(&course)) }
-            @if super::is_replayed(report) {
-                p.incomplete { "These figures were replayed from a capture." }
-            }
             @if report.complete == Some(false) {
                 p.incomplete { "This report is incomplete. The notes at its end say why." }
             }

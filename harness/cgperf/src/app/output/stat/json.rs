@@ -12,7 +12,6 @@ use serde::Serialize;
 
 use crate::app::output::workloads::Identity;
 use crate::app::output::{SCHEMA, bare_json};
-use crate::measure::metric::PER_KILO_INSTRUCTION;
 use crate::measure::{Layout, Row, Source, Sweep};
 use crate::note::Note;
 use crate::workload::target::Subject;
@@ -24,9 +23,8 @@ pub(crate) struct JsonLines {
     host: String,
     /// `"NAME":` for each event.
     count_keys: Vec<String>,
-    /// The same for each metric, and for each miss rate with its place among the metrics.
+    /// The same for each metric.
     metric_keys: Vec<String>,
-    miss_rate_keys: Vec<(String, usize)>,
     /// The same for each kind of core of a hybrid processor.
     kind_keys: Vec<String>,
     /// The field for the units, if any event has one.
@@ -48,8 +46,6 @@ fn text(value: impl Serialize) -> String {
 impl JsonLines {
     pub(super) fn new(layout: &Layout, hostname: Option<&str>) -> Self {
         let key = |name: &str| text(name) + ":";
-        let metrics = || layout.metrics.iter().map(|metric| metric.name.as_str());
-        let miss_rate = |(place, name): (usize, &str)| Some((key(name.strip_suffix(PER_KILO_INSTRUCTION)?), place));
         let units = layout.events.distinct().filter_map(|event| Some((&event.name, layout.unit(event)?)));
         let units: BTreeMap<_, _> = units.collect();
         Self {
@@ -57,8 +53,7 @@ impl JsonLines {
             units: if units.is_empty() { String::new() } else { format!(r#","units":{}"#, text(units)) },
             host: text(hostname),
             count_keys: layout.events.names().map(key).collect(),
-            metric_keys: metrics().map(key).collect(),
-            miss_rate_keys: metrics().enumerate().filter_map(miss_rate).collect(),
+            metric_keys: layout.metrics.iter().map(|metric| key(&metric.name)).collect(),
             identities: Vec::new(),
             idle: (None, Vec::new()),
             block: Vec::with_capacity(BLOCK_BYTES + (4 << 10)),
@@ -125,10 +120,6 @@ impl JsonLines {
         push_field(line, r#","running_ratio":"#, row.running_ratio())?;
         push_field(line, r#","cpi":"#, row.cpi())?;
         push_field(line, r#","cpus":"#, row.cpus())?;
-        if !self.miss_rate_keys.is_empty() {
-            let rates = self.miss_rate_keys.iter().map(|(key, place)| (key, metrics[*place]));
-            push_object(line, r#","per_kilo_instruction":"#, rates)?;
-        }
         push_field(line, r#","ended":"#, row.ended())?;
         push_field(line, r#","complete":"#, row.complete())?;
         push(line, [r#","parent":"#, row.parent().map(text).as_deref().unwrap_or("null")]);

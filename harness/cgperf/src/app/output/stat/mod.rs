@@ -36,7 +36,7 @@ impl StatWriter {
     }
 }
 
-/// A row's status for people, in which `gone` does not hide that the row is incomplete.
+/// A row's status for a table, which has no column for `ended`.
 pub(crate) fn status_text(row: &Row) -> &'static str {
     if row.ended() && !row.complete() { "gone,partial" } else { row.status().as_str() }
 }

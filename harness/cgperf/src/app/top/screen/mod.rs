@@ -157,7 +157,7 @@ impl Screen {
                 title: printable(&row.subject.title()).into_owned(),
                 status: status_text(row),
                 is_complete: row.complete(),
-                is_running: !matches!(row.status(), Status::Idle | Status::Gone),
+                is_running: !row.ended() && row.status() != Status::Idle,
                 values,
                 history,
             };

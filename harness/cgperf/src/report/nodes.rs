@@ -1,1 +1,0 @@
-pub(super) use crate::workload::runtime::hostlist::expand;
