@@ -18,8 +18,20 @@ use crate::compare::range::Bound;
 const NO_EFFECT: &str = "this comment would do nothing. Start it with `<!-- proof` and a space";
 
 /// The words that can follow `proof`, besides attributes.
-const KEYWORDS: [&str; 11] =
-    ["range", "varies", "optional", "placeholder", "literal", "type", "ready", "stop", "capture", "next", "default"];
+const KEYWORDS: [&str; 12] = [
+    "range",
+    "varies",
+    "optional",
+    "placeholder",
+    "literal",
+    "type",
+    "ready",
+    "stop",
+    "capture",
+    "prompt",
+    "next",
+    "default",
+];
 
 /// How a comment starts in other dialects and template languages, or when HTML's is mistyped or escaped.
 const OTHER_COMMENTS: [&str; 13] = ["<!", "<-", "< !", "<?", "!--", "\\<!", "&lt;", "%", "{", "//", "/*", "..", "["];

@@ -5,6 +5,7 @@
 //! `literal` rule marks a line that looks like a command or a wildcard. Nothing here touches the disk.
 
 use crate::book::Book;
+use crate::book::info::Info;
 use crate::book::markdown::{margin, split_fence};
 use crate::book::page::Page;
 use crate::book::snippet::{Form, Snippet, Step, strip_prompt};
@@ -221,12 +222,18 @@ impl Writer<'_> {
         let first_line = source.text[..holder.start].matches('\n').count() + 1;
         let last_line = first_line + block.matches('\n').count();
         let mut trailer = Vec::new();
-        if let Some((fence, _)) = split_fence(block) {
+        if let Some((fence, rest)) = split_fence(block) {
             let inner =
                 self.written.iter().filter_map(|line| split_fence(line)).filter(|(inner, _)| inner[..1] == fence[..1]);
             let longer = fence[..1].repeat(inner.map(|(inner, _)| inner.len() + 1).fold(fence.len(), usize::max));
             if snippet.output_span.is_none() {
-                trailer.extend([String::new(), format!("{longer}text output")]);
+                // Where the script's fence has no bare `run`, the page's dialect may allow no bare `output` either.
+                let info = rest.lines().next().unwrap_or_default();
+                if !info.contains('{') && Info::parse(info).has("run") {
+                    trailer.extend([String::new(), format!("{longer}text output")]);
+                } else {
+                    trailer.extend([String::new(), "<!-- proof next output -->".into(), format!("{longer}text")]);
+                }
                 trailer.extend(self.written.iter().cloned().chain([longer]));
             } else if longer != fence {
                 for line in [first_line, last_line] {

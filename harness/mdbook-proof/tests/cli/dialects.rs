@@ -72,6 +72,13 @@ fn a_code_block_directive_runs_without_its_options() {
 }
 
 #[test]
+fn a_new_output_block_is_marked_in_a_way_that_mkdocs_can_show() {
+    let (container, script) = ("=== \"Tab\"\n\n    @\n", "```{ .sh .run }\nseq 1\n```\n");
+    let output = "    <!-- proof next output -->\n    ```text\n    1\n    ```\n";
+    is_updated(&place(container, script), &format!("{}\n{output}", place(container, script)));
+}
+
+#[test]
 fn update_never_breaks_out_of_a_container() {
     let page = place("````{note}\n@\n````\n", &block("", "$ echo '```'\nold"));
     let book = Folder::book("", &page);
