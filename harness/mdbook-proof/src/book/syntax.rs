@@ -52,7 +52,18 @@ pub(crate) fn first_command(lines: &[&str]) -> io::Result<(usize, Syntax)> {
     Ok((enough, syntax))
 }
 
+/// Whether a line is only words, the first of which is no keyword. Bash need not be asked about that.
+fn is_only_words(text: &str) -> bool {
+    const KEYWORDS: &str = "case coproc do done elif else esac fi for function if in select then time until while";
+    let first = text.split(' ').find(|word| !word.is_empty()).unwrap_or_default();
+    text.chars().all(|c| c.is_alphanumeric() || " _-+./:,@%~=".contains(c))
+        && !KEYWORDS.split(' ').any(|word| word == first)
+}
+
 fn ask(text: &str) -> io::Result<Syntax> {
+    if is_only_words(text) {
+        return Ok(Syntax::Valid);
+    }
     thread_local!(static SHARED: RefCell<Option<Helper>> = const { RefCell::new(None) });
     let mut helper = match SHARED.take() {
         Some(helper) => helper,

@@ -23,6 +23,10 @@ struct Capture {
 }
 
 impl Captures {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Learns the values that a step's output gives. Without output, as after a skip, they become unknown.
     pub(crate) fn learn(&mut self, snippet: &Snippet, step: &Step, printed: &[String]) {
         for regex in &snippet.captures {
@@ -49,7 +53,7 @@ impl Captures {
 
     /// Puts the samples into `output`.
     pub(crate) fn hide_in(&self, output: &mut Output, snippet: &Snippet, step: &Step) {
-        if self.0.is_empty() {
+        if self.is_empty() {
             return;
         }
         let has_sample = |line: &&String| !self.places(line, |capture| Some(&capture.sample)).is_empty();

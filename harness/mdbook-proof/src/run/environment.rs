@@ -3,7 +3,6 @@
 //! Output must not depend on who runs the check, or on whether cargo or a CI service started it.
 
 use std::env;
-use std::path::Path;
 use std::process::Command;
 
 use crate::compare::pattern::{ANY_TEXT, glob};
@@ -12,9 +11,9 @@ use crate::compare::pattern::{ANY_TEXT, glob};
 const KEPT: [&str; 6] = ["USER", "LOGNAME", "TMPDIR", "PROOF_TIMEOUT_SCALE", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN"];
 
 /// Leaves a shell only what every reader has, and the variables that match `listed`.
-pub(crate) fn restrict_environment(command: &mut Command, home: &Path, listed: &[String]) {
+pub(crate) fn restrict_environment(command: &mut Command, listed: &[String]) {
     // Python would hold back its stdout, and so print it after its stderr, as no reader sees it.
-    command.env_clear().env("HOME", home).env("PYTHONUNBUFFERED", "1");
+    command.env_clear().env("PYTHONUNBUFFERED", "1");
     // Its newer prompt indents what is typed by itself.
     command.env("PYTHON_BASIC_REPL", "1");
     // rustup looks for its toolchains in the home folder.

@@ -35,6 +35,14 @@ pub(crate) fn write_file(session: &mut Session<'_>, captures: &Captures, file: &
     session.run_or_fail(&format!("writing `{}`", file.path), &code).map(drop)
 }
 
+/// Whether running a snippet takes nothing but sending its commands.
+pub(crate) fn is_plain(snippet: &Snippet) -> bool {
+    let attributes = &snippet.attributes;
+    let uses_terminal = attributes.tty || attributes.server || snippet.steps.iter().any(|step| step.has_interpreter);
+    let has_extras = !snippet.files.is_empty() || !snippet.captures.is_empty() || snippet.stops_servers;
+    !uses_terminal && !has_extras && attributes.cwd.is_none()
+}
+
 /// Gives an output for each step that began.
 pub(crate) fn run_snippet(session: &mut Session<'_>, state: &mut State, snippet: &Snippet) -> Result<Vec<Output>> {
     if let Some(folder) = &snippet.attributes.cwd {

@@ -26,6 +26,7 @@ mod scratch;
 mod servers;
 mod session;
 mod shell;
+pub(crate) mod supervisor;
 pub(crate) mod terminal;
 mod tracing;
 mod typist;

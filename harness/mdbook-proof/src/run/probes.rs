@@ -31,7 +31,7 @@ pub(crate) fn probe<'a>(config: &'a Config, names: &BTreeSet<&String>, options: 
         Pasting::Fixtures => Stage::Live,
         Pasting::Everything => Stage::Pasted(Vec::new(), Pasting::Everything),
     };
-    let mut session = Session::start(config, &stage, options, Variables::OfCaller, false)?;
+    let mut session = Session::start(config, &stage, options, Variables::OfCaller, false, &mut None)?;
     for (name, need) in config.needs.iter().filter(|(name, _)| names.contains(name)) {
         let broken = |why: &str| format!("the probe for `{name}` is broken: {why}");
         let probe = quote(&need.probe);
@@ -50,7 +50,7 @@ pub(crate) fn probe<'a>(config: &'a Config, names: &BTreeSet<&String>, options: 
             unmet.insert(name, &need.reason);
         }
     }
-    session.finish(&mut Vec::new()).map(|()| unmet)
+    session.finish(&mut Vec::new(), &mut None).map(|()| unmet)
 }
 
 fn find_defect(name: &str, need: &Requirement, status: u8, output: &Output) -> Option<String> {

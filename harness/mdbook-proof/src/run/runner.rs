@@ -14,13 +14,14 @@ use crate::book::part::{Part, Pasting, Stage};
 use crate::book::program::Program;
 use crate::book::snippet::{Form, Snippet};
 use crate::error::{Error, Result, shown};
-use crate::run::execute::{State, run_snippet, write_file};
+use crate::run::execute::{State, is_plain, run_snippet, write_file};
 use crate::run::faults::{Fault, find_faults};
 use crate::run::interrupt;
 use crate::run::options::{Kind, Options};
 use crate::run::output::{End, Ending, Output};
 use crate::run::probes::{Unmet, probe};
 use crate::run::session::{Session, Variables, last_lines};
+use crate::run::supervisor::Supervisor;
 
 const STATE: &str = "the `paste.unchanged` setting";
 
@@ -133,8 +134,9 @@ impl<'a> Runner<'a> {
             thread::scope(|scope| {
                 for sender in vec![sender; threads] {
                     scope.spawn(move || {
+                        let mut spare = None;
                         while let Some(part) = next_part() {
-                            let _ = sender.send((part, self.run_part(part)));
+                            let _ = sender.send((part, self.run_part(part, &mut spare)));
                         }
                     });
                 }
@@ -147,7 +149,7 @@ impl<'a> Runner<'a> {
 
     /// Gives an outcome for each of the part's snippets, in order. After Ctrl-C, it gives them only as far as
     /// the last that had failed.
-    pub(crate) fn run_part(&self, part: &Part<'a>) -> Vec<Outcome<'a>> {
+    pub(crate) fn run_part(&self, part: &Part<'a>, spare: &mut Option<Supervisor>) -> Vec<Outcome<'a>> {
         let mut outcomes = Vec::new();
         for &snippet in &part.snippets {
             let mut outcome = Outcome::new(part.page, snippet);
@@ -161,7 +163,7 @@ impl<'a> Runner<'a> {
         let mut rest = &mut outcomes[..];
         while !rest.is_empty() {
             let (of_shell, later) = rest.split_at_mut(first_shell_length(part, rest));
-            self.run_in_one_shell(part, of_shell);
+            self.run_in_one_shell(part, of_shell, spare);
             rest = later;
         }
         if interrupt::has_come() {
@@ -171,14 +173,15 @@ impl<'a> Runner<'a> {
         outcomes
     }
 
-    fn run_in_one_shell(&self, part: &Part<'a>, outcomes: &mut [Outcome<'a>]) {
+    fn run_in_one_shell(&self, part: &Part<'a>, outcomes: &mut [Outcome<'a>], spare: &mut Option<Supervisor>) {
         let Some(last) = outcomes.iter().rposition(Outcome::is_waiting) else { return };
         let is_fresh = outcomes.iter().any(|outcome| outcome.snippet.attributes.fresh);
         let mut programs = Vec::new();
-        let session = Session::start(&self.book.config, &part.stage, self.options, Variables::OfReader, is_fresh);
+        let session =
+            Session::start(&self.book.config, &part.stage, self.options, Variables::OfReader, is_fresh, spare);
         let result = session.and_then(|mut session| {
             let result = self.run_snippets(&mut session, part, &mut outcomes[..=last]);
-            result.and(session.finish(&mut programs))
+            result.and(session.finish(&mut programs, spare))
         });
         for (line, program) in programs {
             outcomes[outcomes.partition_point(|outcome| outcome.snippet.line < line)].programs.push(program);
@@ -211,6 +214,10 @@ impl<'a> Runner<'a> {
         };
         let before = session.run_or_fail(STATE, unchanged)?;
         for index in 0..outcomes.len() {
+            if state.captures.is_empty() && !matches!(part.stage, Stage::Pasted(..)) {
+                let plain = outcomes[index..].iter().take_while(|next| next.is_waiting() && is_plain(next.snippet));
+                session.send_ahead(plain.flat_map(|next| next.snippet.commands()))?;
+            }
             let outcome = &mut outcomes[index];
             let snippet = outcome.snippet;
             session.line = snippet.line;

@@ -17,14 +17,15 @@ use crate::error::{Error, Result};
 use crate::run::environment::{normalize_environment, restrict_environment};
 use crate::run::faults::describe_bad_ending;
 use crate::run::jobs::Jobs;
-use crate::run::marks::Done;
+use crate::run::marks::{Done, traps};
 use crate::run::options::Options;
 use crate::run::output::{End, Ending, Output};
 use crate::run::path_names::PathNames;
 use crate::run::pipelines::has_pipe;
 use crate::run::programs::{self, Names};
 use crate::run::scratch::Scratch;
-use crate::run::shell::{Channel, Reply, Shell, quote};
+use crate::run::shell::{Channel, Reply, Shell, in_bulk, quote};
+use crate::run::supervisor::Supervisor;
 use crate::run::terminal;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -57,6 +58,10 @@ pub(crate) struct Session<'a> {
     pub shares_scratch: bool,
     pub names: PathNames,
     has_teardown: bool,
+    has_wrapper: bool,
+    has_set_trap: bool,
+    /// How many commands have been sent, and not yet waited for.
+    sent_ahead: usize,
     is_usable: bool,
     /// The shell's state after its last command.
     pub state: Done,
@@ -69,41 +74,54 @@ pub(crate) struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
+    /// Takes `spare`, if there is one. It must come from a session with the same settings and `variables`.
     pub(crate) fn start(
         config: &Config,
         stage: &Stage<'_>,
         options: &'a Options,
         variables: Variables,
         is_fresh: bool,
+        spare: &mut Option<Supervisor>,
     ) -> Result<Self> {
         let scratch = Scratch::new(config, stage, is_fresh)?;
         let variable = config.fixture_variable();
         let live = (*stage == Stage::Live).then_some(&config.live);
         let wrapper = live.map_or("", |live| &live.wrapper);
         let search_path = options.search_path()?;
-        let shell = Shell::start(wrapper, &scratch.top, options.scaled(GRACE), |command| {
-            if variables == Variables::OfReader {
-                restrict_environment(command, &scratch.home, &config.env);
-            }
-            normalize_environment(command);
-            command.current_dir(&scratch.folder).env("PATH", search_path);
-            match stage {
-                Stage::Fixture(_) => command.env("PROOF_BOOK", &config.root).env(variable, &scratch.folder),
-                Stage::Live => command.env("PROOF_BOOK", &config.root).env_remove(variable),
-                Stage::Pasted(..) => command.env_remove("PROOF_BOOK").env_remove(variable),
-            };
-        });
+        let new_supervisor = || {
+            Supervisor::start(options.scaled(GRACE), |command| {
+                if variables == Variables::OfReader {
+                    restrict_environment(command, &config.env);
+                }
+                normalize_environment(command);
+                command.env("PATH", search_path).env_remove("PROOF_BOOK").env_remove(variable);
+            })
+        };
+        let supervisor = spare.take().map_or_else(new_supervisor, Ok).map_err(shell_error)?;
+        let own_variables = [
+            (variables == Variables::OfReader).then_some(("HOME", &scratch.home)),
+            (!matches!(stage, Stage::Pasted(..))).then_some(("PROOF_BOOK", &config.root)),
+            matches!(stage, Stage::Fixture(_)).then_some((variable, &scratch.folder)),
+        ];
+        let mut start = format!("cd {} && unset OLDPWD && ", quote(&scratch.folder.to_string_lossy()));
+        for (name, path) in own_variables.into_iter().flatten() {
+            start += &format!("export {} && ", quote(&format!("{name}={}", path.display())));
+        }
+        start += &format!("eval {}", quote(&format!("{} bash --noprofile --norc", wrapper.trim())));
 
         let teardown = [live.map_or("", |live| &live.teardown), &config.teardown].map(str::trim);
         let teardown: Vec<_> =
             teardown.iter().filter(|code| !code.is_empty()).map(|code| format!("eval {}", quote(code))).collect();
         let mut session = Self {
-            shell: shell.map_err(shell_error)?,
+            shell: Shell::start(supervisor, &start, &scratch.top),
             names: PathNames::new(config, stage, &scratch),
             scratch,
             options,
             shares_scratch: true,
             has_teardown: !teardown.is_empty(),
+            has_wrapper: !wrapper.trim().is_empty(),
+            has_set_trap: false,
+            sent_ahead: 0,
             is_usable: true,
             state: Done::default(),
             definitions: (variables == Variables::OfReader && wrapper.trim().is_empty()).then(HashSet::new),
@@ -111,7 +129,7 @@ impl<'a> Session<'a> {
             program_names: Names::default(),
             line: 0,
         };
-        if !wrapper.trim().is_empty() {
+        if session.has_wrapper {
             let test = format!("[[ ! -O {} ]] || echo shared", quote(&session.scratch.top.to_string_lossy()));
             session.shares_scratch =
                 session.run_or_fail("the shell's wrapper", &test)?.lines.iter().any(|line| line == "shared");
@@ -145,6 +163,37 @@ impl<'a> Session<'a> {
         Ok((self.shell.add_channel(file), path))
     }
 
+    /// Sends those of `commands` that the shell can run one after another without the harness, which saves a round
+    /// trip for each. They must be the next that [`Session::run_command`] is given, on the usual streams.
+    pub(crate) fn send_ahead<'c>(&mut self, commands: impl Iterator<Item = &'c Command>) -> Result<()> {
+        const MOST: usize = 100;
+        // A shell with a trap of its own might go on with them after it was told to stop.
+        // What a job prints meanwhile could not be placed.
+        let has_job = self.shell.channels.iter().any(|channel| channel.file.is_some());
+        if self.sent_ahead > 0 || self.has_set_trap || has_job || self.state.flags.contains(['a', 'v', 'x']) {
+            return Ok(());
+        }
+        let mut texts = Vec::new();
+        for command in commands.take(MOST) {
+            if command.syntax != Syntax::Valid || command.text.contains('$') || self.needs_traps(&command.text)? {
+                break;
+            }
+            texts.push(&command.text);
+        }
+        // These lose `$?` and `$_`, which the command after the last one may read.
+        texts.pop();
+        if !texts.is_empty() {
+            let mark = format!(
+                "builtin printf '{}done\x1f%d\x1f\x1f%s\x1f\x1f%s\x1f%s\\n' $? \"$-\" \"${{PWD-}}\" \"${{PATH-}}\" >&97",
+                self.shell.tag()
+            );
+            let code: String = texts.iter().map(|text| format!("97>&- {text}\n{mark}\n")).collect();
+            self.shell.send(&in_bulk(&format!("{{ {code}}} </dev/null\n")));
+            self.sent_ahead = texts.len();
+        }
+        Ok(())
+    }
+
     /// Runs a command of a page. `observe` sees its channel, if it has one, as that grows.
     pub(crate) fn run_command(
         &mut self,
@@ -154,6 +203,12 @@ impl<'a> Session<'a> {
         observe: impl FnMut(&mut Channel),
     ) -> Result<(Reply, Ending)> {
         let text = &command.text;
+        if self.sent_ahead > 0 {
+            self.sent_ahead -= 1;
+            let reply = self.wait(text, &[], timeout, None, observe)?;
+            let ending = reply.end.into();
+            return Ok((reply, ending));
+        }
         let is_traced = self.needs_traps(text)?;
         let mut code = if is_traced { silently("__proof_trace") } else { String::new() };
         let reads_last_pipeline = text.split_once("PIPESTATUS").is_some_and(|(before, _)| !has_pipe(before));
@@ -230,15 +285,28 @@ impl<'a> Session<'a> {
             code += &silently("__proof_keep_teardown");
         }
         self.shell.send(&code);
-        let reply = self.shell.receive(timeout, channel, observe).map_err(shell_error)?;
-        self.is_usable = reply.end.leaves_shell_usable();
         if is_traced {
             self.definitions = None;
         }
+        self.wait(text, &variables, timeout, channel, observe)
+    }
+
+    fn wait(
+        &mut self,
+        text: &str,
+        variables: &[&str],
+        timeout: Duration,
+        channel: Option<usize>,
+        observe: impl FnMut(&mut Channel),
+    ) -> Result<Reply> {
+        let reply = self.shell.receive(timeout, channel, observe).map_err(shell_error)?;
+        self.is_usable = reply.end.leaves_shell_usable();
+        self.has_set_trap |=
+            text.contains("trap ") || traps(&reply.marks).any(|(_, inner)| inner.command.starts_with("trap "));
         if let Some(done) = &reply.done {
             self.state.clone_from(done);
         }
-        self.program_names.note(self.line, text, &variables, &self.state);
+        self.program_names.note(self.line, text, variables, &self.state);
         Ok(reply)
     }
 
@@ -249,19 +317,20 @@ impl<'a> Session<'a> {
 
     /// Runs the teardown, and ends every process that the shell started. Adds the programs that it ran to
     /// `programs`, each with the line of the first snippet that did.
-    pub(crate) fn finish(mut self, programs: &mut Vec<(usize, Program)>) -> Result<()> {
+    pub(crate) fn finish(mut self, programs: &mut Vec<(usize, Program)>, spare: &mut Option<Supervisor>) -> Result<()> {
         let mut outcome = Ok(());
         if self.is_usable && self.has_teardown {
             outcome = self.run_or_fail("the `teardown` setting", "__proof_teardown").map(drop);
         }
         programs.extend(std::mem::take(&mut self.program_names).resolve(&self.scratch));
         if self.is_usable {
-            let reply = self.shell.exit(self.timeout(None)).map_err(shell_error)?;
+            let reply = self.shell.exit(self.has_wrapper, self.timeout(None)).map_err(shell_error)?;
             let end = if let End::ShellExited(status) = reply.end { End::Status(status) } else { reply.end };
             let output = Output { endings: vec![end.into()], ..self.output(&reply.bytes) };
             outcome = outcome.and(succeeded("the shell's wrapper", &output));
         }
-        if !self.shell.stop().map_err(shell_error)? {
+        let timeout = self.timeout(None);
+        if !self.shell.stop(timeout, spare).map_err(shell_error)? {
             let why = "a process that a snippet started could not be ended. Stop it in `teardown`";
             return Err(Error::Setup(why.into()));
         }

@@ -5,12 +5,8 @@
 //! are read whenever the pipe is, so that nothing blocks. `supervisor.sh` ends every process afterwards.
 
 use std::fs::File;
-use std::hash::{BuildHasher, RandomState};
-use std::io::{self, PipeReader, PipeWriter, Read, Write};
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::process::CommandExt;
+use std::io::{self, Read, Write};
 use std::path::Path;
-use std::process::{Child, ChildStdin, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -18,6 +14,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use crate::run::interrupt;
 use crate::run::marks::{Done, Event, Mark, Stream};
 use crate::run::output::{End, OUTPUT_LIMIT};
+use crate::run::supervisor::Supervisor;
 
 const CHUNK: usize = 16 << 10;
 /// How often a caller that waits for something on a channel gets to look at the time.
@@ -50,84 +47,69 @@ struct Interruption {
 }
 
 pub(crate) struct Shell {
-    supervisor: Child,
-    commands: Option<ChildStdin>,
-    output: PipeReader,
-    /// Closing it tells the supervisor to end every process.
-    lifeline: Option<PipeWriter>,
-    secret: String,
+    supervisor: Supervisor,
     unread: Stream,
     /// How many of the unread marks are known not to end a command.
     searched: usize,
     has_ended: bool,
+    /// Whether it exited when told to, and so left no command unread.
+    has_exited_well: bool,
     interruptions: Vec<Interruption>,
     pub channels: Vec<Channel>,
 }
 
 impl Shell {
-    /// Starts bash under `wrapper`. `scratch` is removed when it ends, and processes that have
-    /// been asked to stop get `grace` to do so. `prepare` sets the folder and the environment.
-    pub(crate) fn start(
-        wrapper: &str,
-        scratch: &Path,
-        grace: Duration,
-        prepare: impl FnOnce(&mut Command),
-    ) -> io::Result<Self> {
-        let secret = format!("{:016x}", RandomState::new().hash_one(scratch));
-        let mark = format!("\x1e{secret}");
-        let (lifeline_end, lifeline) = io::pipe()?;
-        let (output, output_end) = io::pipe()?;
-        let spare_reader = OwnedFd::from(output.try_clone()?);
-        let mut command = Command::new("bash");
-        command.args(["--norc", "-c", include_str!("supervisor.sh"), "bash", wrapper.trim(), &mark]);
-        command.arg(scratch).arg(grace.as_secs().max(2).to_string()).arg(spare_reader.as_raw_fd().to_string());
-        command.stdin(Stdio::piped()).stdout(output_end).stderr(lifeline_end);
-        prepare(&mut command);
-        adopt_descendants(&mut command, spare_reader);
-        let mut supervisor = command.spawn()?;
-        let mut shell = Self {
-            commands: supervisor.stdin.take(),
-            output,
-            supervisor,
-            lifeline: Some(lifeline),
-            unread: Stream::new(&secret),
-            secret,
-            searched: 0,
-            has_ended: false,
-            interruptions: Vec::new(),
-            channels: Vec::new(),
-        };
-        // Bash reads commands from a pipe one byte at a time, and `read -N` in one go.
-        let code = [include_str!("prelude.sh"), include_str!("traps.sh")].concat().replace("@MARK@", &shell.secret);
-        shell.send(&format!("read -rN{} _P\n{code}eval \"$_P\";unset _P\n", code.len()));
-        Ok(shell)
+    /// `start` is the code that starts bash. `scratch` is removed when it ends.
+    pub(crate) fn start(mut supervisor: Supervisor, start: &str, scratch: &Path) -> Self {
+        supervisor.tell(&format!("scratch={} start={}\0", quote(&scratch.to_string_lossy()), quote(start)));
+        let prelude = [include_str!("prelude.sh"), include_str!("traps.sh")]
+            .map(without_comments)
+            .concat()
+            .replace("@MARK@", &supervisor.secret);
+        let unread = Stream::new(&supervisor.secret);
+        let (searched, has_ended, has_exited_well, interruptions, channels) = Default::default();
+        let mut shell = Self { supervisor, unread, searched, has_ended, has_exited_well, interruptions, channels };
+        shell.send(&in_bulk(&prelude));
+        shell
+    }
+
+    /// What starts each of its marks.
+    pub(crate) fn tag(&self) -> String {
+        format!("\x1e{}", self.supervisor.secret)
     }
 
     pub(crate) fn send(&mut self, code: &str) {
         // If the shell has gone, `receive` finds that out, together with what it said last.
-        if let Some(commands) = &mut self.commands {
+        if let Some(commands) = &mut self.supervisor.commands {
             let _ = commands.write_all(code.as_bytes());
         }
     }
 
     /// `file` must not block. Gives the channel's index.
     pub(crate) fn add_channel(&mut self, file: File) -> usize {
-        self.channels.push(Channel { file: Some(file), stream: Stream::new(&self.secret) });
+        self.channels.push(Channel { file: Some(file), stream: Stream::new(&self.supervisor.secret) });
         self.channels.len() - 1
     }
 
-    /// Lets an idle shell and its wrapper exit by themselves.
-    pub(crate) fn exit(&mut self, timeout: Duration) -> io::Result<Reply> {
-        self.send("exit 0\n");
-        self.commands = None;
-        self.receive(timeout, None, |_| {})
+    /// Lets an idle shell exit by itself. A wrapper may wait for the end of its input.
+    pub(crate) fn exit(&mut self, has_wrapper: bool, timeout: Duration) -> io::Result<Reply> {
+        self.send("builtin exit 0\n");
+        if has_wrapper {
+            self.supervisor.commands = None;
+        }
+        let reply = self.receive(timeout, None, |_| {})?;
+        self.has_exited_well = reply.end == End::ShellExited(0) && !has_wrapper;
+        Ok(reply)
     }
 
-    /// Ends every process that is left, and tells whether that worked.
-    pub(crate) fn stop(&mut self) -> io::Result<bool> {
-        self.commands = None;
-        self.lifeline = None;
-        Ok(self.supervisor.wait()?.success())
+    /// Ends every process that is left, and tells whether that worked. A supervisor that can start another
+    /// shell is left in `spare`.
+    pub(crate) fn stop(mut self, timeout: Duration, spare: &mut Option<Supervisor>) -> io::Result<bool> {
+        if self.has_exited_well && self.receive_answer(timeout)?.is_some() {
+            *spare = Some(self.supervisor);
+            return Ok(true);
+        }
+        self.supervisor.stop()
     }
 
     /// Waits for the end of a command. If it prints to `channel`, `observe` sees that as it grows.
@@ -194,7 +176,7 @@ impl Shell {
         let files = self.channels.iter().filter_map(|channel| channel.file.as_ref());
         let mut waiting: Vec<_> = files.map(|file| PollFd::new(file, PollFlags::IN)).collect();
         let pipe = waiting.len();
-        waiting.push(PollFd::new(&self.output, PollFlags::IN));
+        waiting.push(PollFd::new(&self.supervisor.output, PollFlags::IN));
         let waker = interrupt::waker();
         waiting.extend(waker.map(|waker| PollFd::new(waker, PollFlags::IN)));
         let timeout = Timespec::try_from(timeout.min(Duration::from_secs(3600))).ok();
@@ -207,7 +189,7 @@ impl Shell {
         let before = self.unread.bytes.len();
         if is_ready[pipe] {
             let mut chunk = [0; CHUNK];
-            let length = self.output.read(&mut chunk)?;
+            let length = self.supervisor.output.read(&mut chunk)?;
             self.has_ended = length == 0;
             self.unread.push(&chunk[..length]);
         }
@@ -230,9 +212,7 @@ impl Shell {
             let (end, done) = match event {
                 Event::Done(done) => (End::Status(done.status), Some(done.clone())),
                 &Event::Exit(status) => {
-                    if let Some(lifeline) = &mut self.lifeline {
-                        let _ = lifeline.write_all(b"finished");
-                    }
+                    self.supervisor.tell("f");
                     (End::ShellExited(status), None)
                 }
                 _ => continue,
@@ -284,31 +264,13 @@ impl Channel {
     }
 }
 
-impl Drop for Shell {
-    fn drop(&mut self) {
-        let _ = self.stop();
-    }
+fn without_comments(code: &str) -> String {
+    code.split_inclusive('\n').map(|line| line.trim_start_matches(' ')).filter(|line| !line.starts_with('#')).collect()
 }
 
-/// Gives the process a session of its own, away from the terminal and its Ctrl-C, and makes it
-/// the parent of every orphan below it. It also inherits `inherited`.
-#[allow(unsafe_code)]
-fn adopt_descendants(command: &mut Command, inherited: OwnedFd) {
-    let in_child = move || {
-        rustix::io::fcntl_setfd(&inherited, rustix::io::FdFlags::empty())?;
-        rustix::process::setsid()?;
-        // A harness started with `&` or nohup ignores these, and bash could not undo that.
-        for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT] {
-            // SAFETY: the default action involves no handler.
-            unsafe { libc::signal(signal, libc::SIG_DFL) };
-        }
-        // Emulators may refuse this. The process group still covers all but daemons.
-        #[cfg(target_os = "linux")]
-        let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
-        Ok(())
-    };
-    // SAFETY: the closure makes only system calls. It neither allocates nor takes a lock.
-    unsafe { command.pre_exec(in_child) };
+/// What makes a shell evaluate `code`. Bash reads commands from a pipe one byte at a time, but `read -N` all at once.
+pub(crate) fn in_bulk(code: &str) -> String {
+    format!("LC_ALL=C builtin read -rN{} __proof_code\n{code}builtin eval \"$__proof_code\"\n", code.len())
 }
 
 pub(crate) fn quote(text: &str) -> String {

@@ -1,31 +1,11 @@
 # shellcheck shell=bash
-# Starts a snippet shell, and sees that nothing outlives it, even if the harness is killed.
+# Starts snippet shells, one after another, and sees that nothing outlives each, even if the harness is killed.
 #
-# Descriptors 0 and 1 go to the shell. Descriptor 2 is a pipe that only the harness can close.
+# Descriptors 0 and 1 go to the shells. Descriptor 2 is a pipe that only the harness can close. On it come a
+# request for each shell, and `f` once that shell has finished.
 # On Linux this process is a subreaper, so daemons that leave their session become its children.
-wrapper=$1 mark=$2 scratch=$3 grace=$4 output=$5
-exec 3<&2 2>&1
-
-set -m # The shell gets a process group, and SIGINT is not ignored in it.
-(
-  trap : TERM
-  eval "$wrapper bash --noprofile --norc"
-  printf '%sexit\037%d\n' "$mark" $?
-) 3<&- {output}<&- &
-group=$!
-set +m
-exec </dev/null >/dev/null 2>&1
-
-read -r -u 3
-if [[ $REPLY != finished ]]; then
-  # The harness has stopped reading, and a shell that blocks or dies on its output could not clean up.
-  cat <&"$output" &
-  kill -TERM -- "-$group"
-  SECONDS=0
-  while kill -0 "$group" && ((SECONDS < grace)); do sleep 0.05; done
-fi
-kill -KILL -- "-$group"
-wait "$group"
+mark=$1 grace=$2 output=$3 scratch='' start=''
+exec 3<&2 2>/dev/null
 
 find_children() {
   local file fields
@@ -40,10 +20,44 @@ find_children() {
   ((${#children[@]}))
 }
 
-SECONDS=0
-while find_children && ((SECONDS < grace)); do
-  kill -KILL "${children[@]}"
-  sleep 0.01
+# The harness has mostly done this already.
+remove_scratch() {
+  [[ ! -e $scratch ]] || rm -rf "$scratch" || { chmod -R u+rwx "$scratch" && rm -rf "$scratch"; }
+}
+
+while read -r -d '' -u 3 request; do
+  remove_scratch
+  eval "$request" # It sets `scratch` and `start`.
+  set -m          # The shell gets a process group, and SIGINT is not ignored in it.
+  (
+    trap : TERM
+    eval "$start"
+    printf '%sexit\037%d\n' "$mark" $?
+  ) 2>&1 3<&- {output}<&- &
+  group=$!
+  set +m
+
+  # A status above 128 means that the second has passed.
+  until read -r -n 1 -t 1 -u 3 news || (($? <= 128)); do
+    kill -0 "$group" || printf '%sexit\037137\n' "$mark"
+  done
+  if [[ $news != f ]]; then
+    # The harness has stopped reading, and a shell that blocks or dies on its output could not clean up.
+    cat <&"$output" >/dev/null &
+    kill -TERM -- "-$group"
+    SECONDS=0
+    while kill -0 "$group" && ((SECONDS < grace)); do sleep 0.05; done
+  fi
+  kill -KILL -- "-$group"
+  wait "$group"
+
+  SECONDS=0
+  while find_children && ((SECONDS < grace)); do
+    kill -KILL "${children[@]}"
+    sleep 0.01
+  done
+  [[ $news == f && ${#children[@]} == 0 ]] || break
+  printf '%sanswer\037clean\n' "$mark"
 done
-rm -rf "$scratch" || { chmod -R u+rwx "$scratch" && rm -rf "$scratch"; }
+remove_scratch
 ((${#children[@]} == 0))

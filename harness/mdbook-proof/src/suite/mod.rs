@@ -162,7 +162,7 @@ impl Run {
             if let Err(cause) = &lock {
                 eprintln!("warning: live chapters may overlap, for want of a file lock: {cause}");
             }
-            self.runner.run_part(part)
+            self.runner.run_part(part, &mut None)
         })
     }
 
