@@ -133,3 +133,29 @@ fn ctrl_c_tells_what_had_already_failed() {
         assert_eq!((book.read("log"), book.read("src/a.md")), ("down\n".into(), page.clone()));
     }
 }
+
+#[test]
+fn shells_that_follow_each_other_share_nothing() {
+    let book = Folder::book("", "");
+    book.write("src/SUMMARY.md", "- [A](a.md)\n- [B](b.md)\n- [C](c.md)\n");
+    book.write(
+        "src/a.md",
+        block("fixture=small", &format!("{STRAYS}\n$ touch ~/left; export LEFT=1; trap 'echo bye' EXIT")),
+    );
+    let is_alone = "$ ls -A ~; echo $LEFT $PROOF_FIXTURE $OLDPWD\n$ for pid in $(cat $PROOF_BOOK/pids); do test ! -e /proc/$pid; done";
+    book.write("src/b.md", block("", is_alone) + &block("", "$ exit 0\n$ touch $PROOF_BOOK/unread"));
+    book.write("src/c.md", block("", is_alone));
+    book.run("check --jobs 1").code(1).stdout(contains("3 passed, 1 failed"));
+    assert!(is_clean(&book) && !book.path("unread").exists());
+}
+
+#[test]
+fn nothing_runs_after_a_command_that_hung_or_killed_its_shell() {
+    for (command, message) in [("sleep 600", "still running"), ("kill -KILL 0", "the shell itself exited")] {
+        let timeout = if command.starts_with("sleep") { "timeout=300ms" } else { "" };
+        let page = block("", "$ true") + &block(timeout, &format!("$ {command}")) + &block("", "$ touch later\n$ true");
+        let book = Folder::book("working-folder = '.'", &page);
+        book.run("check").code(1).stdout(contains(message).and(contains("1 passed, 2 failed")));
+        assert!(!book.path("later").exists());
+    }
+}
