@@ -17,8 +17,8 @@
 //! ```
 
 // Each module may use only those listed before it. A test holds them to that.
-// Layers: text, error, note, heap, host, workload, hugepages, event, measure, counter, access, monitor
-// Layers: report, observe, kubernetes, launch, app, fuzzing
+// Layers: text, error, note, heap, host, workload, hugepages, event, measure, counter, access, report
+// Layers: observe, monitor, kubernetes, launch, app, fuzzing
 mod access;
 mod app;
 mod counter;

@@ -60,6 +60,7 @@ pub(crate) enum Code {
     NoStatistics,
     NodesUnknown,
     ClocksDiffer,
+    InnerLeftOut,
     // Warnings about the run.
     Capture,
     Unreadable,

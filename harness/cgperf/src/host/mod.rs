@@ -281,6 +281,10 @@ fn relative(path: &Path) -> &Path {
     path.strip_prefix("/").unwrap_or(path)
 }
 
+pub(crate) fn unix_time_s() -> f64 {
+    std::time::SystemTime::UNIX_EPOCH.elapsed().map_or(0.0, |since| since.as_micros() as f64 / 1e6)
+}
+
 #[cfg(test)]
 pub(crate) mod testing {
     /// A host made of the given files, which lasts as long as the folder.

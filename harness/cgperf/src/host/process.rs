@@ -111,6 +111,12 @@ impl Host {
         self.process_stat(pid).is_none_or(|stat| stat.flags & PF_EXITING != 0)
     }
 
+    /// For a process of this machine.
+    pub(crate) fn age(&self, pid: u32) -> Option<Duration> {
+        let since_boot = Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::Boottime)).ok()?;
+        since_boot.checked_sub(ticks(self.process_stat(pid)?.starttime))
+    }
+
     pub(crate) fn real_user(&self, pid: u32) -> Option<u32> {
         status_field(&self.status(pid)?, "Uid")?.split_whitespace().next()?.parse().ok()
     }

@@ -2,7 +2,7 @@
 
 use crate::counter::bpf::{BpfCounters, Failure, LogSize, RingSize};
 use crate::counter::perf::PerfCounters;
-use crate::counter::{Counters, Trouble};
+use crate::counter::{Counters, Sink, Slot, Trouble};
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::plan::{Binding, Plan};
 use crate::event::{Events, Scope};
@@ -10,6 +10,7 @@ use crate::host::hierarchy::Hierarchy;
 use crate::host::notify::Notifier;
 use crate::measure::Source;
 use crate::note::Code;
+use crate::workload::target::Subject;
 
 /// From this many groups, one for each cgroup and CPU, BPF soon earns back its slower start.
 const BPF_FROM_GROUPS: usize = 256;
@@ -53,6 +54,27 @@ pub(super) trait Opener: Send {
     fn improve(&mut self, _current: Source, _cgroups: usize, _reason: Reason) -> Option<Opened> {
         None
     }
+}
+
+/// For a user who may not count.
+pub(super) struct NoCounters;
+
+impl Opener for NoCounters {
+    fn open(&mut self, _cgroups: usize) -> Result<Opened> {
+        Ok(Opened { counters: Box::new(Self), notifier: None })
+    }
+}
+
+impl Counters for NoCounters {
+    fn source(&self) -> Source {
+        Source::Perf
+    }
+
+    fn watch(&mut self, _slot: Slot, _id: u64, _subject: &Subject) -> Result<()> {
+        Ok(())
+    }
+
+    fn release(&mut self, _slot: Slot, _sink: Sink<'_>) {}
 }
 
 /// Opens the running kernel's counters.

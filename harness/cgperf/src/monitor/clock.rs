@@ -1,6 +1,6 @@
 //! The loop's sense of time. The system's clock runs by itself; a recording's moves when it is asked to.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
 
@@ -40,6 +40,6 @@ impl Clock for SystemClock {
     }
 
     fn unix_time_s(&self) -> f64 {
-        SystemTime::UNIX_EPOCH.elapsed().map_or(0.0, |since| since.as_micros() as f64 / 1e6)
+        crate::host::unix_time_s()
     }
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::Options;
-use super::backend::{Backend, KernelOpener};
+use super::backend::{Backend, KernelOpener, NoCounters};
 use super::clock::SystemClock;
 use super::engine::{Ending, Engine, Parts};
 use super::follower::{Extent, Follower};
@@ -13,7 +13,7 @@ use crate::access::{self, Goal};
 use crate::counter::choice;
 use crate::counter::process::ProcessCounters;
 use crate::error::{Error, ErrorKind, Result};
-use crate::event::Scope;
+use crate::event::{Events, Scope};
 use crate::host::Host;
 use crate::host::cgroup::CgroupPath;
 use crate::host::hierarchy::MAX_DEPTH;
@@ -61,6 +61,28 @@ pub(super) fn start(host: &Host, selection: &Selection, options: &Options) -> Re
         host.warn(Code::NoWorkloads, "there is nothing to count yet; cgroups are picked up as they appear");
     }
     engine.start(options.record);
+    Ok(engine)
+}
+
+/// A loop that only follows the selection's cgroups as they come and go, if it has any. Its rows mean nothing else.
+pub(super) fn start_without_counters(host: &Host, selection: &Selection) -> Result<Engine> {
+    let (roster, extent) = match plan(host, selection) {
+        Ok(Plan { roster, extent, .. }) => (roster, extent),
+        Err(_) => (Roster::new(Rule::named(&[]), host, []), None),
+    };
+    let follow = |extent| {
+        Ok::<_, Error>((Box::new(Follower::new(host.perf_hierarchy()?, extent)) as _, Box::new(NoCounters) as _))
+    };
+    let mut engine = Engine::new(Parts {
+        host: host.clone(),
+        layout: Layout::new(Events::software().into(), Scope::User),
+        clock: Box::new(SystemClock),
+        roster,
+        cgroups: extent.map(follow).transpose()?,
+        ending: Ending::TargetsEnd,
+    });
+    engine.open_counters()?;
+    engine.start(false);
     Ok(engine)
 }
 

@@ -4,22 +4,26 @@
 //! that opens counters, and a `roster` that says which cgroups get a row. `live` makes those from the running kernel
 //! and `replay` from a recording, and the tests script them. The engine cannot tell which it has.
 //!
+//! A sampler of `statistics` can run in the same loop, and `diagnosis` makes reports of both.
+//!
 //! A monitor keeps no thread. Between two sweeps it does nothing unless the program lets it wait.
 
 mod backend;
 mod clock;
 pub(crate) mod command;
+pub(crate) mod diagnosis;
 mod engine;
 mod follower;
 mod live;
 pub(crate) mod replay;
 mod roster;
+mod statistics;
 #[cfg(test)]
 mod tests;
 mod tree;
 mod v1_jobs;
 
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -31,13 +35,16 @@ use crate::error::{Error, Result};
 use crate::event::Events;
 use crate::host::Host;
 use crate::measure::{Layout, Source, Sweep};
+use crate::observe::Started;
+
 use crate::workload::selection::Selection;
-use crate::workload::target::Subject;
 pub use backend::Backend;
 use engine::Engine;
 #[cfg(feature = "serve")]
 pub(crate) use engine::length_of_search_in_a_pod;
 use replay::Replay;
+pub(crate) use statistics::Sampling;
+use statistics::Statistics;
 
 /// How to count. The default is cycles and instructions, or software events on a host without a PMU.
 #[derive(Debug, Clone, Default)]
@@ -56,6 +63,7 @@ pub struct Options {
     /// Take systemd's system services for workloads too.
     pub(crate) with_services: bool,
     pub(crate) ring_size: RingSize,
+    pub(crate) statistics: Option<Sampling>,
 }
 
 impl Options {
@@ -83,29 +91,19 @@ pub(crate) enum Wake {
     Change,
 }
 
-/// A workload between two sweeps.
-pub(crate) struct Living<'a> {
-    /// That of its rows.
-    pub id: u64,
-    pub subject: &'a Arc<Subject>,
-    /// The length of its next row so far.
-    pub age: Duration,
-    /// Whether its cgroup was made after counting began, and for it.
-    pub is_newborn: bool,
-}
-
 /// Open counters for a selection, or a recording of them. Dropping it releases the PMU.
 pub struct Monitor {
     engine: Box<Engine>,
     /// What it takes to play a recording again from its start.
     replay: Option<Replay>,
+    statistics: Option<Statistics>,
 }
 
 impl Monitor {
     /// Starts counting. Under a root with a recording, it replays that instead.
     pub fn start(host: &Host, selection: &Selection, options: &Options) -> Result<Self> {
-        let monitor = if host.has_live_counters() {
-            Self { engine: Box::new(live::start(host, selection, options)?), replay: None }
+        let mut monitor = if host.has_live_counters() {
+            Self { engine: Box::new(live::start(host, selection, options)?), replay: None, statistics: None }
         } else {
             Replay::load(host, selection, options)?.into_monitor()?
         };
@@ -113,7 +111,16 @@ impl Monitor {
         if *selection == Selection::All {
             host.warn_of_workloads_without_cgroups(host.has_live_counters() && !options.record)?;
         }
+        if let Some(sampling) = options.statistics {
+            monitor.add_statistics(Statistics::open(host, sampling)?);
+        }
         Ok(monitor)
+    }
+
+    fn add_statistics(&mut self, statistics: Statistics) {
+        self.engine.has_statistics = statistics.takes_all;
+        self.statistics = Some(statistics);
+        self.start_sampling_new_workloads();
     }
 
     /// The events being counted.
@@ -124,7 +131,10 @@ impl Monitor {
     /// Ends the interval that began at the start or at the last sweep, and begins the next.
     /// `None` once every named target is gone or the recording is over.
     pub fn sweep(&mut self) -> Option<Sweep<'_>> {
-        self.engine.sweep()
+        self.start_sampling_new_workloads();
+        let sweep = self.engine.sweep()?;
+        self.statistics.iter_mut().for_each(|statistics| statistics.add_rows(sweep.rows));
+        Some(sweep)
     }
 
     pub(crate) fn layout(&self) -> &Arc<Layout> {
@@ -137,18 +147,8 @@ impl Monitor {
     }
 
     /// The workloads that will get a row and have not ended.
-    pub(crate) fn living(&self) -> impl Iterator<Item = Living<'_>> {
+    pub(crate) fn living(&self) -> impl Iterator<Item = Started> {
         self.engine.living()
-    }
-
-    /// Looks for the name of a row's workload at once, if it has none yet.
-    pub(crate) fn look_up_name(&mut self, id: u64) {
-        self.engine.look_up_name(id);
-    }
-
-    /// Grows with each birth and end.
-    pub(crate) fn turnover(&self) -> u64 {
-        self.engine.turnover()
     }
 
     /// How long to wait for the next sweep: `wanted`, unless a recording has its own pace. That plays in a loop.
@@ -164,31 +164,59 @@ impl Monitor {
         self.engine.recorder.as_mut().map(|recorder| recorder.take_lines()).unwrap_or_default()
     }
 
-    /// Sleeps until `deadline` or until `interrupt` is readable, following cgroups as they come and go.
+    /// Sleeps until `deadline` or until `interrupt` is readable, following cgroups as they come and go and sampling them.
     pub(crate) fn wait(&mut self, deadline: Option<Instant>, interrupt: BorrowedFd<'_>) -> Result<Wake> {
-        let turnover = self.turnover();
+        let turnover = self.engine.turnover();
         while !self.engine.is_finished() {
-            let (descriptors @ [flush_requests, ..], longest_sleep) = self.engine.wakeups();
-            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-            let timeout = [left, longest_sleep].into_iter().flatten().min();
-            let mut fds = vec![PollFd::from_borrowed_fd(interrupt, PollFlags::IN)];
-            fds.extend(descriptors.into_iter().flatten().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
-            match poll(&mut fds, timeout.and_then(|timeout| Timespec::try_from(timeout).ok()).as_ref()) {
-                Ok(_) | Err(rustix::io::Errno::INTR) => {}
-                Err(errno) => return Err(Error::system("wait", errno)),
+            if let Some(wake) = self.step(deadline, interrupt)? {
+                return Ok(wake);
             }
-            let is_flush_requested = flush_requests.is_some() && !fds[1].revents().is_empty();
-            if !fds[0].revents().is_empty() {
-                return Ok(Wake::Interrupt);
-            }
-            if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
-                return Ok(Wake::Deadline);
-            }
-            self.engine.keep_up(is_flush_requested);
-            if self.engine.follows_whole_lives() && self.turnover() != turnover {
+            if self.engine.follows_whole_lives() && self.engine.turnover() != turnover {
                 return Ok(Wake::Change);
             }
         }
         Ok(Wake::Finished)
+    }
+
+    /// Sleeps until something is due, and does it. Returns why the wait is over, if it is.
+    fn step(&mut self, deadline: Option<Instant>, interrupt: BorrowedFd<'_>) -> Result<Option<Wake>> {
+        self.start_sampling_new_workloads();
+        let (engine_fds @ [flush_requests, ..], longest_sleep) = self.engine.wakeups();
+        let engine_due = longest_sleep.map(|sleep| Instant::now() + sleep);
+        let (sampler_fd, sampler_due) = self.statistics.as_mut().map_or((None, None), |it| it.sampler.wakeup());
+        let due = [deadline, engine_due, sampler_due].into_iter().flatten().min();
+        let timeout = due.and_then(|due| Timespec::try_from(due.saturating_duration_since(Instant::now())).ok());
+        let fds = [Some(interrupt), sampler_fd].into_iter().chain(engine_fds).flatten();
+        let mut fds: Vec<_> = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+        match poll(&mut fds, timeout.as_ref()) {
+            Ok(_) | Err(rustix::io::Errno::INTR) => {}
+            Err(errno) => return Err(Error::system("wait", errno)),
+        }
+        let is_ready = |wanted: Option<BorrowedFd<'_>>| {
+            let is_wanted = |fd: &PollFd<'_>| wanted.is_some_and(|wanted| wanted.as_raw_fd() == fd.as_fd().as_raw_fd());
+            fds.iter().any(|fd| is_wanted(fd) && !fd.revents().is_empty())
+        };
+        let has_come = |time: Option<Instant>| time.is_some_and(|time| Instant::now() >= time);
+        let (is_interrupted, is_flush_requested) = (is_ready(Some(interrupt)), is_ready(flush_requests));
+        let is_engine_due = has_come(engine_due) || engine_fds.into_iter().any(is_ready);
+
+        // First, since the cgroup of a workload that has just ended is about to be removed.
+        if (has_come(sampler_due) || is_ready(sampler_fd))
+            && let Some(statistics) = &mut self.statistics
+        {
+            // A job that fails at once must still get its owner.
+            statistics.sampler.sample().into_iter().for_each(|id| self.engine.look_up_name(id));
+        }
+        if is_interrupted {
+            return Ok(Some(Wake::Interrupt));
+        }
+        if has_come(deadline) {
+            return Ok(Some(Wake::Deadline));
+        }
+        if is_engine_due {
+            self.engine.keep_up(is_flush_requested);
+            self.start_sampling_new_workloads();
+        }
+        Ok(None)
     }
 }

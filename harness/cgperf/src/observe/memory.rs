@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
+use super::pacing::cpu_time_of;
 use super::pages::{Snapshot, walk};
 use super::place::{Machine, Place};
 use crate::host::process;
@@ -63,6 +64,8 @@ pub(super) struct MemoryWatch {
     starts_empty: bool,
     peak_bytes: Option<u64>,
     peak_is_exact: bool,
+    /// Whether its cgroup's peak may be an earlier workload's.
+    has_earlier_peak: bool,
     /// The most private and shared memory that it was seen to hold.
     largest_bytes: Option<u64>,
     latest: Option<Snapshot>,
@@ -97,16 +100,21 @@ impl MemoryWatch {
         self.own.is_some()
     }
 
-    pub(super) fn count_from_birth(&mut self) {
+    pub(super) fn count_from_creation(&mut self) {
         self.starts_empty = true;
+    }
+
+    pub(super) fn leave_out_earlier_peak(&mut self) {
+        self.has_earlier_peak = true;
+        (self.peak_bytes, self.peak_is_exact) = (self.last_reading.map(|(_, bytes)| bytes), false);
     }
 
     pub(super) fn read_cgroup(&mut self, machine: &Machine) -> Option<MemoryUse> {
         let Place { tree, cgroup } = self.own.as_ref()?;
         let now = tree.memory_use(cgroup)?;
         let by_node = (machine.nodes.len() > 1).then(|| tree.anon_by_node(cgroup)).flatten();
-        self.peak_is_exact = now.peak_bytes.is_some();
-        self.peak_bytes = self.peak_bytes.max(now.peak_bytes);
+        let peak_bytes = now.peak_bytes.filter(|_| !self.has_earlier_peak);
+        (self.peak_bytes, self.peak_is_exact) = (self.peak_bytes.max(peak_bytes), peak_bytes.is_some());
         note(&mut self.size_bytes, Some(now.anon_bytes));
         let pages = Pages { private_bytes: now.anon_bytes, shared_bytes: now.shared_bytes, huge_bytes: now.huge_bytes };
         self.take(Snapshot { total_bytes: now.current_bytes, pages, by_node });
@@ -125,7 +133,7 @@ impl MemoryWatch {
             return;
         }
         let host = &machine.host;
-        let cost = super::cpu_time_of(|| {
+        let cost = cpu_time_of(|| {
             let highest = pids.iter().filter_map(|&pid| host.peak_resident_bytes(pid)).max();
             self.peak_bytes = self.peak_bytes.max(highest);
             walk(host, pids, machine.nodes.len() > 1).into_iter().for_each(|snapshot| self.take(snapshot));

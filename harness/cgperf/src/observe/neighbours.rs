@@ -3,16 +3,16 @@
 //! Every thread on the host is read, so this happens only while some workload waits, and within a budget. A thread's
 //! CPU time between two scans counts against a workload only if both scans found it on that workload's CPUs.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
-use super::cpu_time_of;
 use super::observer::Observer;
+use super::pacing::cpu_time_of;
 use super::place::{Machine, cgroup_of};
 use super::threads::Look;
 use crate::host::cgroup::CgroupPath;
 use crate::host::cpus::CpuSet;
-use crate::report::facts::{Facts, Neighbour, Neighbours};
+use crate::report::facts::{Neighbour, Neighbours};
 use crate::workload::{self, Search};
 
 /// A workload waits if its threads have been queued for this share of the time.
@@ -65,7 +65,7 @@ struct Other {
 
 impl Scanner {
     /// Scans, if that is due and any workload waits. In the long run it takes one part in `thrift` of a CPU.
-    pub(super) fn step(&mut self, machine: &Machine, observers: &mut [Observer], thrift: u32) {
+    pub(super) fn step(&mut self, machine: &Machine, observers: &mut [&mut Observer], thrift: u32) {
         if self.not_before.is_some_and(|due| Instant::now() < due) {
             return;
         }
@@ -81,7 +81,7 @@ impl Scanner {
         observers.iter_mut().for_each(|observer| observer.neighbours.begin_step());
     }
 
-    fn charge(&mut self, machine: &Machine, observers: &mut [Observer]) {
+    fn charge(&mut self, machine: &Machine, observers: &mut [&mut Observer]) {
         let Some((step_s, sightings)) = self.scan(machine) else { return };
         let mut cgroups = HashMap::new();
         for observer in observers.iter_mut().filter(|observer| observer.neighbours.is_waiting()) {
@@ -176,15 +176,20 @@ impl Ledger {
     }
 }
 
-/// Calls each neighbour that is a workload by its name.
-pub(super) fn name_workloads(machine: &Machine, facts: &mut [Facts]) {
-    let cgroup = |neighbour: &Neighbour| CgroupPath::from_text(neighbour.cgroup.as_ref()?);
-    let cgroups: BTreeSet<_> = facts.iter().flat_map(|facts| &facts.neighbours.busiest).filter_map(cgroup).collect();
-    let workloads = workload::in_cgroups(&machine.host, machine.perf_event.as_ref(), &cgroups, Search::ForNames);
-    let names: HashMap<_, _> = workloads.iter().map(|workload| (workload.cgroup.clone(), workload.target())).collect();
-    for neighbour in facts.iter_mut().flat_map(|facts| &mut facts.neighbours.busiest) {
-        if let Some(name) = names.get(&cgroup(neighbour)) {
-            neighbour.name.clone_from(name);
+/// The names of the neighbours that are workloads, each looked up once.
+#[derive(Default)]
+pub(super) struct NeighbourNames(HashMap<CgroupPath, Option<String>>);
+
+impl NeighbourNames {
+    pub(super) fn apply(&mut self, machine: &Machine, neighbours: &mut Neighbours) {
+        for neighbour in &mut neighbours.busiest {
+            let Some(cgroup) = neighbour.cgroup.as_deref().and_then(CgroupPath::from_text) else { continue };
+            let name = self.0.entry(cgroup).or_insert_with_key(|cgroup| {
+                let workloads =
+                    workload::in_cgroups(&machine.host, machine.perf_event.as_ref(), [cgroup], Search::ForNames);
+                workloads.first().map(workload::Workload::target)
+            });
+            name.iter().for_each(|name| neighbour.name.clone_from(name));
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Watches one workload, and takes each figure from the best source that it has.
 
 use std::collections::BTreeSet;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::hugetlb::HugetlbWatch;
 use super::limits::Limits;
@@ -12,6 +12,7 @@ use super::place::{Machine, Place, Who, cgroup_of, owner};
 use super::threads::{Census, Look};
 use crate::host::cpus::CpuSet;
 use crate::host::hierarchy::Hierarchy;
+use crate::host::unix_time_s;
 use crate::report::facts::{Facts, Memory, Pressure, Quota, Reservation, Stall, Work};
 use crate::workload::{self, Kind};
 
@@ -122,7 +123,7 @@ impl Observer {
     }
 
     /// Reads only what goes with its cgroup, which may be removed at any moment.
-    pub(super) fn read_in_haste(&mut self, machine: &Machine) {
+    pub(super) fn read_cgroup_only(&mut self, machine: &Machine) {
         if !self.has_ended && !self.has_lost_its_cgroup() {
             let now = self.read_totals(machine, None);
             self.totals.iter_mut().zip(now).for_each(|([_, last], now)| *last = now);
@@ -155,8 +156,8 @@ impl Observer {
     }
 
     /// Takes in all that its cgroups have gathered since they were made.
-    pub(super) fn count_from_birth(&mut self, born: Instant) {
-        self.memory.count_from_birth();
+    pub(super) fn count_from_creation(&mut self, created: Instant) {
+        self.memory.count_from_creation();
         self.oom.count_from_creation();
         let Some([first, _]) = self.totals.as_mut().filter(|_| self.accounting.is_some()) else { return };
         let (zero, old) = (Some(0.0), first.work);
@@ -164,10 +165,30 @@ impl Observer {
         let [faults, major_faults, refaults] =
             if self.memory.has_cgroup() { [zero; 3] } else { [old.faults, old.major_faults, old.refaults] };
         *first = Totals {
-            at: born,
+            at: created,
             work: Work { cpu_s: zero, user_s: zero, system_s: zero, faults, major_faults, refaults },
             pressure: Pressure { cpu: stall, memory: stall, io: stall },
         };
+    }
+
+    /// For a cgroup that an earlier workload has used.
+    pub(super) fn leave_out_earlier_use(&mut self) {
+        self.memory.leave_out_earlier_peak();
+        self.oom.leave_out_earlier_kills();
+    }
+
+    /// The last totals of the cgroup that accounts for its CPU time.
+    pub(super) fn cpu_times_since_creation(&self) -> Option<Work> {
+        self.totals.filter(|_| self.accounting.is_some()).map(|[_, last]| last.work)
+    }
+
+    /// When that cgroup was made, in Unix time. The kernel dates a cgroup only for as long as it caches the directory,
+    /// so the start of its oldest process may be the better bound.
+    pub(super) fn creation_time_s(&self, machine: &Machine) -> Option<f64> {
+        let (Place { tree, cgroup }, (_, cpu_s)) = self.accounting.as_ref().zip(self.last_cpu_time())?;
+        let directory_age = tree.open(cgroup).ok()??.metadata().ok()?.modified().ok()?.elapsed().unwrap_or_default();
+        let age = self.pids.iter().filter_map(|&pid| machine.host.age(pid)).fold(directory_age, Duration::max);
+        (cpu_s <= age.as_secs_f64() * machine.cpu_count()).then(|| unix_time_s() - age.as_secs_f64())
     }
 
     fn take_look(&mut self, machine: &Machine, pids: Option<BTreeSet<u32>>) {
@@ -266,9 +287,6 @@ impl Observer {
         let mut nodes = self.census.usable_nodes.clone();
         nodes.extend(self.affinity.iter().flat_map(|(_, nodes)| nodes));
         let mut facts = Facts {
-            hostname: machine.hostname.clone(),
-            processor: machine.processor.clone(),
-            lacks_pmu: machine.lacks_pmu,
             has_ended: self.has_ended,
             runtime: self.runtime,
             threads,
@@ -282,10 +300,11 @@ impl Observer {
                 ..self.memory.facts(machine)
             },
             hugetlb: self.hugetlb.facts(machine, &nodes),
-            ..Facts::default()
+            ..machine.facts()
         };
         // A copy of a host's files stands still.
         if let Some([first, last]) = self.totals.filter(|_| machine.host.is_live()) {
+            facts.started = Some(unix_time_s() - first.at.elapsed().as_secs_f64());
             facts.elapsed_s = (last.at - first.at).as_secs_f64();
             facts.work = work_between(first.work, last.work);
             facts.pressure = pressure_between(first.pressure, last.pressure);

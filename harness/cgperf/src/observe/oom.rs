@@ -20,6 +20,9 @@ pub(super) struct OomWatch {
     kills: Option<[u64; 2]>,
     /// On v1: the count of each cgroup that has had any.
     kills_by_cgroup: BTreeMap<CgroupPath, u64>,
+    /// Those of an earlier workload in the same cgroup.
+    earlier_kills: u64,
+    /// Whether none of its kills can be from before the first sample.
     is_from_creation: bool,
     host_kills_at_start: Option<u64>,
     log_position: usize,
@@ -67,6 +70,7 @@ impl OomWatch {
             counter,
             kills: None,
             kills_by_cgroup: BTreeMap::new(),
+            earlier_kills: 0,
             is_from_creation: false,
             host_kills_at_start: machine.host.oom_kills(),
             log_position: machine.oom_log().position(),
@@ -76,6 +80,10 @@ impl OomWatch {
     pub(super) fn count_from_creation(&mut self) {
         self.is_from_creation = true;
         self.kills.iter_mut().for_each(|[first, _]| *first = 0);
+    }
+
+    pub(super) fn leave_out_earlier_kills(&mut self) {
+        (self.earlier_kills, self.is_from_creation) = (self.kills.map_or(0, |[first, _]| first), true);
     }
 
     /// `was_killed` says that the command died of SIGKILL, or as a shell whose child did.
@@ -109,7 +117,10 @@ impl OomWatch {
     /// in another memory cgroup.
     pub(super) fn fill_in(&self, memory: &mut Memory, machine: &Machine, is_cut_short: bool) {
         let kills = match &self.counter {
-            Counter::Own(place) => self.kills.map(|ends| self.own_kills(ends, place, machine, is_cut_short)),
+            Counter::Own(place) => {
+                let ends = self.kills.map(|ends| ends.map(|kills| kills.saturating_sub(self.earlier_kills)));
+                ends.map(|ends| self.own_kills(ends, place, machine, is_cut_short))
+            }
             Counter::Command(command) => self.command_kills(command, machine, is_cut_short),
             Counter::None => None,
         };

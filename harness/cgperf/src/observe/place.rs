@@ -13,6 +13,7 @@ use crate::host::cpus::CpuSet;
 use crate::host::hierarchy::{Hierarchy, keyed};
 use crate::host::memory::{POOLS, THP, selected};
 use crate::host::oom::OomLog;
+use crate::report::facts::Facts;
 use crate::workload::members::Members;
 use crate::workload::target::Subject;
 use crate::workload::{self, Kind};
@@ -67,6 +68,17 @@ impl Machine {
             memory: tree("memory"),
             hugetlb: tree("hugetlb"),
         }
+    }
+
+    /// What holds for any workload here.
+    pub(super) fn facts(&self) -> Facts {
+        let Self { hostname, processor, lacks_pmu, .. } = self;
+        Facts { hostname: hostname.clone(), processor: processor.clone(), lacks_pmu: *lacks_pmu, ..Facts::default() }
+    }
+
+    /// Infinite if it is unknown.
+    pub(super) fn cpu_count(&self) -> f64 {
+        self.online.as_ref().map_or(f64::INFINITY, |online| online.len() as f64)
     }
 
     pub(super) fn oom_log(&self) -> MutexGuard<'_, OomLog> {

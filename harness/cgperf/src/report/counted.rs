@@ -148,11 +148,6 @@ impl RowSum {
         (self.counted.is_some() && self.why_incomplete.is_empty()).then_some(self.complete_s)
     }
 
-    /// The least CPU time that it can have used.
-    pub(crate) fn least_cpu_s(&self) -> f64 {
-        self.complete_s
-    }
-
     /// `charged_s` is the CPU time of the same rows by the kernel's accounting, which tells how much a gap matters.
     pub(crate) fn total(&self, charged_s: Option<f64>) -> Counted {
         let mut total = self.counted.clone().unwrap_or_default();

@@ -7,12 +7,15 @@
 //! Unknown is `None`, never 0. A rule that lacks its facts is listed as unchecked, so no findings never means that
 //! nobody looked.
 
+pub(crate) mod account;
 mod advice;
 mod clocks;
 pub(crate) mod compare;
 pub(crate) mod counted;
 pub(crate) mod facts;
+pub(crate) mod lifetime;
 pub(crate) mod merge;
+pub(crate) mod nested;
 mod rules;
 pub(crate) mod runs;
 pub(crate) mod saved;
@@ -30,6 +33,7 @@ use crate::measure::Row;
 use crate::measure::metric::CPI;
 use crate::note::{Code, Note};
 use crate::workload::target::Subject;
+use account::Account;
 use counted::Counted;
 use facts::{Facts, Reservation};
 use timeline::Timeline;
@@ -261,6 +265,22 @@ impl Report {
         Self::with_counts(subject, facts, counts.map(Counted::from))
     }
 
+    /// For one row of a workload, and the statistics of the same time.
+    pub(crate) fn of_interval(subject: &Subject, account: Account, counts: Result<&Row, &Error>) -> Self {
+        let Account { mut facts, why_timeless, .. } = account;
+        if let (Some(_), Ok(row)) = (&why_timeless, counts) {
+            facts.elapsed_s = row.elapsed().as_secs_f64();
+            facts.work.cpu_s = row.cpus().map(|cpus| cpus * facts.elapsed_s);
+        }
+        let mut report = Self::new(subject, &facts, counts);
+        match why_timeless {
+            Some(why) if why.code == Code::EndedEarly => report.mark_incomplete(&why),
+            Some(why) => report.add_note(&why),
+            None => {}
+        }
+        report
+    }
+
     pub(crate) fn with_counts(subject: &Subject, facts: &Facts, counts: Result<Counted, &Error>) -> Self {
         let facts = &*facts.with_all_children(counts.as_ref().ok().and_then(|counted| counted.cpu_s));
         let workload = subject.workload.as_ref();
@@ -344,16 +364,25 @@ impl Report {
         self.withdraw_idle_cpus();
     }
 
+    fn has_note(&self, code: Code) -> bool {
+        self.notes.iter().any(|note| note.code == code.as_str())
+    }
+
     pub(crate) fn has_work_elsewhere(&self) -> bool {
-        self.notes.iter().any(|note| note.code == Code::WorkElsewhere.as_str())
+        self.has_note(Code::WorkElsewhere)
     }
 
     /// CPUs that look idle may be busy with the work that the report lacks.
     fn withdraw_idle_cpus(&mut self) {
-        let place = self.findings.iter().position(|finding| finding.id == "idle-cpus");
-        if let Some(place) = place.filter(|_| self.has_work_elsewhere()) {
-            let why = "some of its work is done outside its cgroup".to_owned();
-            self.unchecked.push(Unchecked { id: self.findings.remove(place).id, why });
+        if self.has_work_elsewhere() {
+            self.withdraw("idle-cpus", "some of its work is done outside its cgroup");
+        }
+    }
+
+    /// Lists a finding as not checked instead.
+    fn withdraw(&mut self, id: &str, why: &str) {
+        if let Some(place) = self.findings.iter().position(|finding| finding.id == id) {
+            self.unchecked.push(Unchecked { id: self.findings.remove(place).id, why: why.to_owned() });
         }
     }
 
@@ -368,7 +397,8 @@ impl Report {
 
     /// The CPU time that was set aside for it, and that it did not use.
     pub(crate) fn wasted_s(&self) -> Option<f64> {
-        let idle = self.cpu.allocated.filter(|_| self.cpu.is_reserved && !self.has_work_elsewhere())? - self.cpu.used?;
+        let has_all_its_work = !self.has_work_elsewhere() && !self.has_note(Code::InnerLeftOut);
+        let idle = self.cpu.allocated.filter(|_| self.cpu.is_reserved && has_all_its_work)? - self.cpu.used?;
         Some(idle.max(0.0) * self.elapsed_s)
     }
 

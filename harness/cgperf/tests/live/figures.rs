@@ -190,14 +190,7 @@ fn does_not_deny_an_oom_kill_whose_cgroup_is_gone() {
     // The watcher is stopped meanwhile, so no sample can see the step.
     let watcher = Stream::start(&mut explain("600s"));
     let pid = Pid::from_child(&watcher.process.0);
-    let has_log = || {
-        fs::read_dir(format!("/proc/{pid}/fd"))
-            .unwrap()
-            .flatten()
-            .any(|fd| fs::read_link(fd.path()).is_ok_and(|to| to.ends_with("kmsg")))
-    };
-    let is_waiting = || fs::read_to_string(format!("/proc/{pid}/wchan")).unwrap().contains("poll");
-    wait_until("explain has begun", || has_log() && is_waiting());
+    watcher.wait_until_watching();
     kill_process(pid, Signal::STOP).unwrap();
     kill_a_step();
     for signal in [Signal::TERM, Signal::CONT] {

@@ -58,9 +58,8 @@ pub(crate) fn run(name: &str, argument: &str) {
             }
             let stack = Vec::leak(vec![0_u128; 4096]).as_mut_ptr_range().end;
             // SAFETY: the child only sleeps, on a stack of its own.
-            assert!(
-                unsafe { libc::clone(sleep, stack.cast(), libc::CLONE_VM | libc::SIGCHLD, std::ptr::null_mut()) } > 0
-            );
+            let pid = unsafe { libc::clone(sleep, stack.cast(), libc::CLONE_VM | libc::SIGCHLD, std::ptr::null_mut()) };
+            assert!(pid > 0);
         }
         _ => panic!("no step {name}"),
     }

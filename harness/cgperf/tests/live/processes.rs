@@ -144,7 +144,7 @@ impl Job {
         let (scope, outside) = (top.child("slurmstepd.scope"), top.child("outside"));
         let (cgroup, shell) = (scope.child(format!("job_{}", std::process::id())), programs.shell());
         shell.move_to(&cgroup);
-        Self { shell, cgroup, scope: scope, outside, _top: top, programs }
+        Self { shell, cgroup, scope, outside, _top: top, programs }
     }
 
     fn target() -> String {

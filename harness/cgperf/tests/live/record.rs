@@ -16,8 +16,10 @@ use crate::workload::{self, FAULTS, NOBODY, SLACK};
 
 const NEEDS: &[&str] = &["root", "cgroup-perf", "bpf"];
 
-pub(crate) const TESTS: [Test; 9] = [
+pub(crate) const TESTS: [Test; 11] = [
     ("record_saves_a_whole_job_each_time_its_number_comes", NEEDS, saves_a_whole_job_each_time),
+    ("record_has_the_cpu_time_from_before_it_started", NEEDS, has_the_cpu_time_from_before_it_started),
+    ("record_notices_a_requeued_job_at_once", NEEDS, notices_a_requeued_job_at_once),
     ("record_lets_only_the_owner_read", NEEDS, lets_only_the_owner_read),
     ("record_says_when_it_saw_only_parts", NEEDS, says_when_it_saw_only_parts),
     ("record_saves_a_job_whose_cgroup_is_left_behind", NEEDS, saves_a_job_that_is_left_behind),
@@ -183,6 +185,30 @@ fn says_when_it_saw_only_parts() {
         "{whole}"
     );
     assert!(whole["started"] == saved[0]["started"] && whole["timelines"].as_array().unwrap().len() == 2, "{whole}");
+}
+
+fn has_the_cpu_time_from_before_it_started() {
+    let (node, dir) = (Node::new(), tempfile::tempdir().unwrap());
+    let job = node.job();
+    let mut process = Process(workload::command(Some(&job), "burn+say+sleep").stdout(Stdio::piped()).spawn().unwrap());
+    process.0.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+    Recorder::start(dir.path()).stop(Signal::TERM);
+    Recorder::start(dir.path()).stop(Signal::TERM);
+    let [run] = &node.runs(&mut cgperf("report --from"), dir.path())[..] else { panic!("it ran once") };
+    let cpu_s = run["cpu"]["used"].as_f64().unwrap() * run["elapsed_s"].as_f64().unwrap();
+    assert!((cpu_s * 1e9 / job.cpu_time_ns() as f64 - 1.0).abs() < 0.02, "{run}");
+}
+
+fn notices_a_requeued_job_at_once() {
+    let (node, dir) = (Node::new(), tempfile::tempdir().unwrap());
+    let job = node.job();
+    assert!(workload::command(Some(&job), "burn+burn").status().unwrap().success());
+    let (recorder, earlier_ns) = (Recorder::start(dir.path()), job.cpu_time_ns());
+    run_job(&recorder, &job, "nobody+nap+burn");
+    let run = node.ended_runs(dir.path(), 1).remove(0);
+    let cpu_s = run["cpu"]["used"].as_f64().unwrap() * run["elapsed_s"].as_f64().unwrap();
+    assert!((cpu_s * 1e9 / (job.cpu_time_ns() - earlier_ns) as f64 - 1.0).abs() < 0.1, "{run}");
+    assert!(run["life"]["from_birth"] == true && run["user"] == "nobody", "{run}");
 }
 
 fn saves_a_job_that_is_left_behind() {

@@ -6,16 +6,17 @@ use std::process::{Command, Stdio};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
-use crate::rig::{Cgroup, Process, cgperf, count, program, run, through, wait_until};
+use crate::rig::{Cgroup, Process, Stream, cgperf, count, program, run, through, wait_until};
 use crate::scale::Test;
 use crate::workload::{self, FAULTS, NOBODY, SLACK};
 
-pub(crate) const TESTS: [Test; 6] = [
+pub(crate) const TESTS: [Test; 7] = [
     ("run_counts_a_command_below_the_callers_cgroup", &["cgroup-perf"], run_counts_below_the_callers_cgroup),
     ("run_leaves_nothing_when_it_is_killed", &["cgroup-perf"], run_leaves_nothing_when_it_is_killed),
     ("run_says_when_a_command_leaves_its_cgroup", &["cgroup-perf"], run_says_when_a_command_leaves_its_cgroup),
     ("run_inherits_counters_for_an_ordinary_user", &["root", "paranoid-2"], run_inherits_counters_for_a_user),
     ("explain_names_a_neighbour_live_and_from_a_capture", &["cgroup-perf"], explain_names_a_neighbour),
+    ("explain_all_counts_nested_and_later_work_once", &["cgroup-perf"], explain_all_counts_nested_and_later_work_once),
     ("top_shows_a_wait_and_explains_it_at_a_key", &["cgroup-perf", "tmux"], top_shows_a_wait_and_explains_it),
 ];
 
@@ -104,6 +105,26 @@ fn explain_names_a_neighbour() {
         let (used, waited) = (report["cpu"]["used"].as_f64().unwrap(), report["waited"]["cpu"].as_f64().unwrap());
         assert!(used < 0.35 && (0.85..1.05).contains(&(used + waited)), "{report}");
     }
+}
+
+fn explain_all_counts_nested_and_later_work_once() {
+    let (top, number) = (Cgroup::new(), fastrand::u32(1 << 26..1 << 30));
+    let scope = top.child("slurmstepd.scope");
+    let job = scope.child(format_args!("job_{number}"));
+    let _sleeper = job.start("sleep");
+    let explain = Stream::start(&mut cgperf("explain --all -e task-clock -d 600s"));
+    explain.wait_until_watching();
+    let container = job.child(format_args!("docker-{number:064x}.scope"));
+    assert!(workload::command(Some(&container), "nap+burn+burn").status().unwrap().success());
+    kill_process(Pid::from_child(&explain.process.0), Signal::TERM).unwrap();
+    let reports = explain.finish();
+    let cpu_s = |cgroup: &Cgroup| {
+        let report =
+            reports.iter().find(|report| cgroup.owns(report)).unwrap_or_else(|| panic!("{cgroup}: {reports:?}"));
+        report["cpu"]["used"].as_f64().unwrap() * report["elapsed_s"].as_f64().unwrap()
+    };
+    let charged_s = container.cpu_time_ns() as f64 / 1e9;
+    assert!((cpu_s(&container) / charged_s - 1.0).abs() < 0.02 && cpu_s(&job) < 0.02 * charged_s, "{reports:?}");
 }
 
 fn top_shows_a_wait_and_explains_it() {

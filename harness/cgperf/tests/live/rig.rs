@@ -212,6 +212,14 @@ impl Stream {
         self.lines.iter().map(|line| parse_row(&line)).collect()
     }
 
+    /// For `explain`, which holds a pidfd of each workload before it first sleeps.
+    pub(crate) fn wait_until_watching(&self) {
+        let is_asleep = || fs::read_to_string(format!("/proc/{}/wchan", self.process.0.id())).unwrap().contains("poll");
+        wait_until("explain has begun", || {
+            self.descriptors().iter().any(|target| target.contains("pidfd")) && is_asleep()
+        });
+    }
+
     pub(crate) fn descriptors(&self) -> Vec<String> {
         let entries = fs::read_dir(format!("/proc/{}/fd", self.process.0.id())).unwrap();
         let targets = entries.filter_map(|entry| Some(fs::read_link(entry.ok()?.path()).ok()?.display().to_string()));

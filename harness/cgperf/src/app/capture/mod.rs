@@ -6,7 +6,6 @@ mod staging;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::mpsc;
 use std::thread::ScopedJoinHandle;
 use std::time::{Duration, Instant};
 
@@ -19,8 +18,10 @@ use crate::counter::recording::MAX_BYTES;
 use crate::error::{Error, Topic};
 use crate::host::RECORDING;
 use crate::measure::Source;
-use crate::monitor::Monitor;
+use crate::monitor::{Monitor, Sampling};
 use crate::note::Code;
+use crate::observe::live::Pace;
+use crate::observe::stored::{self, STATISTICS};
 use crate::text::printable;
 use staging::Staging;
 
@@ -43,6 +44,7 @@ pub(super) struct Args {
 pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
     let mut options = args.how.options()?;
     (options.record, options.await_restarts) = (true, true);
+    options.statistics = Some(Sampling::All(Pace::Intensive));
     let signals = context.catch_signals()?;
     let staging = Staging::begin(&args.dir)?;
     let host = context.host.clone();
@@ -56,23 +58,16 @@ pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
     }
     // The readings, and the statistics.
     let recordings = 2 * usize::from(monitor.is_some());
-    let (recording, has_stopped) = mpsc::channel::<()>();
     // Saving a large host takes seconds, which must not hold up the readings.
-    let (saved, watched, recorded) = std::thread::scope(|scope| {
-        let watching = scope.spawn(|| match &selection {
-            Some(selection) => save::save_statistics(&host, selection, &staging, has_stopped),
-            None => Ok(()),
-        });
+    let (saved, recorded) = std::thread::scope(|scope| {
         let saving = scope.spawn(|| save::save(&host, &staging));
         let recorded = match monitor {
             Some(monitor) => record(monitor, &staging, args.duration, args.interval, &signals, context),
             None => Ok(0),
         };
-        drop(recording);
-        (join(saving), join(watching), recorded)
+        (join(saving), recorded)
     });
     let (files, intervals) = (saved? + recordings, recorded?);
-    watched?;
     staging.finish()?;
 
     let (dir, warnings) = (args.dir.to_string_lossy(), context.take_warnings());
@@ -93,7 +88,7 @@ fn join<T>(thread: ScopedJoinHandle<'_, T>) -> T {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
-/// Writes the recording, and returns the number of its intervals.
+/// Writes the readings and the statistics, and returns the number of intervals.
 fn record(
     mut monitor: Monitor,
     staging: &Staging,
@@ -121,5 +116,11 @@ fn record(
     };
     let mut should_stop = || signals.stopped();
     stat::count(&mut monitor, signals, Instant::now(), Some(length), Some(interval), &mut should_stop, write_interval)?;
+    let mut statistics = String::new();
+    for (id, subject) in monitor.sampled() {
+        let account = monitor.account(id);
+        statistics.extend(stored::render(&subject, account.facts).filter(|_| account.why_timeless.is_none()));
+    }
+    staging.write(Path::new(STATISTICS), statistics.as_bytes())?;
     Ok(intervals)
 }

@@ -2,19 +2,12 @@
 //!
 //! It has no list of files. It runs the commands' own readers, and saves what the host's journal kept of their reads.
 
-use std::path::Path;
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::time::Instant;
-
 use super::staging::Staging;
 use crate::access;
 use crate::error::Result;
 use crate::host::Host;
 use crate::hugepages::cgroups;
 use crate::note::Code;
-use crate::observe::Watch;
-use crate::observe::stored::{self, STATISTICS};
-use crate::workload::selection::{self, Selection};
 
 /// Keeps a folder that would be empty, which git would drop.
 const KEEP: &str = ".keep";
@@ -41,26 +34,6 @@ pub(super) fn save(host: &Host, staging: &Staging) -> Result<usize> {
         files += 1;
     }
     Ok(files)
-}
-
-/// Watches the selected workloads as `explain` would, until `has_stopped` is hung up, and writes their facts.
-pub(super) fn save_statistics(
-    host: &Host,
-    selection: &Selection,
-    staging: &Staging,
-    has_stopped: Receiver<()>,
-) -> Result<()> {
-    let host = host.with_own_warnings()?;
-    // A target that has ended already has its readings, and no more.
-    let subjects = selection::subjects(&host, selection).unwrap_or_default();
-    let mut watch = Watch::workloads(&host, &subjects);
-    loop {
-        let waited = has_stopped.recv_timeout(watch.due().saturating_duration_since(Instant::now()));
-        watch.sample();
-        if waited != Err(RecvTimeoutError::Timeout) {
-            return staging.write(Path::new(STATISTICS), stored::render(&subjects, watch.facts()).as_bytes());
-        }
-    }
 }
 
 /// A reader that fails has read the file that it fails on, so the capture shows the same failure.

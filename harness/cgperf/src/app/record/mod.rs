@@ -1,11 +1,11 @@
 //! `cgperf record`.
 //!
-//! One thread counts and looks: `recorder` decides when, and `subject` makes each workload's report. Another, `saver`,
+//! One thread runs the loop: `recorder` adds its rows up, and `recorded` says when and where each report goes. Another, `saver`,
 //! writes, so that a slow file server never makes the first miss a cgroup's end.
 
+mod recorded;
 mod recorder;
 mod saver;
-mod subject;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -18,9 +18,9 @@ use super::options::{How, duration};
 use super::{Context, Outcome};
 use crate::error::{Error, ErrorKind};
 use crate::host::Host;
-use crate::monitor::Monitor;
+use crate::monitor::{Monitor, Sampling};
 use crate::note::Code;
-use crate::observe::life::Surroundings;
+use crate::observe::live::Pace;
 use crate::workload::selection::Selection;
 use recorder::Recorder;
 use saver::Saver;
@@ -73,14 +73,14 @@ fn settle_retention(archive: &mut Archive, asked: Option<Retention>, host: &Host
 pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
     crate::heap::use_small_pages();
     let mut options = args.how.options()?;
-    options.whole_lives = true;
+    (options.whole_lives, options.statistics) = (true, Some(Sampling::All(Pace::Sparing)));
     let (host, signals) = (context.host.clone(), context.catch_signals()?);
     let hostname = host.hostname().ok_or_else(|| Error::not_found("this host has no name").with_fix("mount /proc"))?;
     let monitor = Monitor::start(&host, &Selection::All, &options)?;
     let mut archive = Archive::open(&args.dir, &hostname)?;
     let retention = settle_retention(&mut archive, args.keep.and_then(|keep| keep.0), &host);
     let saver = Saver::start(archive, &host)?;
-    let mut recorder = Recorder::new(monitor, Surroundings::new(&host, signals.fd())?, hostname, &saver);
+    let mut recorder = Recorder::new(monitor, hostname, &saver);
     for warning in host.take_warnings().into_iter().filter(|warning| warning.code != Code::NoWorkloads) {
         context.tell(format_args!("note: {}", warning.message()));
     }
@@ -97,7 +97,7 @@ pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
     };
     let mut ending = Ok(());
     while !signals.stopped() && ending.is_ok() {
-        ending = recorder.step();
+        ending = recorder.step(signals.fd());
         print_unsaved(context, saver.take_overflow());
     }
     recorder.finish();

@@ -1,151 +1,113 @@
-//! Decides when to count, look and save, within a budget of CPU time.
+//! Adds each workload's rows up, and decides when to read the counters and when to save.
 
 use std::collections::HashMap;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::recorded::Recorded;
 use super::saver::Saver;
-use super::subject::Recorded;
 use crate::error::Result;
-use crate::monitor::{Living, Monitor};
-use crate::observe::life::Surroundings;
-use crate::observe::own_cpu_time;
+use crate::host::unix_time_s;
+use crate::monitor::{Monitor, Wake};
+use crate::observe::pacing::own_cpu_time;
+use crate::report::account::Origin;
+use crate::report::lifetime::Totals;
+use crate::workload::target::Subject;
 
-/// Regular looks wait while the recorder has used more than this share of a CPU. It may save up so much, and owe so
-/// much after a burst of births.
-const BUDGET: f64 = 0.0006;
-const MOST_CREDIT_S: f64 = 0.1;
-const MOST_DEBT_S: f64 = 0.01;
-/// The pause between two readings of the counters is this many times what one costs, within these bounds.
-const SWEEP_THRIFT: u32 = 5000;
-const SHORTEST_SWEEP: Duration = Duration::from_secs(1);
-const LONGEST_SWEEP: Duration = Duration::from_secs(60);
+/// An interval is this many times as long as reading it takes, within these bounds.
+const INTERVAL_PER_COST: u32 = 5000;
+const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(super) struct Recorder<'a> {
     monitor: Monitor,
-    around: Surroundings,
     hostname: String,
     saver: &'a Saver,
+    workloads: Workloads,
+    interval_start: Instant,
+    interval_end: Instant,
+}
+
+#[derive(Default)]
+struct Workloads {
     /// By the id of their rows.
-    recorded: HashMap<u64, Recorded>,
+    by_id: HashMap<u64, Recorded>,
     count: u64,
-    /// The monitor's, when its workloads were last taken in.
-    turnover: u64,
-    last_sweep: Instant,
-    next_sweep: Instant,
-    budget: Budget,
 }
 
-struct Budget {
-    credit_s: f64,
-    settled: (Instant, Duration),
-}
-
-impl Budget {
-    /// When there will be credit for a look.
-    fn next_credit(&mut self) -> Instant {
-        let (now, used) = (Instant::now(), own_cpu_time());
-        let (then, used_then) = std::mem::replace(&mut self.settled, (now, used));
-        let earned_s = (now - then).as_secs_f64() * BUDGET;
-        self.credit_s =
-            ((self.credit_s + earned_s).min(MOST_CREDIT_S) - (used - used_then).as_secs_f64()).max(-MOST_DEBT_S);
-        now + Duration::from_secs_f64((-self.credit_s).max(0.0) / BUDGET)
+impl Workloads {
+    /// `age` is how long a new one has run.
+    fn get_or_add(&mut self, id: u64, subject: &Arc<Subject>, age: Duration, origin: Origin) -> &mut Recorded {
+        self.by_id.entry(id).or_insert_with(|| {
+            self.count += 1;
+            Recorded::new(self.count, Totals::new(subject, unix_time_s() - age.as_secs_f64(), origin))
+        })
     }
 }
 
 impl<'a> Recorder<'a> {
-    pub(super) fn new(monitor: Monitor, around: Surroundings, hostname: String, saver: &'a Saver) -> Self {
-        let now = Instant::now();
-        let mut recorder = Self {
-            monitor,
-            around,
-            hostname,
-            saver,
-            recorded: HashMap::new(),
-            count: 0,
-            turnover: 0,
-            last_sweep: now,
-            next_sweep: now + SHORTEST_SWEEP,
-            budget: Budget { credit_s: MOST_CREDIT_S, settled: (now, own_cpu_time()) },
-        };
-        recorder.take_in_births();
+    pub(super) fn new(monitor: Monitor, hostname: String, saver: &'a Saver) -> Self {
+        let (workloads, now) = (Workloads::default(), Instant::now());
+        let mut recorder =
+            Self { monitor, hostname, saver, workloads, interval_start: now, interval_end: now + SHORTEST_INTERVAL };
+        recorder.take_in_workloads();
         recorder
     }
 
-    /// Sleeps until something is due, and does it.
-    pub(super) fn step(&mut self) -> Result<()> {
-        let credit = self.budget.next_credit();
-        let next = self.recorded.iter().filter_map(|(&id, recorded)| Some((recorded.next_look(credit)?, id))).min();
-        let due = next.map_or(self.next_sweep, |((due, _), _)| due.min(self.next_sweep));
-        self.monitor.wait(Some(due), self.around.fd())?;
-
-        for id in self.around.alarms() {
-            self.recorded.get_mut(&id).into_iter().for_each(|recorded| recorded.look_in_haste(&self.around));
-        }
-        if self.turnover != self.monitor.turnover() {
-            self.take_in_births();
-        }
-        if let Some((_, id)) = next.filter(|((due, _), _)| *due <= Instant::now()) {
-            self.recorded.get_mut(&id).into_iter().for_each(|recorded| recorded.look(&self.around));
-        }
-        // A job that fails at once must still get its owner.
-        for (&id, recorded) in &mut self.recorded {
-            if recorded.has_just_begun_work() {
-                self.monitor.look_up_name(id);
-            }
-        }
-        if self.next_sweep <= Instant::now() {
-            self.sweep();
+    /// Sleeps until something is due or `interrupt` is readable, and does what is due.
+    pub(super) fn step(&mut self, interrupt: BorrowedFd<'_>) -> Result<()> {
+        if self.monitor.wait(Some(self.interval_end), interrupt)? == Wake::Deadline {
+            self.end_interval();
             self.save(Recorded::is_due);
-            self.take_in_births();
         }
+        self.take_in_workloads();
         Ok(())
     }
 
     /// Saves what is known of the workloads that still run.
     pub(super) fn finish(mut self) {
-        self.sweep();
+        self.end_interval();
         self.save(|_| true);
     }
 
-    fn take_in_births(&mut self) {
-        self.turnover = self.monitor.turnover();
-        let (mut living, count_before) = (0, self.count);
-        for Living { id, subject, age, is_newborn } in self.monitor.living() {
+    fn take_in_workloads(&mut self) {
+        let (mut living, count_before) = (0, self.workloads.count);
+        for workload in self.monitor.living() {
             living += 1;
-            let recorded = self.recorded.entry(id).or_insert_with(|| {
-                self.count += 1;
-                Recorded::new(self.count, subject, age)
-            });
-            recorded.watch(&self.around, id, is_newborn);
+            self.workloads.get_or_add(workload.id, &workload.subject, workload.age, workload.origin);
         }
         // One that has ended should not wait long for its last row, nor a new one for its first.
-        if living < self.recorded.len() || self.count > count_before {
-            self.next_sweep = self.next_sweep.min(self.last_sweep + SHORTEST_SWEEP);
+        if living < self.workloads.by_id.len() || self.workloads.count > count_before {
+            self.interval_end = self.interval_end.min(self.interval_start + SHORTEST_INTERVAL);
         }
     }
 
-    fn sweep(&mut self) {
+    fn end_interval(&mut self) {
         let before = own_cpu_time();
-        let rows = self.monitor.sweep().map(|sweep| sweep.rows).unwrap_or_default();
-        for row in rows {
-            let recorded = self.recorded.entry(row.id).or_insert_with(|| {
-                self.count += 1;
-                Recorded::new(self.count, &row.subject, row.elapsed())
-            });
-            recorded.add(row);
+        self.monitor.sweep();
+        for (row, progress) in self.monitor.rows_with_progress() {
+            let recorded = self.workloads.get_or_add(row.id, &row.subject, row.elapsed(), Origin::Created);
+            recorded.totals.add(row, progress);
         }
-        let pause = ((own_cpu_time() - before) * SWEEP_THRIFT).clamp(SHORTEST_SWEEP, LONGEST_SWEEP);
+        let length = ((own_cpu_time() - before) * INTERVAL_PER_COST).min(LONGEST_INTERVAL);
         // A young workload's timeline needs short steps.
-        let youngest = self.recorded.values().filter_map(Recorded::age).min().unwrap_or(Duration::MAX);
-        self.last_sweep = Instant::now();
-        self.next_sweep = self.last_sweep + pause.min(youngest / 4).max(SHORTEST_SWEEP);
+        let from_start = self.workloads.by_id.values().map(|it| &it.totals).filter(|totals| totals.is_from_start());
+        let youngest = from_start.map(|totals| totals.elapsed).min().unwrap_or(Duration::MAX);
+        self.interval_start = Instant::now();
+        self.interval_end = self.interval_start + length.min(youngest / 4).max(SHORTEST_INTERVAL);
     }
 
     /// Saves the reports of all that have ended, and of those others that are `wanted`.
     fn save(&mut self, wanted: impl Fn(&Recorded) -> bool) {
-        for recorded in self.recorded.values_mut().filter(|recorded| recorded.has_ended || wanted(recorded)) {
-            recorded.save(&self.around, &self.hostname, self.saver);
-        }
-        self.recorded.retain(|_, recorded| !recorded.has_ended);
+        self.workloads.by_id.retain(|&id, recorded| {
+            if recorded.totals.has_ended || wanted(recorded) {
+                recorded.save(self.monitor.account(id), &self.hostname, self.saver);
+            }
+            if recorded.totals.has_ended {
+                self.monitor.stop_sampling(id);
+            }
+            !recorded.totals.has_ended
+        });
     }
 }

@@ -14,7 +14,7 @@ use crate::measure::{Row, Source};
 use crate::monitor::Options;
 use crate::monitor::command::CommandCounters;
 use crate::note::{Code, Note};
-use crate::observe::Watch;
+use crate::observe::command::CommandSampler;
 use crate::report::facts::{Facts, Pressure, Reservation, clearly_exceeds};
 use crate::report::{Exit, Report};
 use crate::workload::target::Subject;
@@ -30,7 +30,7 @@ pub(super) struct Measurement {
     launcher: Option<&'static str>,
     subject: Subject,
     counters: Result<CommandCounters>,
-    pub watch: Watch,
+    pub sampler: CommandSampler,
     /// The descendants of this process that are not the command's.
     pub others: BTreeSet<u32>,
     stolen_at_start: Duration,
@@ -57,7 +57,7 @@ impl Measurement {
             host: host.clone(),
             name: name.to_owned(),
             launcher: LAUNCHERS.into_iter().find(|launcher| *launcher == program),
-            watch: Watch::command(host, &subject, others.clone()),
+            sampler: CommandSampler::new(host, subject.cgroup.clone(), others.clone()),
             subject,
             counters,
             others,
@@ -76,13 +76,13 @@ impl Measurement {
         let row = row.map_err(|error| error.clone());
         let was_killed =
             |status: ExitStatus| status.signal() == Some(libc::SIGKILL) || status.code() == Some(128 + libc::SIGKILL);
-        self.watch.note_command(child.pid.as_raw_pid() as u32, child.status.is_some_and(was_killed));
-        self.watch.sample();
+        self.sampler.note_command(child.pid.as_raw_pid() as u32, child.status.is_some_and(was_killed));
+        self.sampler.sample();
 
-        let mut facts = Facts { elapsed_s: elapsed.as_secs_f64(), ..self.watch.facts().remove(0) };
+        let mut facts = Facts { elapsed_s: elapsed.as_secs_f64(), ..self.sampler.facts() };
         let has_cgroup = self.subject.cgroup.is_some();
         let is_missing_work = facts.work.cpu_s.is_none_or(|cpu_s| clearly_exceeds(usage.cpu_s(), cpu_s));
-        let has_left = has_cgroup && (self.watch.has_left_its_cgroup() || is_missing_work);
+        let has_left = has_cgroup && (self.sampler.has_left_its_cgroup() || is_missing_work);
         if has_cgroup && !has_left {
             add_faults(&mut facts, &usage);
         } else {
@@ -123,7 +123,7 @@ impl Measurement {
         // Counters go on during steal time and interrupts, which the kernel may not charge to anyone.
         let stolen_s = self.host.stolen_time().saturating_sub(self.stolen_at_start).as_secs_f64().min(usage.cpu_s());
         let counted_s = row.and_then(Row::cpu_s).unwrap_or(0.0);
-        clearly_exceeds(counted_s - stolen_s, usage.cpu_s()) || self.watch.may_miss_children(usage.cpu_s())
+        clearly_exceeds(counted_s - stolen_s, usage.cpu_s()) || self.sampler.may_miss_children(usage.cpu_s())
     }
 }
 

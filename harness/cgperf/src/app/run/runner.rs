@@ -94,7 +94,7 @@ impl Runner {
             self.launcher.release_callers_pipes();
         }
         loop {
-            let sample_due = measurement.watch.due();
+            let sample_due = measurement.sampler.due();
             let due = self.interim.due(self.launcher.terminated).map_or(sample_due, |due| due.min(sample_due));
             self.launcher.wait(&mut child, Some(due));
             if child.status.is_some() {
@@ -107,7 +107,7 @@ impl Runner {
                     report.mark_incomplete(&Note::new(Code::StillRunning, message));
                     (run.on_interim)(&report);
                 }
-                None => measurement.watch.sample(),
+                None => measurement.sampler.sample(),
             }
         }
     }

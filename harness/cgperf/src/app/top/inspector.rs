@@ -1,18 +1,15 @@
 //! What `top` shows beside the counts: each workload's waits, and the explanation of one.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::time::Instant;
 
-use crate::app::{explain, output};
+use crate::app::output;
 use crate::error::Result;
 use crate::host::Host;
 use crate::host::hierarchy::Hierarchy;
 use crate::measure::{Row, Status};
-use crate::observe::{Watch, stored};
+use crate::monitor::Monitor;
 use crate::report::Report;
-use crate::report::facts::Facts;
-use crate::workload::target::Subject;
 
 /// Up to this many rows, idle ones are read too: one that does nothing but wait for I/O is idle.
 const FEW_ROWS: usize = 300;
@@ -21,24 +18,19 @@ const FEW_ROWS: usize = 300;
 pub(super) type Waits = [Option<f64>; 3];
 
 pub(super) struct Inspector {
-    host: Host,
     /// The counted tree, if it has pressure files.
     tree: Option<Hierarchy>,
     /// By row: when its pressure was last read, and the seconds then.
     stalled: HashMap<u64, (Instant, Waits)>,
-    stored: HashMap<String, Facts>,
-    /// The last row of each workload that is still there.
-    rows: HashMap<u64, Row>,
-    /// The row that is being explained, and on a live host the watch on it.
-    open: Option<(u64, Arc<Subject>, Option<Watch>)>,
+    /// The last row of the workload that is being explained.
+    explained: Option<Row>,
 }
 
 impl Inspector {
     pub(super) fn new(host: &Host) -> Result<Self> {
         let has_pressure = |tree: &Hierarchy| host.has_live_counters() && tree.pressure(&tree.top, "cpu").is_some();
         let tree = host.hierarchy("perf_event")?.filter(has_pressure);
-        let stored = if host.has_recording() { stored::load(host)? } else { HashMap::new() };
-        Ok(Self { host: host.clone(), tree, stalled: HashMap::new(), stored, rows: HashMap::new(), open: None })
+        Ok(Self { tree, stalled: HashMap::new(), explained: None })
     }
 
     pub(super) fn knows_waits(&self) -> bool {
@@ -47,7 +39,6 @@ impl Inspector {
 
     /// Takes in an interval's rows, and gives each one's shares of the time since its last.
     pub(super) fn waits(&mut self, rows: &[Row]) -> HashMap<u64, Waits> {
-        self.rows = rows.iter().map(|row| (row.id, row.clone())).collect();
         let (before, mut shares) = (std::mem::take(&mut self.stalled), HashMap::new());
         for row in rows.iter().filter(|row| rows.len() <= FEW_ROWS || row.status() != Status::Idle) {
             let Some((tree, cgroup)) = self.tree.as_ref().zip(row.cgroup()) else { continue };
@@ -61,33 +52,13 @@ impl Inspector {
         shares
     }
 
-    /// The explanation of the row `id`, which is watched from the first call on. `None` ends that.
-    pub(super) fn explain(&mut self, id: Option<u64>) -> Option<String> {
-        if self.open.as_ref().map(|(open, ..)| *open) != id {
-            self.open = id.and_then(|id| self.rows.get(&id)).map(|row| {
-                let subjects = std::slice::from_ref(&*row.subject);
-                (
-                    row.id,
-                    row.subject.clone(),
-                    self.host.has_live_counters().then(|| Watch::workloads(&self.host, subjects)),
-                )
-            });
-        }
-        let (id, subject, watch) = self.open.as_ref()?;
-        let (row, gone) = (self.rows.get(id), crate::error::Error::not_found("it has ended"));
-        let report = match watch {
-            Some(watch) => Report::new(subject, &watch.facts().remove(0), row.ok_or(&gone)),
-            None => explain::replay(&self.host, &self.stored, row?),
-        };
-        Some(output::report::screen(&report))
-    }
-
-    /// Looks at the workload that is being explained, if that is due, and says when it is next.
-    pub(super) fn keep_up(&mut self) -> Option<Instant> {
-        let watch = self.open.as_mut()?.2.as_mut()?;
-        if watch.due() <= Instant::now() {
-            watch.sample();
-        }
-        Some(watch.due())
+    /// The explanation of the row `id`, which is sampled from the first call on. `None` ends that.
+    pub(super) fn explain(&mut self, monitor: &mut Monitor, id: Option<u64>) -> Option<String> {
+        monitor.sample_only(id);
+        let row = monitor.rows_with_progress().map(|(row, _)| row).find(|row| Some(row.id) == id).cloned();
+        // Its last row stays on show after it has ended.
+        self.explained = row.or(self.explained.take().filter(|row| Some(row.id) == id));
+        let row = self.explained.as_ref()?;
+        Some(output::report::screen(&Report::of_interval(&row.subject, monitor.account(row.id), Ok(row))))
     }
 }

@@ -18,7 +18,7 @@ use crate::app::output::Format;
 use crate::error::Error;
 use crate::host::Host;
 use crate::measure::metric;
-use crate::monitor::{Monitor, Wake};
+use crate::monitor::{Monitor, Sampling, Wake};
 use crate::note::Code;
 use crate::workload::selection::Selection;
 use inspector::Inspector;
@@ -46,7 +46,7 @@ pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
     }
     let mut options = args.how.options()?;
     options.request.optional_topics = vec![metric::CACHE, metric::BRANCH];
-    options.await_restarts = true;
+    (options.await_restarts, options.statistics) = (true, Some(Sampling::OnRequest));
     let signals = context.catch_signals()?;
     let mut monitor = Monitor::start(&context.host, &args.what.selection().unwrap_or(Selection::All), &options)?;
     let shown = ratatui::try_init()
@@ -77,11 +77,10 @@ fn show(
     while !signals.stopped() {
         if std::mem::take(&mut is_stale) {
             host.take_warnings().iter().for_each(|note| screen.show_note(note.message()));
-            screen.show_explanation(inspector.explain(screen.explained()));
+            screen.show_explanation(inspector.explain(monitor, screen.explained()));
             terminal.draw(|frame| screen.draw(frame))?;
         }
-        let next_look = inspector.keep_up().unwrap_or(due);
-        let wake = monitor.wait(Some(due.min(next_look).min(Instant::now() + TICK)), io::stdin().as_fd())?;
+        let wake = monitor.wait(Some(due.min(Instant::now() + TICK)), io::stdin().as_fd())?;
         // A terminal that has hung up is always readable, and never has a key.
         if !io::stdin().is_terminal() {
             break;

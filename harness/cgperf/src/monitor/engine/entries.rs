@@ -14,6 +14,7 @@ use crate::counter::Slot;
 use crate::host::cgroup::CgroupPath;
 use crate::measure::{Sample, Tally};
 use crate::monitor::roster::{Admission, Listing};
+use crate::report::account::Origin;
 use crate::workload::target::Subject;
 
 /// Rows that have no cgroup's id are numbered from here, far above any of those.
@@ -48,8 +49,7 @@ pub(super) struct Entry {
     pub listing: Listing,
     pub state: State,
     pub follows_processes: bool,
-    /// Whether its cgroup was made after counting began, and was not left behind by another.
-    pub is_newborn: bool,
+    pub origin: Origin,
     /// The nearest entry whose cgroup holds this one's.
     pub parent: Option<(Handle, CgroupPath)>,
     /// When its interval began.
@@ -64,6 +64,10 @@ pub(super) struct Entry {
 }
 
 impl Entry {
+    pub(super) fn cgroup_id(&self) -> Option<u64> {
+        (self.id < FIRST_OTHER_ID).then_some(self.id)
+    }
+
     pub(super) fn is_idle(&self) -> bool {
         self.tally.as_ref().is_none_or(|tally| tally.is_empty())
     }
@@ -111,7 +115,7 @@ impl Entries {
             listing,
             state,
             follows_processes,
-            is_newborn: listing != Listing::OnceActive,
+            origin: if listing == Listing::OnceActive { Origin::Unknown } else { Origin::Created },
             parent,
             since,
             read_at: None,
@@ -236,6 +240,10 @@ impl Entries {
 
     pub(super) fn any_shown(&self) -> bool {
         self.slab.iter().any(|(_, entry)| entry.listing == Listing::Shown)
+    }
+
+    pub(super) fn awaiting_activity(&self) -> Vec<Slot> {
+        self.slab.iter().filter(|(_, entry)| entry.listing == Listing::OnceActive).map(|(slot, _)| slot).collect()
     }
 
     pub(super) fn slots_in(&self, state: State) -> Vec<Slot> {

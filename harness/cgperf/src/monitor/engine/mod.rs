@@ -9,6 +9,7 @@ mod elsewhere;
 mod entries;
 mod jobs;
 mod names;
+mod requeues;
 mod rows;
 mod sandboxes;
 
@@ -16,7 +17,6 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Living;
 use super::backend::Opener;
 use super::clock::{Clock, Step};
 use super::roster::{Listing, Roster};
@@ -27,6 +27,8 @@ use crate::host::Host;
 use crate::host::cgroup::CgroupPath;
 use crate::measure::{Fault, Layout, Row, Sample, Source, Sweep};
 use crate::note::Code;
+use crate::observe::Started;
+use crate::report::account::Origin;
 use crate::workload::elsewhere::Tracker;
 use elsewhere::ElsewhereSearch;
 use entries::{Entries, Handle, State};
@@ -34,6 +36,7 @@ use jobs::Jobs;
 use names::NameQueue;
 #[cfg(feature = "serve")]
 pub(crate) use names::length_of_search_in_a_pod;
+use requeues::EmptyCgroups;
 
 /// Where the counters miss nothing by it, changes of the tree are gathered for this long, which spares wake-ups.
 const CHANGE_DELAY: Duration = Duration::from_millis(500);
@@ -88,10 +91,11 @@ pub(super) struct Engine {
     removed: Vec<Handle>,
     names: NameQueue,
     jobs: Jobs,
+    empty_cgroups: EmptyCgroups,
     elsewhere: ElsewhereSearch,
     /// The pods' containers that have not been seen to hold a process.
     maybe_sandboxed: Vec<entries::Handle>,
-    rows: Vec<Row>,
+    pub rows: Vec<Row>,
     pub recorder: Option<Recorder>,
 
     /// `None` until the first interval begins.
@@ -99,6 +103,8 @@ pub(super) struct Engine {
     interval_start: Duration,
     /// Changes of the tree wait until then, unless an interval ends first.
     changes_due: Duration,
+    /// Whether a new cgroup's own files must be read while it lives.
+    pub has_statistics: bool,
 }
 
 impl Engine {
@@ -125,11 +131,13 @@ impl Engine {
             removed: Vec::new(),
             names: NameQueue::default(),
             jobs: Jobs::default(),
+            empty_cgroups: EmptyCgroups::default(),
             maybe_sandboxed: Vec::new(),
             rows: Vec::new(),
             recorder: None,
             started: None,
             changes_due: Duration::ZERO,
+            has_statistics: false,
         };
         engine.take_changes();
         engine.look_up_names();
@@ -141,7 +149,13 @@ impl Engine {
         self.search_elsewhere();
         let now = self.take_baseline();
         (self.started, self.interval_start) = (Some(now), now);
-        self.entries.iter_mut().for_each(|entry| (entry.since, entry.is_newborn) = (now, false));
+        for entry in self.entries.iter_mut() {
+            entry.since = now;
+            if entry.origin == Origin::Created {
+                entry.origin = Origin::Preexisting;
+            }
+        }
+        self.watch_empty_cgroups();
         self.recorder = record.then(|| Recorder::new(&self.layout.choice, now, self.clock.unix_time_s()));
     }
 
@@ -176,6 +190,7 @@ impl Engine {
             self.add_cgroup(Some(id), &cgroup, Some(now));
         }
         self.await_jobs(finished_jobs, now);
+        self.watch_empty_cgroups();
         self.retry_counters();
         let since_start = now.saturating_sub(self.started.unwrap_or(now));
         log::debug!("{} rows for the interval that ends at {since_start:.3?}", self.rows.len());
@@ -190,13 +205,15 @@ impl Engine {
         self.roster.follows_whole_lives
     }
 
-    pub(super) fn living(&self) -> impl Iterator<Item = Living<'_>> {
+    pub(super) fn living(&self) -> impl Iterator<Item = Started> {
         let now = self.clock.now();
-        self.entries.living().map(move |entry| Living {
+        self.entries.living().map(move |entry| Started {
             id: entry.id,
-            subject: &entry.subject,
+            cgroup_id: entry.cgroup_id(),
+            subject: entry.subject.clone(),
             age: now.saturating_sub(entry.since),
-            is_newborn: entry.is_newborn,
+            origin: entry.origin,
+            is_container_of_others: false,
         })
     }
 
@@ -215,7 +232,7 @@ impl Engine {
     }
 
     /// What a sleeper should wake for in order to call [`Self::keep_up`]: descriptors, and a longest sleep.
-    pub(super) fn wakeups(&self) -> ([Option<BorrowedFd<'_>>; 4], Option<Duration>) {
+    pub(super) fn wakeups(&self) -> ([Option<BorrowedFd<'_>>; 5], Option<Duration>) {
         let now = self.clock.now();
         let flush_requests = self.counters.as_ref().and_then(|counters| counters.flush_requests());
         let is_delayed = now < self.changes_due;
@@ -228,7 +245,7 @@ impl Engine {
             self.processes.as_ref().map(|_| now + PROCESS_CHECK),
             self.elsewhere.time_to_next_search().map(|wait| now + wait),
         ];
-        let descriptors = [flush_requests, changes, joins, self.jobs.fd()];
+        let descriptors = [flush_requests, changes, joins, self.jobs.fd(), self.empty_cgroups.fd()];
         (descriptors, timers.into_iter().flatten().min().map(|due| due.saturating_sub(now)))
     }
 
@@ -248,7 +265,7 @@ impl Engine {
         }
         self.search_elsewhere();
         if has_changed && gathers_by_itself && self.roster.is_open_ended() {
-            self.changes_due = self.clock.now() + if self.follows_whole_lives() { SHORT_DELAY } else { CHANGE_DELAY };
+            self.changes_due = self.clock.now() + if self.has_statistics { SHORT_DELAY } else { CHANGE_DELAY };
         }
     }
 
@@ -257,6 +274,7 @@ impl Engine {
         let has_changed = self.take_changes();
         self.watch_newborn();
         self.take_job_news();
+        self.take_in_requeues();
         let ended = self.processes.as_ref().map(|(counters, _)| counters.ended()).unwrap_or_default();
         for slot in ended {
             self.mark_removed(slot, self.clock.now());

@@ -14,19 +14,15 @@ use crate::host::{Host, process};
 use crate::workload::runtime::slurm;
 
 const NO_WAIT: Timespec = Timespec { tv_sec: 0, tv_nsec: 0 };
-/// Stands for the descriptor that is no sentinel.
-const INTERRUPT: u64 = u64::MAX;
 
-/// Readable while a sentinel has ended.
-pub(super) struct Alarm(OwnedFd);
+/// Readable while a watched process has ended.
+pub(super) struct ExitPoll(OwnedFd);
 
-impl Alarm {
-    /// It is also readable while `interrupt` is.
-    pub(super) fn new(interrupt: BorrowedFd<'_>) -> Result<Self> {
-        let failed = |errno| Error::system("make an epoll instance", errno);
-        let alarm = Self(epoll::create(epoll::CreateFlags::CLOEXEC).map_err(failed)?);
-        alarm.add(interrupt, INTERRUPT).map_err(failed)?;
-        Ok(alarm)
+impl ExitPoll {
+    pub(super) fn new() -> Result<Self> {
+        epoll::create(epoll::CreateFlags::CLOEXEC)
+            .map(Self)
+            .map_err(|errno| Error::system("make an epoll instance", errno))
     }
 
     fn add(&self, fd: BorrowedFd<'_>, key: u64) -> rustix::io::Result<()> {
@@ -37,11 +33,11 @@ impl Alarm {
         self.0.as_fd()
     }
 
-    /// The keys of the workloads of which a sentinel has ended.
-    pub(super) fn keys(&self) -> BTreeSet<u64> {
+    /// The keys of the workloads whose watched process has ended.
+    pub(super) fn ended(&self) -> BTreeSet<u64> {
         let mut events = Vec::with_capacity(64);
         let _ = epoll::wait(&self.0, rustix::buffer::spare_capacity(&mut events), Some(&NO_WAIT));
-        events.iter().map(|event| event.data.u64()).filter(|&key| key != INTERRUPT).collect()
+        events.iter().map(|event| event.data.u64()).collect()
     }
 }
 
@@ -74,11 +70,18 @@ fn has_ended(pidfd: &OwnedFd) -> bool {
 
 /// The one process of a workload that is watched.
 #[derive(Default)]
-pub(super) struct Sentinel(Option<(u32, Role, OwnedFd)>);
+pub(super) struct ExitWatch(Option<(u32, Role, OwnedFd)>);
 
-impl Sentinel {
+impl ExitWatch {
     /// Chooses among `pids`, and returns whether any of them may still do work.
-    pub(super) fn choose(&mut self, host: &Host, alarm: &Alarm, key: u64, pids: &BTreeSet<u32>, is_job: bool) -> bool {
+    pub(super) fn choose(
+        &mut self,
+        host: &Host,
+        exits: &ExitPoll,
+        key: u64,
+        pids: &BTreeSet<u32>,
+        is_job: bool,
+    ) -> bool {
         let old = self.0.take();
         if old
             .as_ref()
@@ -93,9 +96,9 @@ impl Sentinel {
             let Some(id) = Pid::from_raw(pid as i32).filter(|_| role != Role::Daemon) else { continue };
             match pidfd_open(id, PidfdFlags::empty()) {
                 Ok(pidfd) if has_ended(&pidfd) => continue,
-                Ok(pidfd) => self.0 = alarm.add(pidfd.as_fd(), key).ok().map(|()| (pid, role, pidfd)),
+                Ok(pidfd) => self.0 = exits.add(pidfd.as_fd(), key).ok().map(|()| (pid, role, pidfd)),
                 Err(rustix::io::Errno::SRCH) => continue,
-                // Before Linux 5.3 there are only the regular looks.
+                // Before Linux 5.3 there are only the regular samples.
                 Err(errno) => log::debug!("cannot watch process {pid}: {errno}"),
             }
             if role == Role::Worker {
