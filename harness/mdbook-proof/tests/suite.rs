@@ -10,7 +10,7 @@ use predicates::prelude::*;
 use predicates::str::contains;
 use tempfile::TempDir;
 
-const SETTINGS: &str = "[preprocessor.proof]\nneeds.gpu = { probe = 'false', reason = 'no GPU' }";
+const SETTINGS: &str = "[preprocessor.proof]\nenv = ['BOOK']\nneeds.gpu = { probe = 'false', reason = 'no GPU' }";
 const CHAPTER: &str = "\
 ```console fixture=small
 $ mdbook-proof --version; echo ran >> $PROOF_BOOK/log
@@ -31,7 +31,7 @@ fn main() -> ExitCode {
         ("a_required_skip_fails", a_required_skip_fails),
         ("a_wrong_or_empty_book_fails", a_wrong_or_empty_book_fails),
         ("a_skip_is_named_after_its_line_on_disk", a_skip_is_named_after_its_line_on_disk),
-        ("a_failure_in_a_pipeline_is_shown", a_failure_in_a_pipeline_is_shown),
+        ("a_failure_in_a_pipeline_fails", a_failure_in_a_pipeline_fails),
     ];
     let trials = tests.map(|(name, test)| {
         Trial::test(name, move || {
@@ -98,7 +98,7 @@ fn a_skip_is_named_after_its_line_on_disk() {
     list.stdout("a::live::line_1_5_needs_gpu: test\na::live::line_6_needs_gpu: test\n");
 }
 
-fn a_failure_in_a_pipeline_is_shown() {
+fn a_failure_in_a_pipeline_fails() {
     let book = book("```console\n$ false | cat\n```\n");
-    suite(&book, "").assert().success().stderr(contains("a.md:2: warning: a command in a pipeline failed"));
+    suite(&book, "").assert().failure().stdout(contains("a.md:2: a command in a pipeline failed"));
 }

@@ -247,6 +247,7 @@ mod tests {
     fn numbers_beside_a_label() {
         finds("cpi", "cpi: 1.5, cpi=-2 max_cpi=9 cpi-max 9", &[1.5, -2.0]);
         finds("cpi", "{\"n\":9,\"cpi\":1e-2}\n{\"n\":9,\"cpi\":null}\n9", &[0.01]);
+        finds("Memory", "Memory  ████░  80%", &[80.0]);
         finds("total", "# TYPE total counter\ntotal{cpu=\"9\"} 12", &[12.0]);
         finds("cycles", "  1,234,567      cycles    # 9.1 GHz", &[1_234_567.0]);
         finds("task-clock", "  12.5 msec task-clock   /9  # 9 CPUs", &[12.5]);
