@@ -10,7 +10,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
 /// How long a reader has to take more, once cgperf has been told to stop.
-const PATIENCE: Duration = Duration::from_secs(1);
+const STALL_TIMEOUT: Duration = Duration::from_secs(1);
 const POLL: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 /// What a pipe with any room takes without blocking.
 const PIPE_BUF: usize = 4096;
@@ -67,7 +67,7 @@ impl Write for Stream {
                 (true, false) => return Ok(rustix::io::write(self.file, bytes)?),
                 (true, true) => return Ok(rustix::io::write(self.file, &bytes[..bytes.len().min(PIPE_BUF)])?),
                 (false, true) => {
-                    self.has_stalled = stopping_since.get_or_insert_with(Instant::now).elapsed() >= PATIENCE
+                    self.has_stalled = stopping_since.get_or_insert_with(Instant::now).elapsed() >= STALL_TIMEOUT
                 }
                 (false, false) => {}
             }

@@ -19,7 +19,7 @@ use crate::host::hierarchy::Hierarchy;
 use crate::note::Code;
 use crate::workload;
 
-/// Processes that are being born or are ending can hold a cgroup for a moment.
+/// Processes that are starting or are ending can hold a cgroup for a moment.
 const ATTEMPTS: u32 = 400;
 const PAUSE: Duration = Duration::from_millis(5);
 
@@ -32,18 +32,18 @@ pub(crate) struct OwnCgroup {
 }
 
 impl OwnCgroup {
-    /// Returns it with its open folder.
+    /// Returns it with its open directory.
     pub(crate) fn make(host: &Host) -> Result<(Self, File)> {
         let lacking = || Error::unsupported("this process is in no cgroup v2 tree");
         let tree = host.unified_hierarchy().ok_or_else(lacking)?;
         let parent = tree.cgroup_of(std::process::id())?.ok_or_else(lacking)?;
         check_unnoticed(&tree, &parent)?;
         let path = parent.child(format!("cgperf-run-{}", std::process::id()));
-        let folder = tree.dir(&path)?;
-        fs::create_dir(&folder).map_err(|error| Error::file("make", &folder, error))?;
+        let directory = tree.dir(&path)?;
+        fs::create_dir(&directory).map_err(|error| Error::file("make", &directory, error))?;
         let mut cgroup = Self { tree, path, guard: None };
         cgroup.start_guard().map_err(|error| Error::system("start a process", error))?;
-        Ok((cgroup, File::open(&folder).map_err(|error| Error::file("open", &folder, error))?))
+        Ok((cgroup, File::open(&directory).map_err(|error| Error::file("open", &directory, error))?))
     }
 
     fn start_guard(&mut self) -> io::Result<()> {
@@ -61,8 +61,8 @@ impl OwnCgroup {
 
     /// Processes that are still in it go on in the caller's cgroup, where they would have been without us.
     fn remove(&self) -> Result<()> {
-        let folder = |cgroup: &CgroupPath| self.tree.dir(cgroup);
-        let own = folder(&self.path)?;
+        let directory = |cgroup: &CgroupPath| self.tree.dir(cgroup);
+        let own = directory(&self.path)?;
         let callers: PathBuf = own.with_file_name("cgroup.procs");
         let mut attempts = 0;
         loop {
@@ -76,7 +76,7 @@ impl OwnCgroup {
                 let _ = fs::write(&callers, pid.to_string());
             }
             for below in self.tree.subtree(&self.path).iter().skip(1).rev() {
-                let _ = fs::remove_dir(folder(below)?);
+                let _ = fs::remove_dir(directory(below)?);
             }
         }
     }

@@ -92,7 +92,7 @@ pub(super) fn release_pipes(is_unused: impl Fn(RawFd, bool) -> bool) {
 
 /// Runs `in_child` in a copy of this process, which then exits. With a `cgroup`, this process must have one thread.
 ///
-/// A process that is born in its cgroup is counted from its start, and spares the host the lock that a move takes.
+/// A process that starts in its cgroup is counted from its start, and spares the host the lock that a move takes.
 pub(super) fn fork(cgroup: Option<BorrowedFd<'_>>, in_child: impl FnOnce()) -> io::Result<Pid> {
     const CLONE_INTO_CGROUP: u64 = 1 << 33;
     // SAFETY: the copies take no lock but the allocator's, which `fork` keeps usable and which is free with one thread.

@@ -44,7 +44,7 @@ impl Relay {
         self.in_group.iter_mut().chain(&mut self.outside_group)
     }
 
-    /// What came before the command was born cannot have reached it.
+    /// What came before the command started cannot have reached it.
     pub(super) fn forget_witnessed(&mut self) {
         for witness in self.witnesses() {
             witness.catch_up();

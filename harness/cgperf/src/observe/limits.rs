@@ -32,7 +32,7 @@ impl<Setting, Counter> Default for Found<Setting, Counter> {
 }
 
 impl<Setting, Counter: Copy> Found<Setting, Counter> {
-    fn look_above(&mut self, cgroup: &CgroupPath, read: impl Fn(&CgroupPath) -> Option<(Setting, Counter)>) {
+    fn find_above(&mut self, cgroup: &CgroupPath, read: impl Fn(&CgroupPath) -> Option<(Setting, Counter)>) {
         for ancestor in cgroup.and_ancestors() {
             if !self.looked_at.insert(ancestor.clone()) {
                 break;
@@ -93,11 +93,11 @@ impl Limits {
     }
 
     fn add_quotas(&mut self, tree: &Hierarchy, cgroup: &CgroupPath) {
-        self.quotas.look_above(cgroup, |cgroup| Some((tree.quota(cgroup)?, tree.throttling(cgroup)?)));
+        self.quotas.find_above(cgroup, |cgroup| Some((tree.quota(cgroup)?, tree.throttling(cgroup)?)));
     }
 
     fn add_memory_limits(&mut self, tree: &Hierarchy, cgroup: &CgroupPath) {
-        self.memory.look_above(cgroup, |cgroup| Some((tree.memory_limit(cgroup)?, tree.memory_limit_hits(cgroup)?)));
+        self.memory.find_above(cgroup, |cgroup| Some((tree.memory_limit(cgroup)?, tree.memory_limit_hits(cgroup)?)));
     }
 
     /// For a workload whose processes cannot be seen: every limit below its own cgroups.

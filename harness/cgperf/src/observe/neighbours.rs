@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::observer::Observer;
 use super::pacing::cpu_time_of;
 use super::place::{Machine, cgroup_of};
-use super::threads::Look;
+use super::threads::ThreadSample;
 use crate::host::cgroup::CgroupPath;
 use crate::host::cpus::CpuSet;
 use crate::report::facts::{Neighbour, Neighbours};
@@ -21,13 +21,13 @@ const WAITING: f64 = 0.05;
 const SHORTEST_STEP: Duration = Duration::from_millis(200);
 /// The first few scans may take one part in this many of a CPU, so that a short run has its suspects too.
 const FIRST_SCANS: u32 = 4;
-const FIRST_THRIFT: u32 = 5;
+const FIRST_PAUSE_PER_COST: u32 = 5;
 /// A first scan tells nothing without a second, so that one waits no longer than this, however large the host.
 const LONGEST_FIRST_STEP: Duration = Duration::from_millis(600);
 const KEPT: usize = 5;
 
 /// What one thread ran between two scans.
-struct Sighting {
+struct ThreadRun {
     pid: u32,
     cpus: [u32; 2],
     ran_s: f64,
@@ -45,9 +45,9 @@ pub(super) struct Scanner {
     scans: u32,
 }
 
-/// One workload's side of it.
+/// Where one workload has waited, and who ran there.
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct Contention {
     /// Since the last scan: when that was, where the workload waited, and for how long.
     since: Option<Instant>,
     contested: CpuSet,
@@ -64,16 +64,17 @@ struct Other {
 }
 
 impl Scanner {
-    /// Scans, if that is due and any workload waits. In the long run it takes one part in `thrift` of a CPU.
-    pub(super) fn step(&mut self, machine: &Machine, observers: &mut [&mut Observer], thrift: u32) {
+    /// Scans, if that is due and any workload waits. In the long run it takes one part in `pause_per_cost` of a CPU.
+    pub(super) fn step(&mut self, machine: &Machine, observers: &mut [&mut Observer], pause_per_cost: u32) {
         if self.not_before.is_some_and(|due| Instant::now() < due) {
             return;
         }
         if observers.iter().any(|observer| observer.neighbours.is_waiting()) {
             let cost = cpu_time_of(|| self.charge(machine, observers));
             self.scans += 1;
-            let thrift = if self.scans < FIRST_SCANS { FIRST_THRIFT } else { thrift };
-            let pause = if self.scans == 1 { LONGEST_FIRST_STEP.min(cost * thrift) } else { cost * thrift };
+            let pause_per_cost = if self.scans < FIRST_SCANS { FIRST_PAUSE_PER_COST } else { pause_per_cost };
+            let pause =
+                if self.scans == 1 { LONGEST_FIRST_STEP.min(cost * pause_per_cost) } else { cost * pause_per_cost };
             self.not_before = Some(Instant::now() + SHORTEST_STEP.max(pause));
         } else {
             self.last = None;
@@ -82,18 +83,18 @@ impl Scanner {
     }
 
     fn charge(&mut self, machine: &Machine, observers: &mut [&mut Observer]) {
-        let Some((step_s, sightings)) = self.scan(machine) else { return };
+        let Some((step_s, runs)) = self.scan(machine) else { return };
         let mut cgroups = HashMap::new();
         for observer in observers.iter_mut().filter(|observer| observer.neighbours.is_waiting()) {
-            let ledger = &mut observer.neighbours;
-            ledger.watched_s += step_s;
-            for Sighting { pid, cpus, ran_s, program } in &sightings {
-                if observer.pids.contains(pid) || !cpus.iter().all(|cpu| ledger.contested.contains(cpu)) {
+            let contention = &mut observer.neighbours;
+            contention.watched_s += step_s;
+            for ThreadRun { pid, cpus, ran_s, program } in &runs {
+                if observer.pids.contains(pid) || !cpus.iter().all(|cpu| contention.contested.contains(cpu)) {
                     continue;
                 }
                 let cgroup = cgroups.entry(*pid).or_insert_with(|| home_of(machine, *pid));
                 let alone = cgroup.as_ref().is_none_or(CgroupPath::is_root).then(|| program.clone());
-                let other = ledger.others.entry((cgroup.clone(), alone)).or_default();
+                let other = contention.others.entry((cgroup.clone(), alone)).or_default();
                 *other.ran_s_by_program.entry(program.clone()).or_default() += ran_s;
                 other.cpus.extend(cpus);
             }
@@ -101,7 +102,7 @@ impl Scanner {
     }
 
     /// The time since the last scan, and who ran in it. `None` at a first scan.
-    fn scan(&mut self, machine: &Machine) -> Option<(f64, Vec<Sighting>)> {
+    fn scan(&mut self, machine: &Machine) -> Option<(f64, Vec<ThreadRun>)> {
         let (host, now) = (&machine.host, Instant::now());
         let mut threads = Vec::new();
         for pid in host.pids().into_iter().filter(|&pid| pid != std::process::id()) {
@@ -117,19 +118,19 @@ impl Scanner {
             *queue_lengths.entry(thread.cpu).or_default() += 1.0;
         }
         let tick_s = 1.0 / rustix::param::clock_ticks_per_second() as f64;
-        let mut sightings = Vec::new();
+        let mut runs = Vec::new();
         for (pid, thread) in threads {
             let (earlier_cpu, ran_s) = match before.get(&thread.tid) {
                 Some(&(cpu, ticks)) => (cpu, thread.ticks.saturating_sub(ticks) as f64 * tick_s),
-                // It stands for the others that were born and have ended since, with an even share of its CPU.
+                // It stands for the others that started and have ended since, with an even share of its CPU.
                 None if thread.state == 'R' => (thread.cpu, step_s / queue_lengths[&thread.cpu]),
                 None => continue,
             };
             if ran_s > 0.0 {
-                sightings.push(Sighting { pid, cpus: [earlier_cpu, thread.cpu], ran_s, program: thread.program });
+                runs.push(ThreadRun { pid, cpus: [earlier_cpu, thread.cpu], ran_s, program: thread.program });
             }
         }
-        Some((step_s, sightings))
+        Some((step_s, runs))
     }
 }
 
@@ -142,11 +143,11 @@ fn home_of(machine: &Machine, pid: u32) -> Option<CgroupPath> {
     cgroup.and_ancestors().find(|ancestor| workload::identify(ancestor).is_some()).or(Some(cgroup))
 }
 
-impl Ledger {
-    pub(super) fn add(&mut self, look: &Look) {
+impl Contention {
+    pub(super) fn add(&mut self, sample: &ThreadSample) {
         self.since.get_or_insert_with(Instant::now);
-        self.contested.extend(&look.contested);
-        self.waited_s += look.waited_s;
+        self.contested.extend(&sample.contested);
+        self.waited_s += sample.waited_s;
     }
 
     fn is_waiting(&self) -> bool {

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use super::hugetlb::HugetlbWatch;
 use super::limits::Limits;
 use super::memory::MemoryWatch;
-use super::neighbours::Ledger;
+use super::neighbours::Contention;
 use super::oom::OomWatch;
 use super::place::{Machine, Place, Who, cgroup_of, owner};
-use super::threads::{Census, Look};
+use super::threads::{ThreadSample, ThreadSampler};
 use crate::host::cpus::CpuSet;
 use crate::host::hierarchy::Hierarchy;
 use crate::host::unix_time_s;
@@ -29,9 +29,9 @@ struct Totals {
 
 pub(super) struct Observer {
     who: Who,
-    /// Its processes at the last look.
+    /// Its processes at the last sample.
     pub pids: BTreeSet<u32>,
-    pub neighbours: Ledger,
+    pub neighbours: Contention,
     runtime: Option<Kind>,
     /// The cgroup by which a workload is known, with its id.
     home: Option<(Place, u64)>,
@@ -42,7 +42,7 @@ pub(super) struct Observer {
     own_cpus: Option<CpuSet>,
     /// The CPUs and NUMA nodes that its first process may use.
     affinity: Option<(CpuSet, BTreeSet<u32>)>,
-    census: Census,
+    thread_sampler: ThreadSampler,
     limits: Limits,
     pub memory: MemoryWatch,
     hugetlb: HugetlbWatch,
@@ -51,7 +51,7 @@ pub(super) struct Observer {
     around_memory: Option<Place>,
     has_left: bool,
     pub has_ended: bool,
-    /// At the start, and at the last look that found it.
+    /// At the start, and at the last sample that found it.
     totals: Option<[Totals; 2]>,
 }
 
@@ -97,7 +97,7 @@ impl Observer {
             unified,
             own_cpus,
             affinity: first_pid.and_then(|pid| machine.host.affinity(pid, pid)),
-            census: if who.is_command() { Census::from_now() } else { Census::default() },
+            thread_sampler: if who.is_command() { ThreadSampler::from_now() } else { ThreadSampler::default() },
             limits,
             memory,
             hugetlb: HugetlbWatch::new(machine, enclosing(&hugetlb, &machine.hugetlb), hugetlb.is_some()),
@@ -106,18 +106,18 @@ impl Observer {
             has_left: false,
             has_ended: false,
             totals: None,
-            neighbours: Ledger::default(),
+            neighbours: Contention::default(),
             pids,
             who,
         };
-        observer.take_look(machine, seen);
+        observer.take_sample(machine, seen);
         observer
     }
 
     pub(super) fn sample(&mut self, machine: &Machine) {
         self.has_ended = self.has_ended || self.has_lost_its_cgroup();
         if !self.has_ended {
-            self.take_look(machine, self.who.pids(&machine.host));
+            self.take_sample(machine, self.who.pids(&machine.host));
             self.limits.refresh(machine);
         }
     }
@@ -131,7 +131,7 @@ impl Observer {
         }
     }
 
-    /// Lists its processes without a look at their threads, for a moment that is not like its others.
+    /// Lists its processes without sampling their threads, for a moment that is not like its others.
     pub(super) fn list_processes(&mut self, machine: &Machine) {
         self.has_ended = self.has_ended || self.has_lost_its_cgroup();
         self.pids = self.who.pids(&machine.host).filter(|_| !self.has_ended).unwrap_or_default();
@@ -191,40 +191,40 @@ impl Observer {
         (cpu_s <= age.as_secs_f64() * machine.cpu_count()).then(|| unix_time_s() - age.as_secs_f64())
     }
 
-    fn take_look(&mut self, machine: &Machine, pids: Option<BTreeSet<u32>>) {
-        let look = pids.as_ref().and_then(|pids| self.census.look(&machine.host, pids));
+    fn take_sample(&mut self, machine: &Machine, pids: Option<BTreeSet<u32>>) {
+        let sample = pids.as_ref().and_then(|pids| self.thread_sampler.sample(&machine.host, pids));
         self.pids = pids.unwrap_or_default();
-        if let Some(look) = &look {
-            self.neighbours.add(look);
-            self.follow_processes(machine, look);
+        if let Some(sample) = &sample {
+            self.neighbours.add(sample);
+            self.follow_processes(machine, sample);
         }
-        match self.read_totals(machine, look.as_ref()) {
+        match self.read_totals(machine, sample.as_ref()) {
             Some(now) => self.totals.get_or_insert([now; 2])[1] = now,
             None => self.has_ended = true,
         }
         let cpu_s = self.last_cpu_time().filter(|_| !self.who.is_command()).map(|(_, cpu_s)| cpu_s);
-        self.memory.weigh(cpu_s.unwrap_or(self.census.seen_cpu_s()));
+        self.memory.weigh(cpu_s.unwrap_or(self.thread_sampler.seen_cpu_s()));
     }
 
-    fn follow_processes(&mut self, machine: &Machine, look: &Look) {
-        for &pid in &look.active {
+    fn follow_processes(&mut self, machine: &Machine, sample: &ThreadSample) {
+        for &pid in &sample.active {
             if self.limits.follow(machine, pid)
                 && let (Some(Place { tree, cgroup }), true) = (&self.unified, self.who.is_command())
             {
                 self.has_left |= cgroup_of(tree, pid).is_some_and(|found| !cgroup.contains(&found));
             }
         }
-        if let Some((resident_pages, pid)) = look.largest {
+        if let Some((resident_pages, pid)) = sample.largest {
             self.memory.inspect_largest_process(machine, pid, resident_pages);
         }
         if !self.memory.has_cgroup() || self.has_left {
-            self.memory.read_processes(machine, &self.pids, look.resident_pages);
+            self.memory.read_processes(machine, &self.pids, sample.resident_pages);
         }
     }
 
     /// `None` once the workload is gone.
-    fn read_totals(&mut self, machine: &Machine, look: Option<&Look>) -> Option<Totals> {
-        let of_processes = look.filter(|_| !self.pids.is_empty()).map(|look| look.totals);
+    fn read_totals(&mut self, machine: &Machine, sample: Option<&ThreadSample>) -> Option<Totals> {
+        let of_processes = sample.filter(|_| !self.pids.is_empty()).map(|sample| sample.totals);
         let mut work = of_processes.unwrap_or_default();
         let memory = self.memory.read_cgroup(machine);
         if self.oom.sample(&self.pids)
@@ -246,7 +246,7 @@ impl Observer {
             let counts = [memory.faults, memory.major_faults, memory.refaults];
             [work.faults, work.major_faults, work.refaults] = counts.map(|count| count.map(|count| count as f64));
         } else if let Some([_, Totals { work: last, .. }]) =
-            self.totals.filter(|_| self.memory.has_cgroup() || look.is_none())
+            self.totals.filter(|_| self.memory.has_cgroup() || sample.is_none())
         {
             // A runtime may take the memory controller away before it removes the cgroup.
             [work.faults, work.major_faults, work.refaults] = [last.faults, last.major_faults, last.refaults];
@@ -266,11 +266,11 @@ impl Observer {
     }
 
     pub(super) fn may_miss_children(&self, cpu_s: f64) -> bool {
-        self.census.may_miss_children(cpu_s)
+        self.thread_sampler.may_miss_children(cpu_s)
     }
 
     pub(super) fn facts(&self, machine: &Machine) -> Facts {
-        let threads = self.census.threads(machine.online.as_ref());
+        let threads = self.thread_sampler.threads(machine.online.as_ref());
         let quotas = self.limits.quotas().filter(|_| machine.host.is_live());
         let reservation = self.reservation(machine, quotas.as_deref().unwrap_or_default());
         let usable = threads.as_ref().map(|threads| threads.usable_cpus).filter(|&cpus| cpus > 0);
@@ -284,7 +284,7 @@ impl Observer {
             _ if self.who.is_command() => inherited,
             _ => own,
         };
-        let mut nodes = self.census.usable_nodes.clone();
+        let mut nodes = self.thread_sampler.usable_nodes.clone();
         nodes.extend(self.affinity.iter().flat_map(|(_, nodes)| nodes));
         let mut facts = Facts {
             has_ended: self.has_ended,
@@ -336,7 +336,7 @@ impl Observer {
     }
 
     fn local_nodes(&self, machine: &Machine) -> BTreeSet<u32> {
-        let wanted_s = &self.census.wanted_s;
+        let wanted_s = &self.thread_sampler.wanted_s;
         let least_s = wanted_s.values().sum::<f64>() * LOCAL_SHARE;
         let is_local = |cpus: &CpuSet| cpus.iter().filter_map(|cpu| wanted_s.get(cpu)).sum::<f64>() > least_s;
         machine.nodes.iter().filter(|(_, cpus)| is_local(cpus)).map(|(&node, _)| node).collect()

@@ -1,4 +1,4 @@
-//! Looks at a workload's threads: how many want to run, on which CPUs, and for how long they have waited.
+//! Samples a workload's threads: how many want to run, on which CPUs, and for how long they have waited.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Instant;
@@ -8,12 +8,12 @@ use crate::host::cpus::CpuSet;
 use crate::host::process::{self, ThreadState};
 use crate::report::facts::{Threads, Work, clearly_exceeds};
 
-/// One look.
+/// One sample.
 #[derive(Default)]
-pub(super) struct Look {
+pub(super) struct ThreadSample {
     /// The processes that are new, or have a runnable thread.
     pub active: BTreeSet<u32>,
-    /// The CPUs on which its threads wait, or have waited since the last look, and for how long in all.
+    /// The CPUs on which its threads wait, or have waited since the last sample, and for how long in all.
     pub contested: CpuSet,
     pub waited_s: f64,
     pub resident_pages: u64,
@@ -24,9 +24,9 @@ pub(super) struct Look {
 }
 
 #[derive(Default)]
-pub(super) struct Census {
-    last_look: Option<Instant>,
-    /// For how long each thread had waited in run queues at the last look.
+pub(super) struct ThreadSampler {
+    last_sample: Option<Instant>,
+    /// For how long each thread had waited in run queues at the last sample.
     waited_ns: HashMap<u32, u64>,
     has_run: BTreeSet<u32>,
     /// The CPUs and NUMA nodes that the threads which have run may use.
@@ -35,7 +35,7 @@ pub(super) struct Census {
     /// For each CPU, for how long it had a runnable thread.
     pub wanted_s: BTreeMap<u32, f64>,
     samples: u32,
-    /// Integrals over the time: each look stands for the time since the one before.
+    /// Integrals over the time: each sample stands for the time since the one before.
     covered_s: f64,
     runnable_s: f64,
     awake_s: f64,
@@ -50,23 +50,23 @@ pub(super) struct Census {
     has_ignored_children: bool,
 }
 
-impl Census {
-    /// For threads that are all still to be born.
+impl ThreadSampler {
+    /// For threads that are all still to start.
     pub(super) fn from_now() -> Self {
-        Self { last_look: Some(Instant::now()), ..Self::default() }
+        Self { last_sample: Some(Instant::now()), ..Self::default() }
     }
 
     /// `None` if there are processes and none of them can be read, as under `hidepid`.
-    pub(super) fn look(&mut self, host: &Host, pids: &BTreeSet<u32>) -> Option<Look> {
-        let mut look = Look::default();
+    pub(super) fn sample(&mut self, host: &Host, pids: &BTreeSet<u32>) -> Option<ThreadSample> {
+        let mut sample = ThreadSample::default();
         let (mut runnable, mut blocked, mut wanted) = (0, 0, CpuSet::new());
         let (mut ticks, mut faults) = ([0; 2], [0; 2]);
         let mut waited_ns = HashMap::with_capacity(self.waited_ns.len());
         let mut own_ticks = HashMap::with_capacity(pids.len());
         for &pid in pids {
             let Some((process, threads)) = host.thread_states(pid) else { continue };
-            look.resident_pages += process.rss;
-            look.largest = look.largest.max(Some((process.rss, pid)));
+            sample.resident_pages += process.rss;
+            sample.largest = sample.largest.max(Some((process.rss, pid)));
             own_ticks.insert(pid, process.utime + process.stime);
             self.has_ignored_children |= process::ignores_children(&process);
             ticks[0] += process.utime + process.cutime.unsigned_abs();
@@ -79,9 +79,9 @@ impl Census {
                 let (waited, before) = (accounts.map_or(0, |(_, waited)| waited), self.waited_ns.get(&tid));
                 waited_ns.insert(tid, waited);
                 let gained_s = waited.saturating_sub(before.copied().unwrap_or(0)) as f64 / 1e9;
-                look.waited_s += gained_s;
+                sample.waited_s += gained_s;
                 if state == 'R' || before.is_none() {
-                    look.active.insert(pid);
+                    sample.active.insert(pid);
                 }
                 if state == 'R' {
                     runnable += 1;
@@ -90,7 +90,7 @@ impl Census {
                 }
                 // A thread that wakes briefly waits for microseconds wherever it is.
                 if state == 'R' || gained_s > 0.005 {
-                    look.contested.insert(cpu);
+                    sample.contested.insert(cpu);
                 }
                 blocked += u32::from(state == 'D');
             }
@@ -100,14 +100,14 @@ impl Census {
         }
         self.has_run.retain(|tid| waited_ns.contains_key(tid));
         self.waited_ns = waited_ns;
-        if self.last_look.is_some() {
+        if self.last_sample.is_some() {
             let gained =
                 |(pid, ticks): (&u32, &u64)| ticks.saturating_sub(self.own_ticks.get(pid).copied().unwrap_or(0));
             self.seen_ticks += own_ticks.iter().map(gained).sum::<u64>();
         }
         self.own_ticks = own_ticks;
         let [user_s, system_s] = ticks.map(|ticks| ticks as f64 / rustix::param::clock_ticks_per_second() as f64);
-        look.totals = Work {
+        sample.totals = Work {
             cpu_s: Some(user_s + system_s),
             user_s: Some(user_s),
             system_s: Some(system_s),
@@ -117,20 +117,20 @@ impl Census {
         };
 
         let now = Instant::now();
-        let Some(step_s) = self.last_look.replace(now).map(|last| (now - last).as_secs_f64()) else {
-            return Some(Look { waited_s: 0.0, ..look });
+        let Some(step_s) = self.last_sample.replace(now).map(|last| (now - last).as_secs_f64()) else {
+            return Some(ThreadSample { waited_s: 0.0, ..sample });
         };
-        // What a workload that has just ended did since the last look is unknown, and not nothing.
+        // What a workload that has just ended did since the last sample is unknown, and not nothing.
         if !pids.is_empty() {
             self.samples += 1;
             self.covered_s += step_s;
-            self.queued_s += look.waited_s;
+            self.queued_s += sample.waited_s;
             self.runnable_s += step_s * f64::from(runnable);
             self.awake_s += if runnable > 0 { step_s } else { 0.0 };
             self.blocked_s += if runnable == 0 && blocked > 0 { step_s } else { 0.0 };
             wanted.into_iter().for_each(|cpu| *self.wanted_s.entry(cpu).or_default() += step_s);
         }
-        Some(look)
+        Some(sample)
     }
 
     /// The CPU time that the samples have seen its processes use. It is never more than the truth.

@@ -19,7 +19,7 @@ pub(crate) struct Facts {
     /// In seconds of Unix time.
     pub started: Option<f64>,
     pub elapsed_s: f64,
-    /// Whether it went away after the last look, so that its final moments are missing.
+    /// Whether it went away after the last sample, so that its final moments are missing.
     pub has_ended: bool,
     /// What started the workload or, for a command, what it runs inside.
     pub runtime: Option<Kind>,
@@ -70,7 +70,7 @@ pub(crate) struct Stall {
     pub full_s: Option<f64>,
 }
 
-/// From looks at its threads, several a second. The figures are means over the time.
+/// From samples of its threads, several a second. The figures are means over the time.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Threads {

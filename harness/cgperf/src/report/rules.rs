@@ -13,7 +13,7 @@ use crate::text::size;
 
 /// Ours. Start-up rules anything shorter, and the scheduler's own periods are a tenth of a second.
 const MIN_SECONDS: f64 = 0.5;
-/// Ours. Fewer looks at the threads give no mean worth judging.
+/// Ours. Fewer samples of the threads give no mean worth judging.
 const MIN_SAMPLES: u32 = 4;
 /// A wait is worth a finding from this share of the time. AWS's aperf reports a loss of 10% in IPC.
 const NOTABLE: f64 = 0.10;
@@ -220,7 +220,7 @@ fn starved(facts: &Facts, _: &Metrics) -> Verdict {
         return Ok(None);
     }
     let suspects = suspects(facts, cost);
-    // Looks at the threads cannot tell bursts of waiting for one another from waiting for strangers.
+    // Samples of the threads cannot tell bursts of waiting for one another from waiting for strangers.
     if facts.pressure.cpu.full_s.is_none() && suspects.is_empty() {
         let threads = threads(facts)?;
         if threads.runnable > threads.wanted_cpus * OVERLOAD {
@@ -305,7 +305,7 @@ fn io_wait(facts: &Facts, _: &Metrics) -> Verdict {
     let cost = match facts.share(facts.pressure.io.full_s) {
         Some(stalled) => stalled,
         None => {
-            // A look or two can meet a short wait by chance.
+            // A sample or two can meet a short wait by chance.
             let threads = threads(facts)?;
             threads.blocked - 1.0 / f64::from(threads.samples)
         }
@@ -468,7 +468,7 @@ fn long_enough(facts: &Facts) -> Result<(), &'static str> {
 fn threads(facts: &Facts) -> Result<&Threads, &'static str> {
     long_enough(facts)?;
     let threads = facts.threads.as_ref().ok_or("its threads could not be seen")?;
-    if threads.samples < MIN_SAMPLES { Err("there was no time for enough looks at its threads") } else { Ok(threads) }
+    if threads.samples < MIN_SAMPLES { Err("there was no time for enough samples of its threads") } else { Ok(threads) }
 }
 
 fn found(summary: String, cost: Option<f64>, figures: serde_json::Value, advice: String) -> Verdict {

@@ -16,7 +16,7 @@ const OWNER_DELAY: Duration = Duration::from_secs(3);
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
 const WARNING_PAUSE: Duration = Duration::from_secs(600);
 /// At the end, a file server gets this long.
-const PATIENCE: Duration = Duration::from_secs(20);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
 struct Waiting {
@@ -86,7 +86,7 @@ impl Saver {
         queue.closed = Some(now);
         queue.waiting.values_mut().for_each(|report| report.not_before = now);
         self.0.1.notify_all();
-        let waited = self.0.1.wait_timeout_while(queue, PATIENCE, |queue| !queue.is_done);
+        let waited = self.0.1.wait_timeout_while(queue, FLUSH_TIMEOUT, |queue| !queue.is_done);
         let (mut queue, _) = waited.unwrap_or_else(PoisonError::into_inner);
         let mut unsaved = std::mem::take(&mut queue.overflow);
         unsaved.extend(queue.waiting.values().map(|report| report.text.to_string()));

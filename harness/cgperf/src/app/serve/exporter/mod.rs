@@ -5,10 +5,10 @@ mod gauges;
 mod http;
 mod identity;
 mod koordlet;
-mod ledger;
 mod moment;
 mod page;
 mod pods;
+mod series;
 mod survey;
 mod totals;
 mod users;
@@ -27,11 +27,11 @@ use crate::measure::Source;
 use crate::monitor::Monitor;
 use crate::note::Note;
 pub(super) use identity::Naming;
-use ledger::Ledger;
+use series::SeriesTotals;
 use survey::{Survey, Surveyor};
 
 /// Counting has stalled when its thread has been silent for this long.
-const PATIENCE: Duration = Duration::from_secs(30);
+const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What the counters are doing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -64,7 +64,7 @@ struct State {
     is_capture: bool,
     /// Why the counters last failed to open, until they do.
     refusal: Option<Error>,
-    ledger: Ledger,
+    series: SeriesTotals,
     survey: Survey,
     sweeps: Effort,
     /// How many there have been of each code.
@@ -111,7 +111,7 @@ impl Exporter {
             scope: None,
             has_pmu: host.has_live_counters().then(|| probe::has_pmu(host)),
             is_capture: host.is_capture(),
-            ledger: Ledger::new(naming.clone(), with_koordlet),
+            series: SeriesTotals::new(naming.clone(), with_koordlet),
             refusal: None,
             survey: Survey::default(),
             sweeps: Effort::default(),
@@ -134,7 +134,7 @@ impl Exporter {
         let mut state = self.shared.lock();
         state.heard = Instant::now();
         if std::mem::replace(&mut state.activity, activity) != activity {
-            state.ledger.pause();
+            state.series.pause();
             state.generation += 1;
         }
         Ok(())
@@ -144,7 +144,7 @@ impl Exporter {
     pub(crate) fn adopt(&self, monitor: &Monitor) {
         self.shared.update(|state| {
             state.refusal = None;
-            state.ledger.set_layout(monitor.layout());
+            state.series.set_layout(monitor.layout());
             if monitor.layout().cpi_inputs().is_some() {
                 state.has_pmu = Some(true);
             }
@@ -156,7 +156,7 @@ impl Exporter {
         let start = thread_cpu();
         let (rows, length) = monitor.sweep().map(|sweep| (sweep.rows, sweep.length)).unwrap_or_default();
         self.shared.update(|state| {
-            state.ledger.add(rows, length);
+            state.series.add(rows, length);
             if let Some(row) = rows.first() {
                 (state.source, state.scope) = (Some(row.source()), Some(row.scope()));
             }

@@ -1,4 +1,4 @@
-//! Time as the ledger tells it, and for how long what has ended is still shown.
+//! Time as the exporter tells it, and for how long what has ended is still shown.
 
 use std::time::Duration;
 

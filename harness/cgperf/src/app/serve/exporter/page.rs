@@ -7,7 +7,7 @@ use procfs::process::Process;
 
 use super::exposition::{Exposition, Labels};
 use super::http::{Body, Response, Site};
-use super::{Activity, PATIENCE, Shared, State, gauges};
+use super::{Activity, STALL_TIMEOUT, Shared, State, gauges};
 
 const INDEX: &str = "cgperf serves /metrics and /healthz\n";
 
@@ -32,7 +32,7 @@ impl Pages {
 
     fn metrics(&mut self, gzip: bool) -> Response {
         let mut state = self.shared.lock();
-        state.ledger.count_scrape();
+        state.series.count_scrape();
         let generation = Some(state.generation);
         let (page, other) =
             if gzip { (&mut self.gzipped, &mut self.plain) } else { (&mut self.plain, &mut self.gzipped) };
@@ -61,7 +61,7 @@ impl Pages {
 
 impl Site for Pages {
     fn get(&mut self, path: &str, gzip: bool) -> Response {
-        let has_stalled = self.shared.lock().heard.elapsed() > PATIENCE;
+        let has_stalled = self.shared.lock().heard.elapsed() > STALL_TIMEOUT;
         match path {
             // Old figures must not pass for new ones.
             "/metrics" | "/healthz" if has_stalled => {
@@ -97,7 +97,7 @@ fn render(page: &mut Exposition, state: &State, bad_clients: u64) {
             Labels::new("kind", error.kind().as_str()).with("cause", error.cause()).with_known("fix", error.fix());
         page.gauge("cgperf_not_counting_info", "Why the counters cannot be opened.").sample(&[&why], Some(1));
     }
-    state.ledger.render(page);
+    state.series.render(page);
     gauges::render(page, &state.survey);
 
     let parts = [("counters", state.sweeps), ("pools", state.survey.pool_reads), ("hugetlb", state.survey.walks)]
@@ -134,10 +134,11 @@ mod tests {
     #[test]
     fn a_stall_is_an_error_and_not_old_figures() {
         let (_dir, host) = crate::host::testing::host(&[]);
-        let exporter = Exporter::start(&host, ([127, 0, 0, 1], 0).into(), PATIENCE, Default::default(), false).unwrap();
+        let exporter =
+            Exporter::start(&host, ([127, 0, 0, 1], 0).into(), STALL_TIMEOUT, Default::default(), false).unwrap();
         let mut pages = Pages::new(exporter.shared.clone());
         let mut statuses = || ["/metrics", "/healthz"].map(|path| pages.get(path, false).status);
-        exporter.shared.lock().heard -= 2 * PATIENCE;
+        exporter.shared.lock().heard -= 2 * STALL_TIMEOUT;
         assert_eq!(statuses(), ["503 Service Unavailable"; 2]);
         exporter.announce(Activity::Counting).unwrap();
         assert_eq!(statuses(), ["200 OK"; 2]);

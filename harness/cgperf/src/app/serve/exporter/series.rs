@@ -1,7 +1,7 @@
 //! Adds intervals up into counters that never fall.
 //!
 //! Any two counters that a scrape shows for a workload cover the same time, so their ratio is right. An interval is
-//! added if it is complete, or if its CPI is sound; an event that it then lacks is withheld until that is long past.
+//! added if it is complete, or if its CPI is valid; an event that it then lacks is withheld until that is long past.
 
 use std::cell::LazyCell;
 use std::collections::HashMap;
@@ -32,7 +32,7 @@ struct Account {
     subject: Arc<Subject>,
     /// The row's id, and the time of the first of an unbroken run of rows.
     row_id: u64,
-    born: Duration,
+    first_seen: Duration,
     /// Its series are shown from then on, and their labels stay.
     is_published: bool,
     may_have_new_names: bool,
@@ -54,7 +54,7 @@ struct Account {
 }
 
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct SeriesTotals {
     naming: Naming,
     pods: Pods,
     layout: Option<Arc<Layout>>,
@@ -69,7 +69,7 @@ pub(super) struct Ledger {
     intervals: [u64; STATUSES.len()],
 }
 
-impl Ledger {
+impl SeriesTotals {
     /// Windows are for koordlet's metric.
     pub(super) fn new(naming: Naming, keeps_windows: bool) -> Self {
         Self { naming, keeps_windows, ..Self::default() }
@@ -249,7 +249,7 @@ impl Account {
         Self {
             subject: row.subject.clone(),
             row_id: row.id,
-            born: Duration::ZERO,
+            first_seen: Duration::ZERO,
             is_published: false,
             may_have_new_names: true,
             labels: Labels::default(),
@@ -278,12 +278,12 @@ impl Account {
         // The kubelet puts an ID in each cgroup's name, so a row that comes back is the same workload's.
         let is_in_kubernetes = row.subject.workload.as_ref().is_some_and(|workload| workload.kind == Kind::Kubernetes);
         if is_new && !(self.is_published && is_in_kubernetes) {
-            (self.row_id, self.born, self.is_published, self.join_labels) = (row.id, now.time, false, None);
+            (self.row_id, self.first_seen, self.is_published, self.join_labels) = (row.id, now.time, false, None);
         }
         if !self.is_published && !naming.skips(&row.subject) {
             // A pod's own row ends when its first container starts, and comes back after its last.
             let is_over = row.ended() && !row.subject.workload.as_ref().is_some_and(Workload::is_pod);
-            let age = now.time - self.born;
+            let age = now.time - self.first_seen;
             if is_over || age >= naming.wait_for(&row.subject) || (age >= WAIT_OF_A_SANDBOX && is_sandbox()) {
                 (self.is_published, self.labels) = (true, Labels::of(&row.subject));
             }
@@ -299,8 +299,8 @@ impl Account {
         self.metrics.clone_from(&measurement.metrics);
         self.incomplete.clear();
         self.incomplete.extend(measurement.why_incomplete().iter().map(|note| note.code()));
-        let is_sound = |column: usize| measurement.sound_counts >> column & 1 == 1;
-        self.was_added = row.complete() || cpi_columns.is_some_and(|columns| columns.into_iter().all(is_sound));
+        let is_valid = |column: usize| measurement.sound_counts >> column & 1 == 1;
+        self.was_added = row.complete() || cpi_columns.is_some_and(|columns| columns.into_iter().all(is_valid));
         if !self.was_added {
             return;
         }
@@ -318,56 +318,56 @@ mod tests {
 
     const SECOND: Duration = Duration::from_secs(1);
 
-    fn ledger(events: &str) -> (Ledger, Arc<Layout>) {
-        let (mut ledger, layout) = (Ledger::new(Naming::default(), false), layout(events));
-        ledger.set_layout(&layout);
-        (ledger, layout)
+    fn series(events: &str) -> (SeriesTotals, Arc<Layout>) {
+        let (mut series, layout) = (SeriesTotals::new(Naming::default(), false), layout(events));
+        series.set_layout(&layout);
+        (series, layout)
     }
 
-    fn sound(cycles: u64, instructions: u64) -> Counted {
+    fn valid(cycles: u64, instructions: u64) -> Counted {
         (0, 0, vec![100, 100, cycles, instructions])
     }
 
     /// The values of a workload's series whose names begin with `metric`.
-    fn shown(ledger: &Ledger, metric: &str) -> Vec<f64> {
+    fn shown(series: &SeriesTotals, metric: &str) -> Vec<f64> {
         let mut page = Exposition::default();
-        ledger.render(&mut page);
+        series.render(&mut page);
         let samples = page.text.lines().filter(|line| line.starts_with(metric) && line.contains("{cgroup="));
         samples.map(|line| line.rsplit(' ').next().unwrap().parse().unwrap()).collect()
     }
 
     #[test]
     fn a_doubtful_interval_adds_nothing_shows_no_count_and_says_why() {
-        let (mut ledger, layout) = ledger("cycles,instructions");
-        ledger.add(&[row(&layout, "/a", &[sound(30, 20)], false)], SECOND);
-        ledger.add(&[row(&layout, "/a", &[sound(900, 1), (1, 0, vec![100, 0, 0, 0])], false)], SECOND);
-        assert!(shown(&ledger, "cgperf_events").is_empty() && shown(&ledger, "cgperf_metric").is_empty());
-        assert_eq!((shown(&ledger, "cgperf_counted"), shown(&ledger, "cgperf_incomplete")), (vec![1.0], vec![1.0]));
-        ledger.add(&[row(&layout, "/a", &[], false)], SECOND);
-        assert_eq!((shown(&ledger, "cgperf_events"), shown(&ledger, "cgperf_counted")), (vec![30.0, 20.0], vec![2.0]));
+        let (mut series, layout) = series("cycles,instructions");
+        series.add(&[row(&layout, "/a", &[valid(30, 20)], false)], SECOND);
+        series.add(&[row(&layout, "/a", &[valid(900, 1), (1, 0, vec![100, 0, 0, 0])], false)], SECOND);
+        assert!(shown(&series, "cgperf_events").is_empty() && shown(&series, "cgperf_metric").is_empty());
+        assert_eq!((shown(&series, "cgperf_counted"), shown(&series, "cgperf_incomplete")), (vec![1.0], vec![1.0]));
+        series.add(&[row(&layout, "/a", &[], false)], SECOND);
+        assert_eq!((shown(&series, "cgperf_events"), shown(&series, "cgperf_counted")), (vec![30.0, 20.0], vec![2.0]));
     }
 
     #[test]
     fn workloads_without_a_cgroup_have_a_series_each() {
-        let (mut ledger, layout) = ledger("cycles,instructions");
+        let (mut series, layout) = series("cycles,instructions");
         let job = |number: u64| {
-            let mut row = row(&layout, &format!("/slurm/uid_0/job_{number}"), &[sound(number, 1)], false);
+            let mut row = row(&layout, &format!("/slurm/uid_0/job_{number}"), &[valid(number, 1)], false);
             let workload = crate::workload::identify(row.subject.cgroup.as_ref().unwrap()).unwrap();
             (row.id, row.subject) = (number, Arc::new(Subject::from(Workload { cgroup: None, ..workload })));
             row
         };
-        ledger.add(&[job(7), job(8)], SECOND);
+        series.add(&[job(7), job(8)], SECOND);
         let mut page = Exposition::default();
-        ledger.render(&mut page);
+        series.render(&mut page);
         for number in [7, 8] {
-            let series = format!(r#"workload="job:{number}""#);
-            let is_its = |line: &&str| line.contains(&series) && line.contains(r#"event="cycles""#);
+            let label = format!(r#"workload="job:{number}""#);
+            let is_its = |line: &&str| line.contains(&label) && line.contains(r#"event="cycles""#);
             assert!(page.text.lines().find(is_its).unwrap().ends_with(&format!(" {number}")), "{}", page.text);
         }
     }
 
     fn pods_own_row(layout: &Arc<Layout>, name: Option<&str>) -> Row {
-        let mut row = row(layout, "/kubepods/pod2d389a9b-5d4b-4d86-a9ac-4df8784159ca", &[sound(3, 2)], false);
+        let mut row = row(layout, "/kubepods/pod2d389a9b-5d4b-4d86-a9ac-4df8784159ca", &[valid(3, 2)], false);
         let mut workload = crate::workload::identify(row.subject.cgroup.as_ref().unwrap()).unwrap();
         name.inspect(|name| workload.set_pod_names("default", name));
         row.subject = Arc::new(Subject::from(workload));
@@ -376,32 +376,32 @@ mod tests {
 
     #[test]
     fn a_pod_whose_row_comes_back_without_its_name_keeps_its_labels() {
-        let (mut ledger, layout) = ledger("cycles,instructions");
-        ledger.add(&[pods_own_row(&layout, Some("web"))], SECOND);
-        ledger.add(&[], SECOND);
-        ledger.add(&[pods_own_row(&layout, None)], SECOND);
+        let (mut series, layout) = series("cycles,instructions");
+        series.add(&[pods_own_row(&layout, Some("web"))], SECOND);
+        series.add(&[], SECOND);
+        series.add(&[pods_own_row(&layout, None)], SECOND);
         let mut page = Exposition::default();
-        ledger.render(&mut page);
-        let series = page.text.lines().find(|line| line.starts_with("cgperf_counted_seconds_total{")).unwrap();
-        assert!(series.contains(r#"workload="pod:default/web""#), "{series}");
+        series.render(&mut page);
+        let line = page.text.lines().find(|line| line.starts_with("cgperf_counted_seconds_total{")).unwrap();
+        assert!(line.contains(r#"workload="pod:default/web""#), "{line}");
     }
 
     #[test]
     fn a_pod_that_waits_minutes_for_its_first_container_has_no_nameless_series() {
-        let (mut ledger, layout) = ledger("cycles,instructions");
-        ledger.naming = Naming::on_a_node(false);
+        let (mut series, layout) = series("cycles,instructions");
+        series.naming = Naming::on_a_node(false);
         for _ in 0..10 {
-            ledger.add(&[pods_own_row(&layout, None)], 60 * SECOND);
-            assert!(shown(&ledger, "cgperf").is_empty());
+            series.add(&[pods_own_row(&layout, None)], 60 * SECOND);
+            assert!(shown(&series, "cgperf").is_empty());
         }
-        ledger.add(&[pods_own_row(&layout, Some("web"))], SECOND);
-        assert_eq!(shown(&ledger, "cgperf_events"), [33.0, 22.0]);
+        series.add(&[pods_own_row(&layout, Some("web"))], SECOND);
+        assert_eq!(shown(&series, "cgperf_events"), [33.0, 22.0]);
     }
 
     /// A row of one pod's container, with as many of the pod's name and its own as are known.
     fn container(layout: &Arc<Layout>, id: u64, names: &[&str]) -> Row {
         let path = format!("/kubepods/pod2d389a9b-5d4b-4d86-a9ac-4df8784159ca/{}", id.to_string().repeat(64));
-        let mut row = row(layout, &path, &[sound(3, 2)], false);
+        let mut row = row(layout, &path, &[valid(3, 2)], false);
         let mut workload = crate::workload::identify(row.subject.cgroup.as_ref().unwrap()).unwrap();
         names.first().inspect(|pod| workload.set_pod_names("default", pod));
         workload.name = names.get(1).map(|name| (*name).to_owned());
@@ -410,11 +410,11 @@ mod tests {
     }
 
     /// The labels after `cgroup` of each series of `metric`.
-    fn labels(ledger: &Ledger, metric: &str) -> Vec<String> {
+    fn labels(series: &SeriesTotals, metric: &str) -> Vec<String> {
         let mut page = Exposition::default();
-        ledger.render(&mut page);
-        let series = page.text.lines().filter(|line| line.starts_with(metric));
-        series.map(|line| line.split_once(',').unwrap().1.split_once('}').unwrap().0.replace('"', "")).collect()
+        series.render(&mut page);
+        let lines = page.text.lines().filter(|line| line.starts_with(metric));
+        lines.map(|line| line.split_once(',').unwrap().1.split_once('}').unwrap().0.replace('"', "")).collect()
     }
 
     #[test]
@@ -424,12 +424,12 @@ mod tests {
             format!("workload=pod:default/web/{name},kind=kubernetes,namespace=default,pod=web,container={name}")
         };
         for skips_pause in [false, true] {
-            let (mut ledger, layout) = ledger("cycles,instructions");
-            ledger.naming = Naming::on_a_node(skips_pause);
+            let (mut series, layout) = series("cycles,instructions");
+            series.naming = Naming::on_a_node(skips_pause);
             let mut after_two_minutes = |containers: &[&[&str]]| {
                 let rows: Vec<_> = (1..).zip(containers).map(|(id, names)| container(&layout, id, names)).collect();
-                (0..6).for_each(|_| ledger.add(&rows, 20 * SECOND));
-                labels(&ledger, "cgperf_counted")
+                (0..6).for_each(|_| series.add(&rows, 20 * SECOND));
+                labels(&series, "cgperf_counted")
             };
             assert_eq!(after_two_minutes(&[&[]]), [""; 0]);
             assert_eq!(after_two_minutes(&[&["web"], &["web"]]), [""; 0]);
@@ -439,41 +439,41 @@ mod tests {
             assert_eq!(after_two_minutes(&[&["web"], &["web", "app"], &["web"]]), expected);
             expected.push(named("sidecar"));
             assert_eq!(after_two_minutes(&[&["web"], &["web", "app"], &["web", "sidecar"]]), expected);
-            assert!(shown(&ledger, "cgperf_events").ends_with(&[36.0, 24.0]), "what it did meanwhile is kept");
+            assert!(shown(&series, "cgperf_events").ends_with(&[36.0, 24.0]), "what it did meanwhile is kept");
         }
     }
 
     #[test]
     fn a_container_that_was_taken_for_a_sandbox_keeps_its_labels() {
-        let (mut ledger, layout) = ledger("cycles,instructions");
-        ledger.naming = Naming::on_a_node(false);
-        (0..2).for_each(|_| ledger.add(&[container(&layout, 1, &["web"])], 20 * SECOND));
-        let first = labels(&ledger, "cgperf_workload_info");
-        ledger.add(&[container(&layout, 1, &["web", "app"])], SECOND);
-        assert_eq!((first.len(), labels(&ledger, "cgperf_workload_info")), (1, first));
+        let (mut series, layout) = series("cycles,instructions");
+        series.naming = Naming::on_a_node(false);
+        (0..2).for_each(|_| series.add(&[container(&layout, 1, &["web"])], 20 * SECOND));
+        let first = labels(&series, "cgperf_workload_info");
+        series.add(&[container(&layout, 1, &["web", "app"])], SECOND);
+        assert_eq!((first.len(), labels(&series, "cgperf_workload_info")), (1, first));
     }
 
     #[test]
     fn a_job_is_shown_at_once_and_its_info_when_it_has_an_owner() {
-        let (mut ledger, layout) = ledger("cycles,instructions");
-        ledger.naming = Naming::on_a_node(false);
-        let mut row = row(&layout, "/system.slice/slurmstepd.scope/job_7", &[sound(3, 2)], false);
+        let (mut series, layout) = series("cycles,instructions");
+        series.naming = Naming::on_a_node(false);
+        let mut row = row(&layout, "/system.slice/slurmstepd.scope/job_7", &[valid(3, 2)], false);
         let mut job = crate::workload::identify(row.subject.cgroup.as_ref().unwrap()).unwrap();
         for (user, info) in [(None, vec![]), (Some("alice"), vec!["workload=job:7,kind=slurm,owner=alice"])] {
             job.user = user.map(str::to_owned);
             row.subject = Arc::new(Subject::from(job.clone()));
-            ledger.add(std::slice::from_ref(&row), SECOND);
-            assert_eq!(labels(&ledger, "cgperf_counted"), ["workload=job:7,kind=slurm"]);
-            assert_eq!(labels(&ledger, "cgperf_workload_info"), info);
+            series.add(std::slice::from_ref(&row), SECOND);
+            assert_eq!(labels(&series, "cgperf_counted"), ["workload=job:7,kind=slurm"]);
+            assert_eq!(labels(&series, "cgperf_workload_info"), info);
         }
     }
 
     #[test]
     fn a_pod_keeps_its_total_while_thousands_of_others_are_forgotten() {
-        let (mut ledger, layout) = ledger("cycles,instructions");
+        let (mut series, layout) = series("cycles,instructions");
         let container = |pod: usize, number: usize| {
             let path = format!("/kubepods/pod{pod:08}-5d4b-4d86-a9ac-4df8784159ca/{number:064}");
-            let mut row = row(&layout, &path, &[sound(3, 2)], false);
+            let mut row = row(&layout, &path, &[valid(3, 2)], false);
             let workload = crate::workload::identify(row.subject.cgroup.as_ref().unwrap()).unwrap();
             row.subject = Arc::new(Subject::from(workload));
             row
@@ -482,76 +482,76 @@ mod tests {
         for sweep in 0..100 {
             let mut rows = vec![lasting.clone(), container(0, sweep + 1)];
             rows.extend((1..=100).map(|pod| container(100 * sweep + pod, 0)));
-            ledger.add(&rows, SECOND);
+            series.add(&rows, SECOND);
         }
-        assert!(ledger.pods.len() < 4 * REMEMBERED);
+        assert!(series.pods.len() < 4 * REMEMBERED);
         let mut page = Exposition::default();
-        ledger.render(&mut page);
-        let series = page.text.lines().find(|line| line.starts_with(r#"cgperf_pod_events_total{pod_uid="00000000-"#));
-        assert!(series.unwrap().ends_with(r#"event="cycles"} 600"#), "{series:?}");
+        series.render(&mut page);
+        let line = page.text.lines().find(|line| line.starts_with(r#"cgperf_pod_events_total{pod_uid="00000000-"#));
+        assert!(line.unwrap().ends_with(r#"event="cycles"} 600"#), "{line:?}");
     }
 
     #[test]
     fn one_entry_in_the_table_of_metrics_gets_a_series() {
-        let (mut ledger, layout) = (Ledger::new(Naming::default(), false), layout_with_new_metric());
-        ledger.set_layout(&layout);
-        ledger.add(&[row(&layout, "/a", &[sound(50, 20)], false)], SECOND);
-        assert_eq!(shown(&ledger, r#"cgperf_metric{cgroup="/a",workload="/a",metric="ns_per_cycle"}"#), [2.5]);
+        let (mut series, layout) = (SeriesTotals::new(Naming::default(), false), layout_with_new_metric());
+        series.set_layout(&layout);
+        series.add(&[row(&layout, "/a", &[valid(50, 20)], false)], SECOND);
+        assert_eq!(shown(&series, r#"cgperf_metric{cgroup="/a",workload="/a",metric="ns_per_cycle"}"#), [2.5]);
     }
 
     #[test]
     fn a_starved_group_is_withheld_and_leaves_the_cpi() {
-        let (mut ledger, layout) = ledger("cycles,instructions,cache-misses");
-        let add = |ledger: &mut Ledger, running, length| {
-            ledger.add(&[row(&layout, "/a", &[sound(30, 20), (0, 1, vec![100, running, 5])], false)], length);
+        let (mut series, layout) = series("cycles,instructions,cache-misses");
+        let add = |series: &mut SeriesTotals, running, length| {
+            series.add(&[row(&layout, "/a", &[valid(30, 20), (0, 1, vec![100, running, 5])], false)], length);
         };
-        add(&mut ledger, 100, SECOND);
-        assert_eq!(shown(&ledger, "cgperf_events"), [30.0, 20.0, 5.0]);
-        add(&mut ledger, 0, SECOND);
-        assert_eq!((shown(&ledger, "cgperf_events"), shown(&ledger, "cgperf_metric")), (vec![60.0, 40.0], vec![1.5]));
-        add(&mut ledger, 100, SECOND);
-        assert_eq!(shown(&ledger, "cgperf_events"), [90.0, 60.0]);
-        add(&mut ledger, 100, WITHHELD_FOR);
-        assert_eq!(shown(&ledger, "cgperf_events"), [120.0, 80.0, 15.0]);
+        add(&mut series, 100, SECOND);
+        assert_eq!(shown(&series, "cgperf_events"), [30.0, 20.0, 5.0]);
+        add(&mut series, 0, SECOND);
+        assert_eq!((shown(&series, "cgperf_events"), shown(&series, "cgperf_metric")), (vec![60.0, 40.0], vec![1.5]));
+        add(&mut series, 100, SECOND);
+        assert_eq!(shown(&series, "cgperf_events"), [90.0, 60.0]);
+        add(&mut series, 100, WITHHELD_FOR);
+        assert_eq!(shown(&series, "cgperf_events"), [120.0, 80.0, 15.0]);
     }
 
     #[test]
     fn the_last_interval_is_kept_until_scrapes_have_seen_it() {
-        let (mut ledger, layout) = ledger("cycles,instructions");
-        ledger.add(&[row(&layout, "/a", &[sound(30, 20)], true)], SECOND);
+        let (mut series, layout) = series("cycles,instructions");
+        series.add(&[row(&layout, "/a", &[valid(30, 20)], true)], SECOND);
         for _ in 0..SCRAPES_AFTER_END {
-            ledger.add(&[], 60 * SECOND);
-            assert_eq!(shown(&ledger, "cgperf_events"), [30.0, 20.0]);
-            ledger.count_scrape();
+            series.add(&[], 60 * SECOND);
+            assert_eq!(shown(&series, "cgperf_events"), [30.0, 20.0]);
+            series.count_scrape();
         }
-        ledger.add(&[], SECOND);
-        assert!(shown(&ledger, "cgperf").is_empty());
+        series.add(&[], SECOND);
+        assert!(shown(&series, "cgperf").is_empty());
     }
 
     #[test]
     fn totals_survive_a_pause_and_a_new_cgroup_of_the_same_name() {
-        let (mut ledger, layout) = ledger("cycles,instructions");
-        ledger.add(&[row(&layout, "/a", &[sound(30, 20)], false)], SECOND);
-        ledger.pause();
-        assert!(shown(&ledger, "cgperf").is_empty());
-        ledger.add(&[row(&layout, "/a", &[sound(7, 7)], true), row(&layout, "/a", &[sound(3, 2)], true)], SECOND);
-        assert_eq!(shown(&ledger, "cgperf_events"), [40.0, 29.0]);
-        ledger.add(&[], MAX_LINGER);
-        assert!(shown(&ledger, "cgperf").is_empty());
-        ledger.add(&[row(&layout, "/a", &[sound(3, 2)], false)], SECOND);
-        assert_eq!(shown(&ledger, "cgperf_events"), [43.0, 31.0]);
+        let (mut series, layout) = series("cycles,instructions");
+        series.add(&[row(&layout, "/a", &[valid(30, 20)], false)], SECOND);
+        series.pause();
+        assert!(shown(&series, "cgperf").is_empty());
+        series.add(&[row(&layout, "/a", &[valid(7, 7)], true), row(&layout, "/a", &[valid(3, 2)], true)], SECOND);
+        assert_eq!(shown(&series, "cgperf_events"), [40.0, 29.0]);
+        series.add(&[], MAX_LINGER);
+        assert!(shown(&series, "cgperf").is_empty());
+        series.add(&[row(&layout, "/a", &[valid(3, 2)], false)], SECOND);
+        assert_eq!(shown(&series, "cgperf_events"), [43.0, 31.0]);
     }
 
     #[test]
     fn ended_cgroups_are_forgotten_oldest_first() {
-        let (mut ledger, layout) = ledger("cycles,instructions");
-        let busy = |cgroup: &str| row(&layout, cgroup, &[sound(3, 2)], false);
+        let (mut series, layout) = series("cycles,instructions");
+        let busy = |cgroup: &str| row(&layout, cgroup, &[valid(3, 2)], false);
         for sweep in 0..100 {
-            ledger.add(&Vec::from_iter((0..100).map(|number| busy(&format!("/{sweep}/{number}")))), SECOND);
-            assert!(ledger.accounts.len() <= 2 * REMEMBERED + 100);
+            series.add(&Vec::from_iter((0..100).map(|number| busy(&format!("/{sweep}/{number}")))), SECOND);
+            assert!(series.accounts.len() <= 2 * REMEMBERED + 100);
         }
-        ledger.add(&[busy("/0/0"), busy("/95/0")], SECOND);
-        let mut totals = shown(&ledger, "cgperf_events");
+        series.add(&[busy("/0/0"), busy("/95/0")], SECOND);
+        let mut totals = shown(&series, "cgperf_events");
         totals.sort_by(f64::total_cmp);
         assert_eq!(totals, [2.0, 3.0, 4.0, 6.0]);
     }
