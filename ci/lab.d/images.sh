@@ -169,12 +169,12 @@ add_packages() {
 }
 
 # add_newer_packages ARCH-SUITE FOLDER PACKAGE...: unpacks these from a later Debian, with that suite's libraries, on
-# which Debian 12's programs run too. PAM stays as it is, since its modules go with its settings.
+# which Debian 12's programs run too. Those of D-Bus, PAM and systemd stay, since each is tied to its programs.
 add_newer_packages() {
   local libraries
   rm -rf "$IMAGES/apt-$1"
   closure "$1" "${@:3}" >"$2.wanted"
-  mapfile -t libraries < <(grep -E '^(lib|zlib)' "$2.wanted" | grep -v '^libpam')
+  mapfile -t libraries < <(grep -E '^(lib|zlib)' "$2.wanted" | grep -vE '^lib(dbus|pam|systemd-shared)')
   unpack "$1" "$2" "${@:3}" "${libraries[@]}"
 }
 

@@ -68,6 +68,16 @@ fn instance_files_are_found_in_any_home_or_config_folder() {
 }
 
 #[test]
+fn a_huge_instance_file_is_not_parsed_and_a_helper_is_not_taken_for_the_init() {
+    let root = Root::v2();
+    root.instance("bob", "a", 20, None).process(10, 19, "squashfuse_ll", "/session");
+    let points = r#"{"x":0},"#.repeat(200_000);
+    root.file("home/bob/.apptainer/instances/app/n1/bob/a/a.json", format!(r#"{{"points":[{points}0]}}"#));
+    root.run("ls").success().stderr(predicates::str::contains("over the limit of 1 MiB"));
+    assert_eq!(root.json("ls")["workloads"][0]["id"], "20");
+}
+
+#[test]
 fn without_a_readable_file_the_monitors_child_is_the_instance() {
     let root = Root::v2();
     root.process(9, 1, "Apptainer instance: bob [a]", "/").process(
