@@ -8,6 +8,7 @@ use super::members::Members;
 use super::runtime::job_facts::Group;
 use super::runtime::slurm;
 use super::shapes::{is_number, is_sluid};
+use super::target::Subject;
 use super::{Kind, Workload};
 use crate::error::{Error, Result, listing};
 use crate::host::Host;
@@ -122,11 +123,15 @@ impl JobName {
         Ok(named)
     }
 
-    /// Another user's jobs do not show which array they are in.
+    /// Another user's jobs do not show which array they are in. But the task with the array's number starts last, so
+    /// the owner's jobs that have higher numbers and older processes are a sign of one.
     fn warn_of_hidden_parts(&self, host: &Host, job: &Workload, workloads: &[Workload]) {
+        let number = |job: &Workload| job.id.parse::<u32>().ok();
+        let first_pid = |job: &Workload| Subject::from(job.clone()).members()?.pids(host).ok()??.first().copied();
         let may_be_part = |other: &&Workload| {
-            let is_later = other.id.parse::<u32>().ok().zip(job.id.parse().ok()).is_some_and(|(a, b)| a > b);
-            other.kind == Kind::Slurm && other.job.is_none() && other.uid == job.uid && is_later
+            (other.kind, other.uid, &other.job) == (Kind::Slurm, job.uid, &None)
+                && number(other).zip(number(job)).is_some_and(|(its, own)| its > own)
+                && first_pid(other).zip(first_pid(job)).is_some_and(|(its, own)| its < own)
         };
         if self.part == Part::Whole && job.job.is_none() && workloads.iter().any(|other| may_be_part(&other)) {
             let others = listing(workloads.iter().filter(may_be_part).map(Workload::target));

@@ -112,11 +112,15 @@ fn an_arrays_number_means_all_its_tasks() {
 #[test]
 fn a_strangers_array_does_not_pass_for_one_job() {
     let root = Root::v2();
-    let [.., last] = array(&root);
-    for pid in [65, 75, 85] {
-        root.file(&format!("proc/{pid}/environ"), "");
-    }
-    root.steady(&[&last]).run("stat job:6").success().stderr(contains("they may be among job:7, job:8"));
+    let jobs = [(7, 10), (8, 20), (6, 30), (9, 40)].map(|(number, pid)| {
+        let job = format!("{SCOPE}/job_{number}");
+        process(&root, [pid, 1, 1001], "sh", "", &job);
+        root.file(&format!("sys/fs/cgroup{job}/cgroup.procs"), format!("{pid}\n"));
+        job
+    });
+    root.steady(&jobs.each_ref().map(String::as_str));
+    root.run("stat job:6").success().stderr(contains("they may be among job:7, job:8\n"));
+    root.run("stat job:7").success().stderr(contains("array").not());
 }
 
 #[test]
