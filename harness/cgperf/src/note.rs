@@ -1,8 +1,8 @@
 //! Notes and warnings: a stable code for programs, and a sentence for people.
 //!
 //! A *note* belongs to one row, and says why something in it is unknown or incomplete. A *warning* belongs to the
-//! run, and collects on the [`Host`](crate::Host) until a caller takes it. Both draw on one list of codes. A code never
-//! changes once it is released; a message may.
+//! run, and collects on the [`Host`](crate::Host) until a caller takes it. Both draw on one list of codes. Codes are
+//! stable, and messages may change.
 
 use std::fmt;
 
@@ -124,7 +124,7 @@ impl Note {
         Self { code, message: printable(&message.to_string()).into_owned() }
     }
 
-    /// A name such as `cpu_hotplug`, which stays the same in later releases.
+    /// A stable name, such as `cpu_hotplug`.
     pub fn code(&self) -> &'static str {
         self.code.as_str()
     }

@@ -146,7 +146,7 @@ fn try_opens(host: &Host) -> Opens {
 
 /// Runs a loop of known length under the PMU where that is allowed, and otherwise goes by the files.
 pub(super) fn examine_pmu(host: &Host) -> Result<Pmu> {
-    if host.is_live() && probe::lacks_pmu() {
+    if probe::lacks_pmu(host) {
         return Ok(Pmu::Missing);
     }
     if host.is_live() {
@@ -174,7 +174,7 @@ pub(super) fn examine_pmu(host: &Host) -> Result<Pmu> {
     let cores: Vec<&str> = pmus.iter().filter(|pmu| pmu.is_core()).map(|pmu| pmu.name.as_str()).collect();
     Ok(match (pmus.is_empty(), cores.is_empty()) {
         (true, _) => Pmu::Unknown(format!("{} is missing", &pmu::DEVICES[1..])),
-        (_, true) => Pmu::Missing,
+        (_, true) => Pmu::Unknown("it opens, but sysfs does not list it".to_owned()),
         _ => Pmu::Listed(cores.join(", ")),
     })
 }

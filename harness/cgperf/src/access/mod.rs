@@ -152,7 +152,7 @@ impl Report {
             return Err(Error::usage("--verify runs loads on this machine, so it cannot judge a saved one")
                 .with_fix("leave out --root and CGPERF_ROOT"));
         }
-        let checks = match probe::lacks_pmu() {
+        let checks = match probe::lacks_pmu(host) {
             true => vec![Check::new("verify", Verdict::Fail, probe::NO_PMU.to_owned())],
             false => verify::run(host)
                 .unwrap_or_else(|error| vec![Check::new("verify", Verdict::Fail, error.cause().to_owned())]),

@@ -9,8 +9,8 @@ use jiff::civil::{Date, Time};
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, Zoned};
 
-use super::archive::unix_time_s;
 use crate::error::Result;
+use crate::host::unix_time_s;
 use crate::measure::metric;
 use crate::monitor::{Backend, Options};
 use crate::workload::selection::Selection;

@@ -34,7 +34,7 @@ type Trial<'a> = &'a dyn Fn(usize, &[Event]) -> Outcome;
 /// `may_use_bpf` rules out Intel's metrics register, which is slow to read at each switch.
 pub(crate) fn choose(host: &Host, request: &Request, may_use_bpf: bool) -> Result<Choice> {
     let mut choice = request.choice(Events::cpi());
-    if request.events.is_none() && probe::lacks_pmu() {
+    if request.events.is_none() && probe::lacks_pmu(host) {
         let message = format_args!("no CPI: {}; counting software events", probe::NO_PMU);
         let shortfall = Some(Note::new(note::Code::NoPmu, message));
         return Ok(Choice { shortfall, ..request.choice(Events::software()) });

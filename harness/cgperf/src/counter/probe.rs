@@ -8,6 +8,8 @@ use crate::error::{Error, ErrorKind};
 use crate::event::Scope;
 use crate::event::names::{self, Code};
 use crate::event::plan::plain;
+use crate::host::Host;
+use crate::host::pmu::Pmu;
 
 pub(crate) const NO_PMU: &str = "this host has no hardware counters (no PMU)";
 pub(crate) const NO_PMU_FIX: &str =
@@ -30,20 +32,21 @@ pub(crate) fn is_denial(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EACCES | libc::EPERM))
 }
 
-/// Whether the kernel says that it cannot count cycles. A denial, or a lack of room, says nothing either way.
-pub(crate) fn lacks_pmu() -> bool {
-    let answer = |scope| own(names::CYCLES, scope).err().and_then(|error| error.raw_os_error());
-    // Some PMUs cannot tell user mode from kernel mode.
-    matches!(answer(Scope::User), Some(libc::ENOENT | libc::EOPNOTSUPP | libc::ENODEV | libc::EINVAL))
-        && answer(Scope::UserKernel).is_some()
+/// Whether the host is known to have no hardware counters. The kernel is asked, and sysfs where it will not say.
+pub(crate) fn lacks_pmu(host: &Host) -> bool {
+    let by_kernel = if host.is_live() { refuses_cycles() } else { None };
+    by_kernel.unwrap_or_else(|| host.pmus().is_ok_and(|pmus| !pmus.is_empty() && !pmus.iter().any(Pmu::is_core)))
 }
 
-/// Asks the kernel, or sysfs where the kernel will not say.
-#[cfg(feature = "serve")]
-pub(crate) fn has_pmu(host: &crate::host::Host) -> bool {
-    match own(names::CYCLES, Scope::User) {
-        Err(error) if is_denial(&error) => !host.lists_no_core_pmu(),
-        _ => !lacks_pmu(),
+/// Whether the kernel has no such event. `None` after any other failure, such as a denial.
+fn refuses_cycles() -> Option<bool> {
+    match own(names::CYCLES, Scope::User).map_err(|error| error.raw_os_error()) {
+        Ok(()) => Some(false),
+        // Some PMUs cannot tell user mode from kernel mode.
+        Err(Some(libc::ENOENT | libc::EOPNOTSUPP | libc::ENODEV | libc::EINVAL)) => {
+            Some(own(names::CYCLES, Scope::UserKernel).is_err())
+        }
+        Err(_) => None,
     }
 }
 
@@ -60,7 +63,7 @@ impl Refusal {
             _ if is_denial(&error) => Error::new(ErrorKind::Denied, "counting is denied"),
             Some(libc::ENOSYS) => Error::unsupported("perf_event_open is missing").with_fix("run `cgperf doctor`"),
             Some(libc::ENOENT) if no_controller() => Error::unsupported(NO_CONTROLLER).with_fix(NO_CONTROLLER_FIX),
-            Some(libc::ENOENT | libc::EOPNOTSUPP) if !is_software && lacks_pmu() => {
+            Some(libc::ENOENT | libc::EOPNOTSUPP) if !is_software && refuses_cycles() == Some(true) => {
                 Error::unsupported(format!("cannot count {event}: {NO_PMU}")).with_fix(NO_PMU_FIX)
             }
             Some(libc::EINVAL | libc::ENOSPC) if is_member => Error::unsupported(format!(

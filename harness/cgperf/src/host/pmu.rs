@@ -49,11 +49,6 @@ impl Host {
         Ok(pmus)
     }
 
-    /// Whether sysfs lists PMUs, and none of them a core's. Unlike a trial, this tells even where counting is denied.
-    pub(crate) fn lists_no_core_pmu(&self) -> bool {
-        self.pmus().is_ok_and(|pmus| !pmus.is_empty() && !pmus.iter().any(Pmu::is_core))
-    }
-
     /// Whether a PMU counts for a whole socket or device, and so for no cgroup in particular.
     pub(crate) fn is_uncore(&self, pmu: &Pmu) -> bool {
         !pmu.is_core() && self.exists(pmu.dir().join("cpumask"))

@@ -17,7 +17,7 @@ mod segment;
 mod transparent;
 
 pub use pools::{Hugepages, Node, NodePool, Pool};
-pub use transparent::Transparent;
+pub(crate) use transparent::Transparent;
 
 /// 4 PiB is more than any machine has, and leaves room to add up thousands of pools. A counter that the kernel has taken
 /// below 0 is far above it.

@@ -22,7 +22,7 @@ pub struct Hugepages {
     /// In order of id.
     pub nodes: Vec<Node>,
     /// Transparent hugepages, which come from ordinary memory and from no pool.
-    pub transparent: Transparent,
+    pub(crate) transparent: Transparent,
     /// The page sizes of the pools that are left out of `pools`, because their totals cannot be read.
     pub unknown_sizes: Vec<u64>,
 }

@@ -9,8 +9,7 @@ use crate::host::memory::{Meminfo, THP, selected};
 
 /// The host's use of transparent hugepages.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Transparent {
+pub(crate) struct Transparent {
     /// For private memory: `always`, `madvise` or `never`.
     pub mode: Option<String>,
     /// In private memory.

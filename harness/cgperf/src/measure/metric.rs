@@ -170,14 +170,6 @@ impl Metric {
             Formula::Share(pick) => model.top_down.iter().any(|method| !pick(&method.dry_run(|_| true)).is_nan()),
         }
     }
-
-    /// A value as tables show it.
-    pub(crate) fn show(&self, value: f64) -> String {
-        match self.style {
-            Style::Decimals(decimals) => format!("{value:.decimals$}"),
-            Style::Percent => format!("{:.1}%", value * 100.0),
-        }
-    }
 }
 
 pub(crate) fn topics() -> Vec<Topic> {

@@ -30,7 +30,8 @@ pub(crate) use layout::{BoundMetric, Choice, Layout, Unit};
 pub(crate) use measurement::Measurement;
 pub use measurement::Status;
 pub(crate) use reading::{Differences, Fault, Reading, Sample, TIMES, thread_on_kind};
-pub use row::{Row, Source, Sweep};
+pub(crate) use row::Source;
+pub use row::{Row, Sweep};
 pub(crate) use tally::{Tally, Totals, scale};
 
 #[cfg(test)]

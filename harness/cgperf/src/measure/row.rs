@@ -13,8 +13,7 @@ use crate::workload::target::Subject;
 
 /// Where a row's readings come from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Source {
+pub(crate) enum Source {
     /// perf_event groups on the cgroup.
     Perf,
     /// perf_event groups on each CPU, credited by BPF.
@@ -27,7 +26,7 @@ pub enum Source {
 
 impl Source {
     /// The source's name in JSON.
-    pub fn as_str(self) -> &'static str {
+    pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Perf => "perf",
             Self::Bpf => "bpf",
@@ -69,12 +68,12 @@ impl Row {
     /// The cgroup of the nearest other row that holds this one.
     ///
     /// Under [`Selection::All`](crate::Selection::All) that row leaves this one's work out. A named target includes it.
-    pub fn parent(&self) -> Option<&CgroupPath> {
+    pub(crate) fn parent(&self) -> Option<&CgroupPath> {
         self.parent.as_ref()
     }
 
     /// Where the readings came from.
-    pub fn source(&self) -> Source {
+    pub(crate) fn source(&self) -> Source {
         self.source
     }
 

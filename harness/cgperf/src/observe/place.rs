@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use crate::counter::probe;
 use crate::host::Host;
 use crate::host::cgroup::CgroupPath;
 use crate::host::cpus::CpuSet;
@@ -52,7 +53,7 @@ impl Machine {
             host: host.clone(),
             hostname: host.hostname(),
             processor: host.processor().name,
-            lacks_pmu: host.lists_no_core_pmu(),
+            lacks_pmu: probe::lacks_pmu(host),
             online: host.online_cpus().ok().flatten(),
             nodes: host.node_dirs().unwrap_or_default().into_iter().filter_map(node_cpus).collect(),
             transparent_mode: mode("enabled"),

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::counted::Ratio;
+use super::overlap::{self, Period};
 use super::{Cpu, Finding, HostSummary, Memory, Report, Waited, clocks, rules};
 use crate::error::listing;
 use crate::measure::metric::CPI;
@@ -37,27 +38,38 @@ pub(crate) fn merge(parts: Vec<Report>) -> Report {
 }
 
 /// The parts of one host.
-fn one_after_another(mut parts: Vec<Report>) -> Report {
-    if parts.len() == 1 {
+fn one_after_another(mut all: Vec<Report>) -> Report {
+    if all.len() == 1 {
+        return all.remove(0);
+    }
+    let (mut parts, counted) =
+        (overlap::disjoint(&all, Period::of_statistics), overlap::disjoint(&all, Period::of_counts));
+    let is_whole = parts.iter().all(Report::is_whole_life);
+    let (started, elapsed_s) = span(if is_whole { &parts } else { &all });
+    if parts.len() == 1
+        && (is_whole || (parts == counted && parts[0].elapsed_s >= elapsed_s * (1.0 - overlap::TOLERANCE)))
+    {
         return parts.remove(0);
     }
     let mut report = combine(&parts, |part| part.elapsed_s);
-    let watched_s: f64 = parts.iter().map(|part| part.elapsed_s).sum();
-    let is_whole = parts.iter().all(Report::is_whole_life);
-    report.cpu.used =
-        sum(&parts, Report::used_s).map(|cpu_s| cpu_s / if is_whole { report.elapsed_s } else { watched_s });
+    (report.started, report.elapsed_s, report.memory) = (started, elapsed_s, memory(&all));
+    set_counts(&mut report, &counted);
+    let covered_s: f64 = parts.iter().map(|part| part.elapsed_s).sum();
+    report.cpu.used = sum(&parts, Report::used_s).map(|cpu_s| cpu_s / if is_whole { elapsed_s } else { covered_s });
     report.cpu.used = report.cpu.used.filter(|used| used.is_finite());
     report.cpu.allocated = parts.iter().filter_map(|part| part.cpu.allocated).reduce(f64::max);
-    // Each part has its cgroup's kills since birth.
-    let kills_by_life: BTreeMap<_, _> = parts.iter().map(|part| (part.life_id(), part.memory.oom_kills)).collect();
+    // Each part has its cgroup's kills since its creation.
+    all.sort_by(|a, b| a.ended().total_cmp(&b.ended()));
+    let kills_by_life: BTreeMap<_, _> = all.iter().map(|part| (part.life_id(), part.memory.oom_kills)).collect();
     report.memory.oom_kills = known_kills(kills_by_life.into_values());
-    report.life = parts[parts.len() - 1].life.clone();
+    report.life = all[all.len() - 1].life.clone();
     report.life.iter_mut().for_each(|life| life.from_birth = is_whole);
     if !is_whole {
         let unseen = [Code::StartedBefore, Code::StillRunning].map(Code::as_str);
         let has_ended = report.life.as_ref().is_some_and(|life| life.has_ended);
         report.notes.retain(|note| !unseen.contains(&note.code.as_str()) || (!has_ended && note.code == unseen[1]));
-        let why = format!("the recorder was restarted, and saw {watched_s:.1} s of it in {} parts", parts.len());
+        let counted_s: f64 = counted.iter().map(|part| Period::of_counts(part).length()).sum();
+        let why = format!("the recorder was restarted, and saw {counted_s:.1} s of it in {} parts", all.len());
         report.mark_incomplete(&Note::new(Code::SeenInParts, why));
     }
     report
@@ -137,10 +149,9 @@ fn combine(parts: &[Report], time_of: impl Fn(&Report) -> f64) -> Report {
         scope: common_or_mixed(|part| &part.scope),
         running_ratio: parts.iter().filter_map(|part| part.running_ratio).reduce(f64::min),
         job: parts.iter().filter_map(|part| part.job.clone()).max_by_key(|job| job.nodes.is_some()),
-        timelines: parts.iter().flat_map(|part| part.timelines.clone()).collect(),
         ..Report::default()
     };
-    add_counts(&mut report, parts);
+    set_counts(&mut report, parts);
     add_verdicts(&mut report, parts);
     report
 }
@@ -182,7 +193,10 @@ fn memory(parts: &[Report]) -> Memory {
     }
 }
 
-fn add_counts(report: &mut Report, parts: &[Report]) {
+/// Sets what comes from the counters: counts, metrics and timelines.
+fn set_counts(report: &mut Report, parts: &[Report]) {
+    (report.counts, report.metrics, report.metric_bases) = Default::default();
+    report.timelines = parts.iter().flat_map(|part| part.timelines.clone()).collect();
     for name in parts.iter().flat_map(|part| part.counts.keys()).collect::<BTreeSet<_>>() {
         let total = parts.iter().try_fold(0, |sum: u64, part| sum.checked_add((*part.counts.get(name)?)?));
         report.counts.insert(name.clone(), total);

@@ -16,6 +16,7 @@ pub(crate) mod facts;
 pub(crate) mod lifetime;
 pub(crate) mod merge;
 pub(crate) mod nested;
+mod overlap;
 mod rules;
 pub(crate) mod runs;
 pub(crate) mod saved;
@@ -38,7 +39,7 @@ use counted::Counted;
 use facts::{Facts, Reservation};
 use timeline::Timeline;
 
-/// The version of a saved report. Later releases must go on reading it.
+/// The version of a saved report.
 pub(crate) const SCHEMA: u64 = 1;
 
 /// The figures behind a finding, by name.
@@ -224,7 +225,7 @@ pub(crate) struct Unchecked {
     pub why: String,
 }
 
-/// A [`Note`] whose code may be a later release's.
+/// A [`Note`] whose code may be unknown to this program.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct SavedNote {
     pub code: String,

@@ -148,6 +148,43 @@ fn a_clock_that_differs_makes_a_job_no_longer() {
     assert_eq!(json!([job["elapsed_s"], job["complete"], codes(&job)]), json!([100.0, false, ["clocks_differ"]]));
 }
 
+/// A part of one cgroup's life, at 2 CPUs and 10 cycles a second. The times are when the kernel's figures start, when
+/// counting starts, and when both end.
+fn seen(root: &Root, [start, counted_from, end]: [f64; 3], life: Value) {
+    let cycles = ((end - counted_from) * 10.0) as u64;
+    let times =
+        json!({"started": NEW_YEAR + start, "elapsed_s": end - start, "cpu/user_s": 2.0 * (end - start), "life": life});
+    let mut report = with(counted(part(7, "n1", 2.0), cycles, cycles, 0), times);
+    report["timelines"][0]["started"] = json!(NEW_YEAR + counted_from);
+    root.file(&format!("0/job+7+/n1+{counted_from}+{end}.json"), report.to_string());
+}
+
+#[test]
+fn work_that_two_recorders_saw_counts_once() {
+    let life = |from_birth, has_ended| json!({"id": "a", "from_birth": from_birth, "has_ended": has_ended});
+    let (whole, head, tail) = (life(true, true), life(true, false), life(false, true));
+    let unknown = json!({"id": null, "from_birth": true, "has_ended": true});
+    // Expected: the job's time, its CPU time, its cycles, and whether it is complete.
+    for (first, second, expected) in [
+        (([0.0, 0.0, 100.0], &whole), ([0.5, 0.5, 100.0], &whole), json!([100.0, 200.0, 1000, true])),
+        (([0.0, 0.0, 100.0], &unknown), ([0.5, 0.5, 100.0], &unknown), json!([100.0, 200.0, 1000, true])),
+        (([0.0, 0.0, 80.0], &head), ([0.5, 0.5, 100.5], &whole), json!([100.0, 200.0, 1000, true])),
+        (([0.0, 0.0, 100.0], &whole), ([0.0, 40.0, 100.0], &tail), json!([100.0, 200.0, 1000, true])),
+        // Neither saw all of it.
+        (([0.0, 0.0, 70.0], &head), ([40.0, 40.0, 100.0], &tail), json!([100.0, 140.0, 700, false])),
+        // A restart, without and with the kernel's totals since the start.
+        (([0.0, 0.0, 30.0], &head), ([40.0, 40.0, 100.0], &tail), json!([100.0, 180.0, 900, false])),
+        (([0.0, 0.0, 30.0], &head), ([0.0, 40.0, 100.0], &tail), json!([100.0, 200.0, 900, false])),
+    ] {
+        let root = Root::new();
+        seen(&root, first.0, first.1.clone());
+        seen(&root, second.0, second.1.clone());
+        let [job] = runs(&root, "job:7").try_into().unwrap();
+        assert_eq!(json!([job["elapsed_s"], job["cpu"]["user_s"], job["counts"]["cycles"], job["complete"]]), expected);
+        assert!(job["cpu"]["used"] == 2.0 && job["life"]["has_ended"] == true, "{job}");
+    }
+}
+
 #[test]
 fn a_number_that_comes_again_is_another_run() {
     let root = Root::new();

@@ -49,7 +49,3 @@ fn users(top: impl AsFd) -> Result<Vec<u32>> {
 fn changed(file: impl AsFd) -> Result<f64> {
     Ok(rustix::fs::fstat(file)?.st_mtime as f64)
 }
-
-pub(super) fn unix_time_s() -> f64 {
-    std::time::SystemTime::UNIX_EPOCH.elapsed().map_or(0.0, |since| since.as_secs_f64())
-}

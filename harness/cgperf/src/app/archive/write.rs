@@ -48,7 +48,7 @@ pub(in crate::app) struct Archive {
 impl Archive {
     /// Makes the folder if need be, and fails unless it can be written.
     pub(in crate::app) fn open(path: &Path, host: &str) -> Result<Self> {
-        let writer = super::name::file_name(host, super::unix_time_s());
+        let writer = super::name::file_name(host, crate::host::unix_time_s());
         let archive = Self { path: path.to_owned(), unsaved_retention: None, must_prune: false, writer };
         let open = || {
             if !path.is_dir() {

@@ -1,5 +1,6 @@
 //! Results as tables, JSON and CSV. Nothing here reads the host.
 
+pub(crate) mod column;
 pub(crate) mod compare;
 pub(crate) mod doctor;
 mod fit;
@@ -7,8 +8,11 @@ pub(crate) mod html;
 pub(crate) mod hugepages;
 pub(crate) mod jobs;
 pub(crate) mod report;
+mod report_columns;
+pub(crate) mod row_columns;
 pub(crate) mod stat;
 pub(crate) mod table;
+mod time;
 pub(crate) mod topology;
 pub(crate) mod workloads;
 

@@ -2,13 +2,12 @@
 
 use serde_json::Value;
 
-use super::jobs::{length, local_time};
-use super::table::{Table, csv_line};
-use super::{Format, json};
+use super::time::{length, local_time};
+use super::{Format, column, json, report_columns};
 use crate::counter::probe::NO_PMU;
 use crate::note::{Code, Note};
 use crate::report::{Evidence, Finding, Report};
-use crate::text::{UNKNOWN, grouped, or_empty, or_unknown, printable, size};
+use crate::text::{UNKNOWN, grouped, or_unknown, printable, size};
 
 const WIDTH: usize = 100;
 const BAR: usize = 20;
@@ -21,7 +20,7 @@ pub(crate) fn render(reports: &[Report], format: Format, mut warnings: &[Note]) 
     match format {
         Format::Table => reports.iter().map(screen).collect::<Vec<_>>().join("\n"),
         Format::Json => reports.iter().map(|report| json(report, std::mem::take(&mut warnings))).collect(),
-        Format::Csv => csv(reports),
+        Format::Csv => column::csv(&report_columns::csv(), reports),
     }
 }
 
@@ -43,22 +42,9 @@ pub(crate) fn overview(reports: &[Report]) -> String {
     let cost = |report: &&Report| report.findings.first().map_or(-2.0, |finding| finding.cost.unwrap_or(-1.0));
     let mut sorted: Vec<&Report> = reports.iter().collect();
     sorted.sort_by(|a, b| cost(b).total_cmp(&cost(a)));
-    let headings = ["WORKLOAD", ">CPUS", ">OF", ">CPI", ">CPU WAIT", ">MEM WAIT", ">IO WAIT", ">UNCHECKED", "FINDINGS"];
-    let mut table = Table::new(headings);
-    for report in &sorted {
-        let mut cells = vec![title(report).to_owned()];
-        cells.extend([report.cpu.used, report.cpu.allocated, report.cpi].map(|value| or_unknown(value, two_places)));
-        cells.extend(
-            [report.waited.cpu, report.waited.memory, report.waited.io].map(|share| or_unknown(share, percent)),
-        );
-        cells.push(report.unchecked.len().to_string());
-        let findings = if report.findings.is_empty() { "none".to_owned() } else { ids(report) };
-        cells.push(if report.complete == Some(false) { findings + " (incomplete)" } else { findings });
-        table.push(cells);
-    }
     let screens =
         sorted.iter().filter(|report| !report.findings.is_empty()).map(|report| format!("\n{}", screen(report)));
-    if reports.is_empty() { String::new() } else { table.render() + &screens.collect::<String>() }
+    column::table(&report_columns::OVERVIEW, sorted.iter().copied()) + &screens.collect::<String>()
 }
 
 pub(crate) fn screen(report: &Report) -> String {
@@ -133,7 +119,7 @@ fn heading(report: &Report) -> String {
 }
 
 /// The top-down shares, which get bars.
-const SLOTS: [(&str, &str); 7] = [
+pub(super) const SLOTS: [(&str, &str); 7] = [
     ("retiring", "Retiring"),
     ("frontend_bound", "Frontend"),
     ("bad_speculation", "Bad guesses"),
@@ -247,62 +233,8 @@ fn paragraph(label: &str, text: &str) -> String {
     textwrap::fill(&printable(text), options.word_splitter(textwrap::WordSplitter::NoHyphenation)) + "\n"
 }
 
-fn csv(reports: &[Report]) -> String {
-    type Column = (&'static str, fn(&Report) -> String);
-    const COLUMNS: [Column; 25] = [
-        ("kind", |report| or_empty(report.kind.as_ref())),
-        ("id", |report| or_empty(report.id.as_ref())),
-        ("name", |report| or_empty(report.name.as_ref())),
-        ("cgroup", |report| or_empty(report.cgroup.as_ref())),
-        ("hosts", |report| report.hosts.join(" ")),
-        ("started", |report| or_empty(report.started)),
-        ("elapsed_s", |report| report.elapsed_s.to_string()),
-        ("exit_code", |report| or_empty(report.exit.and_then(|exit| exit.code))),
-        ("exit_signal", |report| or_empty(report.exit.and_then(|exit| exit.signal))),
-        ("complete", |report| or_empty(report.complete)),
-        ("cpus_used", |report| or_empty(report.cpu.used)),
-        ("cpus_allocated", |report| or_empty(report.cpu.allocated)),
-        ("user_s", |report| or_empty(report.cpu.user_s)),
-        ("system_s", |report| or_empty(report.cpu.system_s)),
-        ("throttled_s", |report| or_empty(report.cpu.throttled_s)),
-        ("peak_bytes", |report| or_empty(report.memory.peak_bytes)),
-        ("limit_bytes", |report| or_empty(report.memory.limit_bytes)),
-        ("oom_kills", |report| or_empty(report.memory.oom_kills)),
-        ("huge_share", |report| or_empty(report.memory.huge_share)),
-        ("waited_cpu", |report| or_empty(report.waited.cpu)),
-        ("waited_memory", |report| or_empty(report.waited.memory)),
-        ("waited_io", |report| or_empty(report.waited.io)),
-        ("cpi", |report| or_empty(report.cpi)),
-        ("findings", ids),
-        ("unchecked", |report| {
-            report.unchecked.iter().map(|unchecked| unchecked.id.as_str()).collect::<Vec<_>>().join(" ")
-        }),
-    ];
-    const LAST_COLUMNS: [Column; 3] = [
-        ("user", |report| or_empty(report.user.as_ref())),
-        ("wasted_cpu_s", |report| or_empty(report.wasted_s())),
-        ("imbalance", |report| or_empty(report.imbalance)),
-    ];
-    let line = |report: &Report| {
-        let shares = SLOTS.map(|(name, _)| or_empty(report.metrics.get(name).copied().flatten()));
-        let cell = |(_, cell): Column| cell(report);
-        csv_line(COLUMNS.map(cell).into_iter().chain(shares).chain(LAST_COLUMNS.map(cell)))
-    };
-    let names = |columns: &'static [Column]| columns.iter().map(|(name, _)| *name);
-    csv_line(names(&COLUMNS).chain(SLOTS.map(|(name, _)| name)).chain(names(&LAST_COLUMNS)))
-        + &reports.iter().map(line).collect::<String>()
-}
-
 pub(super) fn title(report: &Report) -> &str {
     [&report.title, &report.name, &report.cgroup].into_iter().flatten().next().map_or(UNKNOWN, String::as_str)
-}
-
-pub(super) fn ids(report: &Report) -> String {
-    report.findings.iter().map(|finding| finding.id.as_str()).collect::<Vec<_>>().join(" ")
-}
-
-pub(super) fn two_places(value: f64) -> String {
-    format!("{value:.2}")
 }
 
 pub(super) fn percent(share: f64) -> String {

@@ -1,8 +1,7 @@
 //! `counters.jsonl`: a header, then cumulative readings, one on each line.
 //!
 //! `write` makes one. `read` checks a file whole, `timeline` works out from its lines when cgroups lived and intervals
-//! ended, `choice` what its events give, and `replay` is the source of counts that plays it. Whatever a released cgperf
-//! wrote must go on opening.
+//! ended, `choice` what its events give, and `replay` is the source of counts that plays it.
 
 mod choice;
 pub(crate) mod read;

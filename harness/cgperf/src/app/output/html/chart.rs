@@ -4,7 +4,8 @@ use std::fmt::Write;
 
 use maud::{Markup, html};
 
-use crate::app::output::jobs::{length, shown_hosts};
+use crate::app::output::jobs::shown_hosts;
+use crate::app::output::time::length;
 use crate::report::Report;
 use crate::report::timeline::Timeline;
 use crate::text::{printable, size};

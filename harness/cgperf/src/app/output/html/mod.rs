@@ -6,8 +6,9 @@ mod chart;
 
 use maud::{Markup, PreEscaped, html};
 
-use super::jobs::{HOST_HEADINGS, host_cells, hosts_by_load};
+use super::jobs::hosts_by_load;
 use super::report::{count_lines, evidence, gauges, percent, remarks, title_and_course};
+use super::report_columns::HOSTS;
 use crate::note::Note;
 use crate::report::{Finding, Report};
 use crate::text::{UNKNOWN, or_unknown, printable};
@@ -102,19 +103,16 @@ fn usage(report: &Report) -> Markup {
 }
 
 fn hosts(report: &Report) -> Markup {
-    let is_number = |column: usize| HOST_HEADINGS[column].starts_with('>');
     html! {
         h2 { "Hosts" }
         p { "Imbalance: " (or_unknown(report.imbalance, percent)) }
         div.wide tabindex="0" {
             table.hosts {
                 tr {
-                    @for (column, heading) in HOST_HEADINGS.iter().enumerate() {
-                        th.number[is_number(column)] scope="col" { (heading.trim_start_matches('>')) }
-                    }
+                    @for column in &HOSTS { th.number[column.is_number()] scope="col" { (column.heading) } }
                 }
                 @for host in hosts_by_load(report) {
-                    tr { @for (column, cell) in host_cells(host).iter().enumerate() { td.number[is_number(column)] { (printable(cell)) } } }
+                    tr { @for column in &HOSTS { td.number[column.is_number()] { (printable(&column.show(host))) } } }
                 }
             }
         }

@@ -1,22 +1,24 @@
-//! `stat` as CSV. Columns are only ever added at the end.
+//! `stat` as CSV.
 
-use std::sync::Arc;
-
-use super::codes;
+use crate::app::output::column::Column;
+use crate::app::output::row_columns::{self, METHOD, NOTES, RATIOS, STATE};
 use crate::app::output::table::csv_line;
 use crate::app::output::workloads::Identity;
 use crate::measure::{Layout, Row, Sweep};
-use crate::text::or_empty;
 
 pub(crate) struct CsvLines {
-    layout: Arc<Layout>,
-    hostname: Option<String>,
+    columns: Vec<Column<Row>>,
+    hostname: String,
     has_header: bool,
 }
 
 impl CsvLines {
-    pub(super) fn new(layout: &Arc<Layout>, hostname: Option<String>) -> Self {
-        Self { layout: layout.clone(), hostname, has_header: false }
+    pub(super) fn new(layout: &Layout, hostname: Option<String>) -> Self {
+        let mut columns = Vec::from(METHOD);
+        columns.extend(row_columns::counts(layout).chain(RATIOS));
+        columns.extend(layout.metrics_after_cpi().map(row_columns::metric));
+        columns.extend(STATE.into_iter().chain([NOTES]));
+        Self { columns, hostname: hostname.unwrap_or_default(), has_header: false }
     }
 
     pub(super) fn render(&mut self, sweep: Sweep<'_>) -> String {
@@ -27,25 +29,14 @@ impl CsvLines {
     }
 
     fn header(&self) -> String {
-        let mut names = vec!["time", "host"];
-        names.extend(Identity::COLUMNS);
-        names.extend(["source", "scope", "elapsed_s", "status"]);
-        names.extend(self.layout.events.names());
-        names.extend(["running_ratio", "cpi", "cpus"]);
-        names.extend(self.layout.metrics_after_cpi().map(|(_, metric)| metric.name.as_str()));
-        names.extend(["ended", "complete", "parent", "notes"]);
-        csv_line(names)
+        let keys = self.columns.iter().map(|column| &*column.key);
+        csv_line(["time", "host"].into_iter().chain(Identity::COLUMNS).chain(keys))
     }
 
     fn line(&self, time_s: f64, row: &Row) -> String {
-        let mut cells = vec![time_s.to_string(), or_empty(self.hostname.as_ref())];
+        let mut cells = vec![time_s.to_string(), self.hostname.clone()];
         cells.extend(Identity::of(&row.subject).cells());
-        let elapsed_s = row.elapsed().as_secs_f64().to_string();
-        cells.extend([row.source().as_str(), row.scope(), &elapsed_s, row.status().as_str()].map(str::to_owned));
-        cells.extend(row.counts().iter().map(|count| or_empty(*count)));
-        cells.extend([row.running_ratio(), row.cpi(), row.cpus()].map(or_empty));
-        cells.extend(self.layout.metrics_after_cpi().map(|(place, _)| or_empty(row.measurement().metrics[place])));
-        cells.extend([row.ended().to_string(), row.complete().to_string(), or_empty(row.parent()), codes(row.notes())]);
+        cells.extend(self.columns.iter().map(|column| column.value(row).to_string()));
         csv_line(cells)
     }
 }

@@ -10,6 +10,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use crate::app::output::column::{Column, Value};
+use crate::app::output::row_columns::{self, METHOD, RATIOS, STATE};
 use crate::app::output::workloads::Identity;
 use crate::app::output::{SCHEMA, bare_json};
 use crate::measure::{Layout, Row, Source, Sweep};
@@ -21,11 +23,11 @@ const BLOCK_BYTES: usize = 60 << 10;
 
 pub(crate) struct JsonLines {
     host: String,
-    /// `"NAME":` for each event.
-    count_keys: Vec<String>,
-    /// The same for each metric.
-    metric_keys: Vec<String>,
-    /// The same for each kind of core of a hybrid processor.
+    method: Fields,
+    counts: Fields,
+    figures: Fields,
+    metrics: Fields,
+    /// `"NAME":` for each kind of core of a hybrid processor.
     kind_keys: Vec<String>,
     /// The field for the units, if any event has one.
     units: String,
@@ -34,6 +36,26 @@ pub(crate) struct JsonLines {
     /// The results of the last idle row, and what they depend on.
     idle: (Option<(Source, Duration)>, Vec<u8>),
     block: Vec<u8>,
+}
+
+/// Columns, each with its `"NAME":`.
+struct Fields(Vec<(String, Column<Row>)>);
+
+impl Fields {
+    fn new(columns: impl IntoIterator<Item = Column<Row>>) -> Self {
+        Self(columns.into_iter().map(|column| (text(&column.key) + ":", column)).collect())
+    }
+
+    fn of<'a>(&'a self, row: &'a Row) -> impl Iterator<Item = (&'a String, Value<'a>)> {
+        self.0.iter().map(|(key, column)| (key, column.value(row)))
+    }
+
+    fn push(&self, row: &Row, line: &mut Vec<u8>) -> io::Result<()> {
+        self.of(row).try_for_each(|(key, value)| {
+            line.push(b',');
+            push_field(line, key, value)
+        })
+    }
 }
 
 /// A value as JSON, without the line break.
@@ -52,8 +74,10 @@ impl JsonLines {
             kind_keys: layout.kinds().into_iter().map(key).collect(),
             units: if units.is_empty() { String::new() } else { format!(r#","units":{}"#, text(units)) },
             host: text(hostname),
-            count_keys: layout.events.names().map(key).collect(),
-            metric_keys: layout.metrics.iter().map(|metric| key(&metric.name)).collect(),
+            method: Fields::new(METHOD),
+            counts: Fields::new(row_columns::counts(layout)),
+            figures: Fields::new(RATIOS.into_iter().chain(STATE)),
+            metrics: Fields::new(layout.metrics.iter().enumerate().map(row_columns::metric)),
             identities: Vec::new(),
             idle: (None, Vec::new()),
             block: Vec::with_capacity(BLOCK_BYTES + (4 << 10)),
@@ -112,18 +136,10 @@ impl JsonLines {
     }
 
     fn push_results(&self, row: &Row, line: &mut Vec<u8>) -> io::Result<()> {
-        let metrics = &row.measurement().metrics;
-        push(line, [r#","source":""#, row.source().as_str(), r#"","scope":""#, row.scope(), "\""]);
-        push_field(line, r#","elapsed_s":"#, row.elapsed().as_secs_f64())?;
-        push(line, [r#","status":""#, row.status().as_str(), "\""]);
-        push_object(line, r#","counts":"#, self.count_keys.iter().zip(row.counts()))?;
-        push_field(line, r#","running_ratio":"#, row.running_ratio())?;
-        push_field(line, r#","cpi":"#, row.cpi())?;
-        push_field(line, r#","cpus":"#, row.cpus())?;
-        push_field(line, r#","ended":"#, row.ended())?;
-        push_field(line, r#","complete":"#, row.complete())?;
-        push(line, [r#","parent":"#, row.parent().map(text).as_deref().unwrap_or("null")]);
-        push_object(line, r#","metrics":"#, self.metric_keys.iter().zip(metrics))?;
+        self.method.push(row, line)?;
+        push_object(line, r#","counts":"#, self.counts.of(row))?;
+        self.figures.push(row, line)?;
+        push_object(line, r#","metrics":"#, self.metrics.of(row))?;
         if !self.kind_keys.is_empty() {
             self.push_kinds(row, line)?;
         }
@@ -136,7 +152,7 @@ impl JsonLines {
         for (place, (key, kind)) in self.kind_keys.iter().zip(&row.measurement().by_kind).enumerate() {
             push(line, [if place == 0 { r#","cores":{"# } else { "," }, key]);
             push_field(line, r#"{"cpus":"#, row.cpus_of(kind.busy_ns))?;
-            push_object(line, r#","metrics":"#, self.metric_keys.iter().zip(&kind.metrics))?;
+            push_object(line, r#","metrics":"#, self.metrics.0.iter().map(|(key, _)| key).zip(&kind.metrics))?;
             push(line, ["}"]);
         }
         push(line, ["}"]);

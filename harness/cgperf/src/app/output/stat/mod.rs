@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use super::Format;
-use crate::measure::{Layout, Row, Sweep};
+use crate::measure::{Layout, Sweep};
 use crate::note::Note;
 
 pub(crate) enum StatWriter {
@@ -34,15 +34,6 @@ impl StatWriter {
             Self::Json(lines) => lines.write(sweep, warnings, out),
         }
     }
-}
-
-/// A row's status for a table, which has no column for `ended`.
-pub(crate) fn status_text(row: &Row) -> &'static str {
-    if row.ended() && !row.complete() { "gone,partial" } else { row.status().as_str() }
-}
-
-fn codes(notes: &[Note]) -> String {
-    notes.iter().map(Note::code).collect::<Vec<_>>().join(" ")
 }
 
 #[cfg(test)]

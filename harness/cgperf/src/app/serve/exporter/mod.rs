@@ -109,7 +109,7 @@ impl Exporter {
             activity: Activity::Unavailable,
             source: None,
             scope: None,
-            has_pmu: host.has_live_counters().then(|| probe::has_pmu(host)),
+            has_pmu: host.has_live_counters().then(|| !probe::lacks_pmu(host)),
             is_capture: host.is_capture(),
             series: SeriesTotals::new(naming.clone(), with_koordlet),
             refusal: None,

@@ -10,41 +10,24 @@ use std::collections::{HashMap, VecDeque};
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::inspector::Waits;
-use crate::app::output::stat::status_text;
+use crate::app::output::column::{Column, Style, Value};
+use crate::app::output::row_columns::{self, CPUS, RUNNING, STATUS};
 use crate::hugepages::Hugepages;
 use crate::measure::BoundMetric;
-use crate::measure::metric::{CPI, Style};
 use crate::measure::{Layout, Row, Status, Sweep};
 use crate::text::printable;
 
 /// The intervals of history that a row shows.
 const HISTORY: usize = 12;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Figure {
-    /// By its place among the metrics.
-    Metric(usize),
-    /// A metric that is a share.
-    Share(usize),
-    Cpus,
-    /// Events per second, by the place of the count.
-    Rate(usize),
-    Running,
-    /// The share of the time spent waiting, by its place among the [`Waits`].
-    Wait(usize),
-}
-
-#[derive(Debug)]
-struct Column {
-    heading: String,
-    figure: Figure,
-}
+/// The inspector measures these, and no row has them. They are in the order of [`Waits`].
+const WAIT_HEADINGS: [&str; 3] = ["WAIT:CPU", "MEM", "IO"];
 
 #[derive(Debug)]
 struct Line {
     id: u64,
     title: String,
-    status: &'static str,
+    status: String,
     is_complete: bool,
     is_running: bool,
     /// One for each column.
@@ -67,7 +50,7 @@ pub(crate) struct Screen {
     hostname: String,
     /// The scope and source of the rows.
     method: Option<String>,
-    columns: Vec<Column>,
+    columns: Vec<Column<Row>>,
     lines: HashMap<u64, Line>,
     hugepages: Option<Hugepages>,
     /// The last warning, and the line that shows it unless a row has a note.
@@ -86,42 +69,32 @@ pub(crate) struct Screen {
     page: usize,
 }
 
-impl Figure {
-    fn of(self, row: &Row) -> Option<f64> {
-        match self {
-            Self::Metric(place) | Self::Share(place) => row.measurement().metrics[place],
-            Self::Cpus => row.cpus(),
-            Self::Rate(at) => {
-                Some(row.counts()[at].filter(|_| !row.elapsed.is_zero())? as f64 / row.elapsed.as_secs_f64())
-            }
-            Self::Running => row.running_ratio(),
-            Self::Wait(_) => None,
-        }
-    }
-}
-
 impl Screen {
     pub(crate) fn new(layout: &Layout, hostname: Option<String>) -> Self {
         let events = &layout.events;
-        let column = |heading: &str, figure| Column { heading: heading.to_owned(), figure };
-        let metric = |(place, metric): (usize, &BoundMetric)| match metric.definition.style {
-            Style::Decimals(_) => column(&metric.heading, Figure::Metric(place)),
-            Style::Percent => column(&metric.heading, Figure::Share(place)),
+        // A window has less room than `stat` takes.
+        let narrow = |mut column: Column<Row>| {
+            column.style = if let Style::Percent(_) = column.style { Style::Percent(0) } else { Style::Decimals(2) };
+            column
         };
-        let mut columns = Vec::from_iter(layout.metric(CPI).map(|place| metric((place, &layout.metrics[place]))));
+        let mut columns = Vec::from_iter(row_columns::cpi(layout).map(narrow));
         let cpus = columns.len();
-        columns.push(column("CPUS", Figure::Cpus));
-        columns.extend(layout.shown_metrics().map(metric));
+        columns.push(CPUS);
+        columns.extend(layout.shown_metrics().map(row_columns::metric).map(narrow));
         // An event that no metric speaks for is shown as a rate.
         let inputs = layout.metrics.iter().flat_map(BoundMetric::places);
         let spoken_for: Vec<usize> = inputs.map(|place| events.column_of(place)).collect();
         for (place, event) in events.distinct().enumerate() {
             if !event.is_clock() && !spoken_for.contains(&place) {
-                columns.push(column(&format!("{}/s", event.name), Figure::Rate(place)));
+                columns.push(row_columns::rate((place, event)));
             }
         }
         // Software events never wait for a counter.
-        columns.extend((!events.list.iter().all(|event| event.is_software())).then(|| column("RUN", Figure::Running)));
+        if !events.list.iter().all(|event| event.is_software()) {
+            let mut running = RUNNING;
+            running.heading = "RUN".into();
+            columns.push(running);
+        }
         Self {
             hostname: printable(&hostname.unwrap_or_default()).into_owned(),
             method: None,
@@ -146,7 +119,7 @@ impl Screen {
         self.note.clone_from(&self.warning);
         let mut before = std::mem::take(&mut self.lines);
         for row in sweep.rows {
-            let values: Vec<_> = self.columns.iter().map(|column| column.figure.of(row)).collect();
+            let values: Vec<_> = self.columns.iter().map(|column| column.value(row).number()).collect();
             let mut history = before.remove(&row.id).map(|line| line.history).unwrap_or_default();
             if history.len() == HISTORY {
                 history.pop_front();
@@ -155,7 +128,7 @@ impl Screen {
             let line = Line {
                 id: row.id,
                 title: printable(&row.subject.title()).into_owned(),
-                status: status_text(row),
+                status: STATUS.show(row),
                 is_complete: row.complete(),
                 is_running: !row.ended() && row.status() != Status::Idle,
                 values,
@@ -175,17 +148,16 @@ impl Screen {
 
     /// They go just after CPUS, so that a narrow window keeps them.
     pub(crate) fn add_wait_columns(&mut self) {
-        let after = 1 + self.columns.iter().position(|column| column.figure == Figure::Cpus).unwrap_or(0);
-        let column =
-            |(place, heading): (usize, &str)| Column { heading: heading.to_owned(), figure: Figure::Wait(place) };
-        self.columns.splice(after..after, ["WAIT:CPU", "MEM", "IO"].into_iter().enumerate().map(column));
+        let after = 1 + self.columns.iter().position(|column| column.key == CPUS.key).unwrap_or(0);
+        let column = |heading| Column::for_people(heading, Style::Percent(0), |_| Value::Unknown);
+        self.columns.splice(after..after, WAIT_HEADINGS.map(column));
     }
 
     /// For the rows of the last interval, by their ids.
     pub(crate) fn show_waits(&mut self, waits: &HashMap<u64, Waits>) {
         for line in self.lines.values_mut() {
             for (value, column) in line.values.iter_mut().zip(&self.columns) {
-                if let Figure::Wait(place) = column.figure {
+                if let Some(place) = WAIT_HEADINGS.iter().position(|heading| *heading == column.heading) {
                     *value = waits.get(&line.id).and_then(|waits| waits[place]);
                 }
             }

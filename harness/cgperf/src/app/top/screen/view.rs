@@ -7,9 +7,9 @@ use ratatui::text::{Line as Text, Span};
 use ratatui::widgets::{Block, Clear, Paragraph, Row, Table, Wrap};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-use super::{Column, Figure, HISTORY, Line, Mode, Screen};
+use super::{Column, HISTORY, Line, Mode, Screen};
 use crate::hugepages::{Hugepages, NodePool};
-use crate::text::{grouped, or_unknown, percent, size};
+use crate::text::{or_unknown, size};
 
 const BAR_WIDTH: u64 = 16;
 const MIN_NAME_WIDTH: usize = 16;
@@ -83,15 +83,15 @@ impl Screen {
         let cells = |heading: String, cell: &dyn Fn(&Line) -> String| -> Vec<String> {
             [heading].into_iter().chain(page.iter().map(|line| cell(line))).collect()
         };
-        let figure = |(at, column): (usize, &Column)| {
+        let figure = |(at, column): (usize, &Column<_>)| {
             (
                 true,
                 cells(format!("{}{}", arrow(Some(at)), column.heading), &|line| {
-                    or_unknown(line.values[at], |value| column.figure.show(value))
+                    column.style.show(line.values[at].into())
                 }),
             )
         };
-        let mut columns = vec![(false, cells("STATUS".to_owned(), &|line| line.status.to_owned()))];
+        let mut columns = vec![(false, cells("STATUS".to_owned(), &|line| line.status.clone()))];
         columns.extend(self.columns.iter().enumerate().map(figure));
         columns
             .push((false, cells(format!("{:HISTORY$}", format!("{} HISTORY", self.columns[0].heading)), &sparkline)));
@@ -115,17 +115,6 @@ impl Screen {
         });
         let widths = columns.iter().map(|(_, cells)| Constraint::Length(widest(cells) as u16));
         Table::new(rows, widths).column_spacing(2).header(row(0).reversed())
-    }
-}
-
-impl Figure {
-    fn show(self, value: f64) -> String {
-        match self {
-            Self::Metric(_) | Self::Cpus => format!("{value:.2}"),
-            Self::Rate(_) => grouped(value.round() as u64),
-            Self::Running => percent(value),
-            Self::Wait(_) | Self::Share(_) => format!("{:.0}%", value * 100.0),
-        }
     }
 }
 
