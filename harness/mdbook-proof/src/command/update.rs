@@ -128,12 +128,15 @@ fn left_alone(page: &Page, why: &str) -> Error {
     Error::Setup(format!("{} was left alone: {why}", shown(&page.path)))
 }
 
-/// Decides on each snippet of one shell, in order.
+/// Decides on each snippet of one part, in order.
 fn decide<'a>(book: &Book, outcomes: Vec<Outcome<'a>>, force: bool) -> Vec<(Outcome<'a>, Decision)> {
     let mut decided = Vec::new();
     // Why this shell's state can no longer be trusted, and where it first lacked a snippet.
     let (mut spoilt, mut first_skip): (Option<String>, Option<String>) = (None, None);
     for outcome in outcomes {
+        if outcome.starts_shell {
+            (spoilt, first_skip) = (None, None);
+        }
         let place = |line| outcome.page.place(line);
         let here = place(outcome.snippet.line);
         let is_updatable = !outcome.faults.is_empty() && outcome.faults.iter().all(|fault| fault.updatable);

@@ -89,6 +89,10 @@ impl Session<'_> {
             failures.extend(suspects.into_iter().map(|suspect| suspect.failure));
         }
         for failure in &mut failures {
+            // No trap sees a compound command start, so a failed redirection of one is put down to the harness's `:`.
+            if failure.command == ": \"$_\"" {
+                failure.command = text.to_owned();
+            }
             failure.last_line = failure.last_line.take().map(|line| self.names.named(line));
         }
         failures.dedup();
@@ -102,16 +106,21 @@ impl Session<'_> {
         answer.ok_or_else(|| Error::Setup("the shell stopped answering".into()))
     }
 
+    fn has_running_job(&self) -> bool {
+        let mut channels = self.jobs.launches.iter().filter_map(|launch| launch.channel);
+        self.jobs.are_running() || channels.any(|channel| self.shell.channels[channel].file.is_some())
+    }
+
     /// What has failed in the background, each with the line of the command that started it.
     pub(crate) fn job_failures(&mut self) -> Result<Vec<(usize, Ending)>> {
-        while self.is_usable() && self.jobs.are_running() {
+        while self.is_usable() && self.has_running_job() {
             let reply = self.exchange(silently("__proof_collect_jobs"), "", true, self.timeout(None), None, |_| {})?;
             self.jobs.note(0, "", None, &reply.marks);
             let age = self.jobs.last_start.as_ref().map(Instant::elapsed).unwrap_or_default();
             if age > self.options.scaled(JOB_START) {
                 break;
             }
-            if self.jobs.are_running() {
+            if self.has_running_job() {
                 self.shell.read_some(JOB_START / 10, None).map_err(shell_error)?;
             }
         }

@@ -41,12 +41,14 @@ pub(crate) struct Outcome<'a> {
     pub programs: Vec<Program>,
     /// Its shell's `PATH`.
     pub search_path: String,
+    /// Whether it is the first of its shell, and so relies on no other snippet.
+    pub starts_shell: bool,
 }
 
 impl<'a> Outcome<'a> {
     pub(crate) fn new(page: &'a Page, snippet: &'a Snippet) -> Self {
-        let (outputs, faults, skipped, not_reached, time, programs, search_path) = Default::default();
-        Self { page, snippet, outputs, faults, skipped, not_reached, time, programs, search_path }
+        let (outputs, faults, skipped, not_reached, time, programs, search_path, starts_shell) = Default::default();
+        Self { page, snippet, outputs, faults, skipped, not_reached, time, programs, search_path, starts_shell }
     }
 
     fn fail(&mut self, summary: String) {
@@ -163,6 +165,7 @@ impl<'a> Runner<'a> {
         let mut rest = &mut outcomes[..];
         while !rest.is_empty() {
             let (of_shell, later) = rest.split_at_mut(first_shell_length(part, rest));
+            of_shell[0].starts_shell = true;
             self.run_in_one_shell(part, of_shell, spare);
             rest = later;
         }

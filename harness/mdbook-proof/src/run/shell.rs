@@ -164,7 +164,8 @@ impl Shell {
             if let Some(Mark { event: Event::Answer(text), .. }) = self.unread.marks.extract_if(.., is_answer).next() {
                 return Ok(Some(text));
             }
-            match timeout.checked_sub(started.elapsed()).filter(|_| !self.has_ended && !interrupt::has_come()) {
+            let is_gone = self.has_ended || self.unread.marks.iter().any(|mark| matches!(mark.event, Event::Exit(_)));
+            match timeout.checked_sub(started.elapsed()).filter(|_| !is_gone && !interrupt::has_come()) {
                 Some(left) => self.read_some(left, None)?,
                 None => return Ok(None),
             }

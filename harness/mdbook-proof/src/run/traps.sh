@@ -49,7 +49,7 @@ __proof_step() {
   [[ ${FUNCNAME[1]-} != __proof* && ($BASH_COMMAND != *__proof* || $BASH_COMMAND == __proof_return*) ]] || return 0
   if [[ $BASHPID != "$__proof_pid" ]]; then
     __proof_pid=$BASHPID __proof_count=0 __proof_last_job=${!-} __proof_jobs=
-    builtin trap '{ __proof_step end "$_"; __proof_collect_jobs; } &>/dev/null' EXIT
+    builtin trap '{ __proof_step end "$_"; __proof_part_with_jobs; } &>/dev/null' EXIT
   fi
   __proof_note_job
   __proof_mark "$1" "$status" "$stages" "$BASHPID" "${#BASH_SOURCE[@]}" "${BASH_COMMAND:0:900}"
@@ -57,6 +57,7 @@ __proof_step() {
   __proof_word=$2
   case $BASH_COMMAND in
     wait | wait\ [\>\&]* | wait\ [12]\>*) __proof_wait_for_jobs ;;
+    disown | disown\ *) __proof_part_with_jobs ;;
     trap | trap\ -p | trap\ -p\ *[DR]*) __proof_release ERR && __proof_release DEBUG ;;
     trap\ -\ *ERR*) __proof_own_traps=${__proof_own_traps:+${__proof_own_traps//ERR/}} ;;
     trap\ -[\ p]*) ;;
@@ -98,6 +99,16 @@ __proof_collect_jobs() {
   done
   __proof_jobs=$left
   return "$before"
+}
+
+# The shell is about to lose sight of its jobs. They get half a second in which to fail.
+__proof_part_with_jobs() {
+  local tries
+  for tries in {1..10}; do
+    __proof_collect_jobs || :
+    [[ ${__proof_jobs-} && $tries -lt 10 ]] || return 0
+    command -p sleep 0.05
+  done
 }
 
 # A `wait` without arguments forgets every status, so this comes before it.

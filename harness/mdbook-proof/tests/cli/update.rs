@@ -228,6 +228,14 @@ fn output_that_cannot_be_trusted_is_not_written() {
 }
 
 #[test]
+fn a_failure_does_not_hold_up_a_fresh_shell() {
+    let page = |shown| block("", "$ false") + &block("fresh", &format!("$ seq 1\n{shown}"));
+    let book = Folder::book("", &page(7));
+    book.run("update").code(1);
+    assert_eq!(book.read("src/a.md"), page(1));
+}
+
+#[test]
 fn real_failures_and_skips_are_not_written_over() {
     let page = [
         block("", "$ echo a; false"),
