@@ -168,7 +168,7 @@ impl<'a> Session<'a> {
     pub(crate) fn send_ahead<'c>(&mut self, commands: impl Iterator<Item = &'c Command>) -> Result<()> {
         const MOST: usize = 100;
         // A shell with a trap of its own might go on with them after it was told to stop.
-        // What a job prints meanwhile could not be placed.
+        // And what a job printed meanwhile could not be put under the right command.
         let has_job = self.shell.channels.iter().any(|channel| channel.file.is_some());
         if self.sent_ahead > 0 || self.has_set_trap || has_job || self.state.flags.contains(['a', 'v', 'x']) {
             return Ok(());

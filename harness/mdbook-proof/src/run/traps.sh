@@ -57,7 +57,7 @@ __proof_step() {
   __proof_word=$2
   case $BASH_COMMAND in
     wait | wait\ [\>\&]* | wait\ [12]\>*) __proof_wait_for_jobs ;;
-    disown | disown\ *) __proof_part_with_jobs ;;
+    disown | disown\ *) __proof_before_disown ;;
     trap | trap\ -p | trap\ -p\ *[DR]*) __proof_release ERR && __proof_release DEBUG ;;
     trap\ -\ *ERR*) __proof_own_traps=${__proof_own_traps:+${__proof_own_traps//ERR/}} ;;
     trap\ -[\ p]*) ;;
@@ -79,7 +79,7 @@ __proof_note_job() {
   __proof_mark job "$!"
 }
 
-# Reports the status of each job that has ended. With `all`, it waits for the others.
+# Reports the status of each job that has ended. With `__proof_all`, it waits for the others.
 __proof_collect_jobs() {
   local before=$? IFS=' ' pid status running latest left=
   [[ ${__proof_jobs-} ]] || return "$before"
@@ -87,7 +87,7 @@ __proof_collect_jobs() {
   # Bash keeps the status of each stage only for its latest job.
   latest=$(LC_ALL=C builtin jobs -l %%) || :
   for pid in $__proof_jobs; do
-    if [[ ${1-} != all && $running == *" $pid "* ]]; then
+    if [[ ${1-} != __proof_all && $running == *" $pid "* ]]; then
       left+=" $pid"
       continue
     fi
@@ -111,8 +111,16 @@ __proof_part_with_jobs() {
   done
 }
 
+# A job that ends meanwhile is no longer there to be disowned, which must not fail the command.
+__proof_before_disown() {
+  [[ "${__proof_jobs-} " == *" ${!-} "* && ${!-} ]] || return 0
+  __proof_part_with_jobs
+  # shellcheck disable=SC2317,SC2329
+  [[ "$__proof_jobs " == *" $! "* ]] || disown() { builtin unset -f disown; }
+}
+
 # A `wait` without arguments forgets every status, so this comes before it.
 __proof_wait_for_jobs() {
   while [[ $(builtin jobs -lr) == *$'\n '*' | '* ]]; do command -p sleep 0.05; done
-  __proof_collect_jobs all
+  __proof_collect_jobs __proof_all
 }

@@ -144,8 +144,9 @@ fn a_job_that_fails_fails_the_block_that_started_it() {
 #[test]
 fn a_job_that_is_stopped_waited_for_or_shown_is_fine() {
     passes(&block("", "$ sleep 600 &\n$ kill $!"));
+    passes(&block("", "$ sleep 600 &\n$ echo all\nall"));
     passes(&block("", "$ sleep 600 &\n$ kill $!; wait $!; true"));
-    passes(&block("", "$ sleep 600 & disown"));
+    passes(&block("", "$ sleep 600 & disown\n$ true & disown\n$ wait; type -t disown\nbuiltin"));
     passes(&block("exit=3", "$ sh -c 'exit 3' &\n$ wait $!"));
     passes(&block("", "$ (sh -c 'exit 3'; exit) &\n$ wait $! || true"));
     passes(&block("exit=3+0", "$ sh -c 'exit 3' &\n$ wait"));
