@@ -45,7 +45,7 @@ pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Taking turns lets a slow spell of the machine fall on both sides. A signal leaves the rounds that are whole.
+/// Alternating the commands spreads a slow period of the machine over both. A signal leaves the rounds that are whole.
 fn alternate(runner: &mut Runner, commands: [&String; 2], rounds: u32) -> Result<[Vec<Report>; 2]> {
     let mut sides = [Vec::new(), Vec::new()];
     for round in 0..=rounds {
@@ -65,7 +65,7 @@ fn alternate(runner: &mut Runner, commands: [&String; 2], rounds: u32) -> Result
                 let cause = format!("`{text}` ended with {}", exit.describe());
                 return Err(Error::new(ErrorKind::Io, cause)
                     .about(Topic::Command)
-                    .with_fix("mend it, or add `|| true` if that is expected"));
+                    .with_fix("fix it, or add `|| true` if that is expected"));
             }
             // The first round warms caches up.
             sides[side].extend((round > 0).then_some(report));

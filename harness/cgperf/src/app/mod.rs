@@ -1,6 +1,6 @@
 //! The `cgperf` program: arguments in, exit status out.
 //!
-//! Each command has a file or a folder, and `output` renders results for all of them. This is the only part of the crate
+//! Each command has a file or a directory, and `output` renders results for all of them. This is the only part of the crate
 //! that prints, catches signals or ends the process. Results go to standard output, and everything else to standard error.
 
 mod archive;

@@ -20,7 +20,7 @@ pub(super) struct Args {
     /// Apply the object to the cluster, if it has changed
     #[arg(long)]
     pub publish: bool,
-    /// Keep it up to date, looking this often
+    /// Keep it up to date, checking this often
     #[arg(short = 'I', long, value_parser = duration, value_name = "TIME", requires = "publish")]
     interval: Option<Duration>,
     /// The cluster [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]

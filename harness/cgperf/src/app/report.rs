@@ -28,7 +28,7 @@ pub(super) struct Args {
     /// Files of reports; with --from, one target: job:N, instance://NAME, container:NAME or pod:NAMESPACE/NAME
     #[arg(value_name = "FILE|TARGET", required_unless_present = "from")]
     names: Vec<PathBuf>,
-    /// The folder of `cgperf record`. With no target, list its reports, the most wasteful first
+    /// The directory of `cgperf record`. With no target, list its reports, the most wasteful first
     #[arg(long, value_name = "DIR")]
     from: Option<PathBuf>,
     /// Only this user's, by name or id

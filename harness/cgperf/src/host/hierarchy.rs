@@ -57,7 +57,7 @@ impl Host {
         if !self.is_journaled() {
             return;
         }
-        self.keep_folder(format!("/proc/{pid}"));
+        self.keep_directory(format!("/proc/{pid}"));
         if let Some(title) = title {
             self.keep(super::process::file(pid, "cmdline"), format!("{title}\0"));
         }
@@ -93,7 +93,7 @@ impl Hierarchy {
         self.mount.v1_options.is_none()
     }
 
-    /// A cgroup's folder under the host's root.
+    /// A cgroup's directory under the host's root.
     pub(crate) fn dir(&self, cgroup: &CgroupPath) -> Result<PathBuf> {
         let inside = cgroup.as_path().strip_prefix(self.top.as_path()).map_err(|_| {
             Error::not_found(format!(
@@ -113,10 +113,10 @@ impl Hierarchy {
         !matches!(self.open(cgroup), Ok(None))
     }
 
-    /// The inode number of a cgroup's folder, which tells it from any other that has had its path.
+    /// The inode number of a cgroup's directory, which tells it from any other that has had its path.
     pub(crate) fn id(&self, cgroup: &CgroupPath) -> Result<Option<u64>> {
-        let folder = self.host.open_with(&self.dir(cgroup)?, OFlags::PATH | OFlags::DIRECTORY)?;
-        Ok(folder.and_then(|folder| folder.metadata().ok()).map(|metadata| metadata.ino()))
+        let directory = self.host.open_with(&self.dir(cgroup)?, OFlags::PATH | OFlags::DIRECTORY)?;
+        Ok(directory.and_then(|directory| directory.metadata().ok()).map(|metadata| metadata.ino()))
     }
 
     /// The cgroups directly below `parent`, with their ids.

@@ -74,7 +74,7 @@ impl Host {
         }
     }
 
-    pub(crate) fn keep_folder(&self, path: impl AsRef<Path>) {
+    pub(crate) fn keep_directory(&self, path: impl AsRef<Path>) {
         if let Some(journal) = &self.journal {
             journal.add(path.as_ref(), None);
         }

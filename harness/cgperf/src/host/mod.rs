@@ -1,6 +1,6 @@
 //! The host's files: cgroups, CPUs, memory, PMUs, mounts and processes.
 //!
-//! This is the only module that turns a name into a path, and it opens every path under one root folder. The same code
+//! This is the only module that turns a name into a path, and it opens every path under one root directory. The same code
 //! therefore reads this machine, a host that is mounted into a container, and a capture.
 //!
 //! A file that is missing, or that vanishes while it is read, is `None`. A file that is there but malformed is an error.
@@ -42,10 +42,10 @@ pub(crate) const RECORDING: &str = "/counters.jsonl";
 /// The largest kernel or instance file that is read. A mount table of 10,000 containers is a tenth of it.
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
-/// Marks a folder that a capture is being written into, or was until it was killed.
+/// Marks a directory that a capture is being written into, or was until it was killed.
 pub(crate) const UNFINISHED_CAPTURE: &str = ".cgperf-unfinished";
 
-/// A machine, as the files under one root folder describe it: `/`, a host mounted into a container, or a capture.
+/// A machine, as the files under one root directory describe it: `/`, a host mounted into a container, or a capture.
 #[derive(Debug, Clone)]
 pub struct Host {
     shared: Arc<Shared>,
@@ -62,7 +62,7 @@ struct Shared {
     warnings: Mutex<warnings::Warnings>,
 }
 
-/// One name in a folder.
+/// One name in a directory.
 #[derive(Debug)]
 pub(crate) struct Entry {
     pub name: OsString,
@@ -76,7 +76,7 @@ impl Host {
         let failed = |error: io::Error| {
             Error::file("open the root", &shown, error)
                 .about(Topic::Captures)
-                .with_fix("give --root or CGPERF_ROOT a folder that holds a host's proc/ and sys/, or a capture")
+                .with_fix("give --root or CGPERF_ROOT a directory that holds a host's proc/ and sys/, or a capture")
         };
         let canonical = shown.canonicalize().map_err(failed)?;
         let dir = rustix::fs::open(&canonical, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
@@ -134,7 +134,7 @@ impl Host {
         self.try_exists(path.as_ref()).unwrap_or(false)
     }
 
-    /// Fails where a folder on the way is closed to us.
+    /// Fails where a directory on the way is closed to us.
     pub(crate) fn try_exists(&self, path: &Path) -> Result<bool> {
         Ok(self.open_with(path, OFlags::PATH)?.is_some())
     }
@@ -150,7 +150,7 @@ impl Host {
         };
         let Some(metadata) = self.unless_vanished(path, file.metadata())? else { return Ok(None) };
         if !metadata.is_file() {
-            let found = if metadata.is_dir() { "a folder" } else { "a pipe or device" };
+            let found = if metadata.is_dir() { "a directory" } else { "a pipe or device" };
             return Err(Error::malformed(self.shown(path).display(), "a regular file", found));
         }
         if metadata.len() > limit {
@@ -202,16 +202,16 @@ impl Host {
         Some(rustix::fs::readlinkat(self.open_dir(dir).ok()??, name, Vec::new()).ok()?.into_bytes())
     }
 
-    /// A folder's entries by name, or `None` if it is not there.
+    /// A directory's entries by name, or `None` if it is not there.
     pub(crate) fn list(&self, path: impl AsRef<Path>) -> Result<Option<Vec<Entry>>> {
         self.list_where(path.as_ref(), false)
     }
 
-    fn list_where(&self, path: &Path, only_folders: bool) -> Result<Option<Vec<Entry>>> {
+    fn list_where(&self, path: &Path, only_directories: bool) -> Result<Option<Vec<Entry>>> {
         let Some(dir) = self.open_dir(path)? else { return Ok(None) };
         self.journal_read(path, None);
-        // A cgroup's folder has a link from each child, which spares reading the dozens of files in a leaf.
-        if only_folders && self.is_live() && dir.metadata().is_ok_and(|metadata| metadata.nlink() == 2) {
+        // A cgroup's directory has a link from each child, which spares reading the dozens of files in a leaf.
+        if only_directories && self.is_live() && dir.metadata().is_ok_and(|metadata| metadata.nlink() == 2) {
             return Ok(Some(Vec::new()));
         }
         let read = || -> io::Result<Vec<Entry>> {
@@ -225,7 +225,7 @@ impl Host {
                     }
                     known => known,
                 };
-                if (file_type == FileType::Directory || !only_folders) && name != c"." && name != c".." {
+                if (file_type == FileType::Directory || !only_directories) && name != c"." && name != c".." {
                     entries.push(Entry { name: OsStr::from_bytes(name.to_bytes()).into(), inode: entry.ino() });
                 }
             }
@@ -235,7 +235,7 @@ impl Host {
         self.unless_vanished(path, read())
     }
 
-    /// The names in a folder that are text; none if it is not there.
+    /// The names in a directory that are text; none if it is not there.
     pub(crate) fn names(&self, path: impl AsRef<Path>) -> Result<Vec<String>> {
         Ok(self.list(path)?.into_iter().flatten().filter_map(|entry| entry.name.into_string().ok()).collect())
     }
@@ -287,7 +287,7 @@ pub(crate) fn unix_time_s() -> f64 {
 
 #[cfg(test)]
 pub(crate) mod testing {
-    /// A host made of the given files, which lasts as long as the folder.
+    /// A host made of the given files, which lasts as long as the directory.
     pub(crate) fn host(files: &[(&str, &str)]) -> (tempfile::TempDir, super::Host) {
         let dir = tempfile::tempdir().unwrap();
         for (path, text) in files {

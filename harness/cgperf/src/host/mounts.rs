@@ -76,11 +76,11 @@ impl Host {
             }
         }
         // A dump without a table may still hold the trees at their usual places.
-        let usual = |folder: &str, marker: &str, v1_options| {
-            let point = Path::new(USUAL_MOUNT).join(folder);
+        let usual = |directory: &str, marker: &str, v1_options| {
+            let point = Path::new(USUAL_MOUNT).join(directory);
             self.exists(point.join(marker)).then(|| Mount { point, top: "/".into(), v1_options, device: None })
         };
-        let v2 = ["", "unified"].map(|folder| usual(folder, "cgroup.controllers", None));
+        let v2 = ["", "unified"].map(|directory| usual(directory, "cgroup.controllers", None));
         let v1 = ["perf_event", "hugetlb"].map(|name| usual(name, "", Some(vec![name.to_owned()])));
         Ok(v2.into_iter().chain(v1).flatten().collect())
     }

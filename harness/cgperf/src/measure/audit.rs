@@ -13,7 +13,7 @@ use std::time::Duration;
 
 /// Work that is known to be missing, or wrongly counted, is tolerated up to this share of the counted time...
 const KNOWN_SHARE: f64 = 0.01;
-/// ...and always up to this much, so that a daemon that wakes for a moment does not spoil an idle row.
+/// ...and always up to this much, so that a daemon that wakes for a moment does not invalidate an idle row.
 const NEGLIGIBLE: Duration = Duration::from_millis(1);
 /// The share by which counters and accounting may differ for no known reason.
 const UNEXPLAINED_SHARE: f64 = 0.05;

@@ -27,7 +27,7 @@ pub(crate) struct Rate {
 
 /// What a metric is worked out from.
 pub(super) trait Counts {
-    /// NaN unless it was counted soundly.
+    /// NaN unless it was validly counted.
     fn count(&self, place: usize) -> f64;
     /// The time on CPUs that the count stands for.
     fn nanoseconds(&self, place: usize) -> f64;
@@ -36,8 +36,8 @@ pub(super) trait Counts {
 /// Why a metric has no value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Lack {
-    /// The count at this place is not sound.
-    Unsound(usize),
+    /// The count at this place is not valid.
+    Invalid(usize),
     Zero,
     Impossible,
     /// Too much of the work was on kinds of core for which it is not counted.
@@ -195,7 +195,7 @@ impl Inputs {
         }
         let places = self.places();
         Err(match places.iter().find(|&&place| counts.count(place).is_nan()) {
-            Some(&place) => Lack::Unsound(place),
+            Some(&place) => Lack::Invalid(place),
             None if places.iter().any(|&place| counts.count(place) == 0.0) => Lack::Zero,
             None => Lack::Impossible,
         })

@@ -1,4 +1,4 @@
-//! Judges an interval's totals: which counts are known, which groups are sound, and what the metrics come to.
+//! Judges an interval's totals: which counts are known, which groups are valid, and what the metrics come to.
 
 use super::binding::{Counts, Lack};
 use super::tally::{OVERFLOW, Sums};
@@ -55,8 +55,8 @@ pub(crate) struct Measurement {
     pub ended: bool,
     /// One for each name among the events.
     pub counts: Vec<Option<u64>>,
-    /// Bit N is set if count N comes from a sound group.
-    pub sound_counts: u32,
+    /// Bit N is set if count N comes from a valid group.
+    pub valid_counts: u32,
     /// One for each of the layout's metrics.
     pub metrics: Vec<Option<f64>>,
     /// One for each of the layout's kinds of core.
@@ -86,7 +86,7 @@ impl Default for Measurement {
             ended: false,
             status: Status::NotCounted,
             counts: Vec::new(),
-            sound_counts: 0,
+            valid_counts: 0,
             metrics: Vec::new(),
             by_kind: Vec::new(),
             running_ratio: None,
@@ -108,7 +108,7 @@ enum Trust {
     Incomplete,
     /// The counts are right to within an error that would swamp their ratios.
     CountsOnly,
-    Sound,
+    Valid,
 }
 
 /// One event in one group.
@@ -133,7 +133,7 @@ impl<'a> Judged<'a> {
     fn new(layout: &'a Layout, sums: &'a Sums, faults: &[Fault]) -> Self {
         let mut counts = [UNKNOWN; MAX_EVENTS];
         for (group, times) in sums.groups.iter().enumerate() {
-            let has_fault = faults.iter().any(|fault| fault.spoils(group));
+            let has_fault = faults.iter().any(|fault| fault.invalidates(group));
             let min_own_percent = if times.nested_was_scaled || times.running < times.enabled {
                 MIN_OWN_PERCENT_IF_SCALED
             } else {
@@ -147,7 +147,7 @@ impl<'a> Judged<'a> {
             } else if times.own() * 100 < times.nested * min_own_percent {
                 Trust::CountsOnly
             } else {
-                Trust::Sound
+                Trust::Valid
             };
             for place in layout.events.groups[group].clone() {
                 if sums.counts[place].is_some() && layout.events.list[place].scope(layout.allowed).is_some() {
@@ -188,7 +188,7 @@ impl<'a> Judged<'a> {
 impl Counts for Judged<'_> {
     fn count(&self, place: usize) -> f64 {
         match self.counts[place] {
-            Count { value: Some(value), trust: Trust::Sound } => value as f64,
+            Count { value: Some(value), trust: Trust::Valid } => value as f64,
             _ => f64::NAN,
         }
     }
@@ -322,10 +322,10 @@ impl Measurement {
             }
         }
         self.counts.clear();
-        self.sound_counts = 0;
+        self.valid_counts = 0;
         for (column, count) in chosen[..layout.events.names().len()].iter().enumerate() {
             self.counts.push(count.value);
-            self.sound_counts |= u32::from(count.trust >= Trust::CountsOnly) << column;
+            self.valid_counts |= u32::from(count.trust >= Trust::CountsOnly) << column;
         }
     }
 
@@ -338,17 +338,17 @@ impl Measurement {
                 |place: usize| kinds.iter().chain([all]).any(|of| of.counts[place].trust == Trust::CountsOnly);
             let (code, message) = match result {
                 Some(_) if is_idle => (Code::Idle, "nothing ran"),
-                Some(Err(Lack::Unsound(place))) if is_own_work_small(place) => {
+                Some(Err(Lack::Invalid(place))) if is_own_work_small(place) => {
                     (Code::OwnWorkTooSmall, "nearly all the work in its cgroup was that of workloads inside it")
                 }
-                // Where the count is unsound on all CPUs together too, the row says why already.
-                Some(Err(Lack::Unsound(place))) if all.counts[place].trust == Trust::Sound => {
+                // Where the count is invalid on all CPUs together too, the row says why already.
+                Some(Err(Lack::Invalid(place))) if all.counts[place].trust == Trust::Valid => {
                     (Code::OtherCores, "too little was counted on one of the kinds of core")
                 }
                 Some(Err(Lack::Zero)) => (Code::ZeroCount, "a count that a metric needs is 0"),
                 Some(Err(Lack::Impossible)) => (
                     Code::ImpossibleShares,
-                    "the counts give shares that cannot be, as when the work changes between turns",
+                    "the counts give shares that cannot be, as when the work changes between multiplexing slots",
                 ),
                 Some(Err(Lack::OtherCores)) => {
                     (Code::OtherCores, "some of its work was on a kind of core for which a metric is not counted")

@@ -8,8 +8,8 @@
 //!
 //! Two rules hold throughout:
 //!
-//! - **Trust belongs to a group of counters.** A [`Fault`] names the group that it spoils, or all of them. A metric
-//!   has a value whenever the groups of its own events are sound, also for a workload that has ended.
+//! - **Trust belongs to a group of counters.** A [`Fault`] names the group that it invalidates, or all of them. A metric
+//!   has a value whenever the groups of its own events are valid, also for a workload that has ended.
 //! - **An interval is scaled once for each CPU and group**, however often the counters were read during it.
 //!
 //! `metric` is the table of metrics, `binding` ties each to a run's events, and `layout` holds the result. On a hybrid

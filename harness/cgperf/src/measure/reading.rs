@@ -34,7 +34,7 @@ pub(crate) struct Reading<'a> {
 /// A reason not to trust some of an interval's counts.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Fault {
-    /// `None` if it spoils every group.
+    /// `None` if it invalidates every group.
     pub group: Option<usize>,
     pub note: Note,
 }
@@ -48,8 +48,8 @@ impl Fault {
         Self { group: Some(group), note: Note::new(code, message) }
     }
 
-    pub(crate) fn spoils(&self, group: usize) -> bool {
-        self.group.is_none_or(|spoilt| spoilt == group)
+    pub(crate) fn invalidates(&self, group: usize) -> bool {
+        self.group.is_none_or(|invalid| invalid == group)
     }
 }
 
@@ -78,8 +78,8 @@ struct Counter {
     group: u8,
     /// Whether `last` holds a reading of it.
     has_reading: bool,
-    /// Why the next difference from that reading will be unsound.
-    spoilt_by: Option<Code>,
+    /// Why the next difference from that reading will be invalid.
+    invalidated_by: Option<Code>,
     read_this_round: bool,
     /// Its place in `last`.
     start: u32,
@@ -106,12 +106,12 @@ impl Differences {
         let counter = &mut self.counters[place];
         counter.read_this_round = true;
         let Some(now) = words else {
-            counter.spoilt_by = Some(Code::ReadFailed);
+            counter.invalidated_by = Some(Code::ReadFailed);
             return emit(fault(group, Code::ReadFailed));
         };
         let last = &mut self.last[counter.start as usize..][..length];
         // A difference that spans several rounds belongs to none of them alone.
-        if let Some(code) = counter.spoilt_by.take() {
+        if let Some(code) = counter.invalidated_by.take() {
             emit(fault(group, code));
         }
         if !counter.has_reading || now.iter().zip(&*last).any(|(now, last)| now < last) {
@@ -121,7 +121,7 @@ impl Differences {
         } else if now != last {
             // Counts without time mean that the kernel has not started the cgroup's clock, which will then jump.
             if now[0] == last[0] && now[TIMES..] != last[TIMES..] {
-                counter.spoilt_by = Some(Code::ClockStopped);
+                counter.invalidated_by = Some(Code::ClockStopped);
                 emit(fault(group, Code::ClockStopped));
             }
             let mut difference = [0; TIMES + MAX_EVENTS];
@@ -138,7 +138,7 @@ impl Differences {
     pub(crate) fn end_round(&mut self, mut emit: impl FnMut(Sample<'_>)) {
         for counter in &mut self.counters {
             if !std::mem::take(&mut counter.read_this_round) {
-                counter.spoilt_by = Some(Code::ReadFailed);
+                counter.invalidated_by = Some(Code::ReadFailed);
                 emit(fault(counter.group.into(), Code::ReadFailed));
             }
         }
@@ -167,7 +167,7 @@ impl Differences {
                         cpu_or_thread,
                         group: group as u8,
                         has_reading: false,
-                        spoilt_by: None,
+                        invalidated_by: None,
                         read_this_round: false,
                         start: self.last.len() as u32,
                     };

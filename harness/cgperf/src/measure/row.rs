@@ -122,7 +122,7 @@ impl Row {
         self.measurement().running_ratio
     }
 
-    /// Each metric by name, such as `cpi` or `cache-misses/ki`. It has a value if its own events were counted soundly.
+    /// Each metric by name, such as `cpi` or `cache-misses/ki`. It has a value if its own events were validly counted.
     pub fn metrics(&self) -> impl Iterator<Item = (&str, Option<f64>)> {
         let names = self.layout.metrics.iter().map(|metric| metric.name.as_str());
         names.zip(self.measurement().metrics.iter().copied())
@@ -142,7 +142,7 @@ impl Row {
         })
     }
 
-    /// Cycles per instruction, if both were counted soundly.
+    /// Cycles per instruction, if both were validly counted.
     pub fn cpi(&self) -> Option<f64> {
         self.measurement().metrics[self.layout.metric(CPI)?]
     }

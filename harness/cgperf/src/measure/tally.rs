@@ -9,14 +9,14 @@ use crate::note::Code;
 /// Work that is known to be missing leaves a row complete up to this share of the time that was counted.
 const TOLERATED_PERCENT: u128 = 1;
 
-/// A group's turn on a CPU is a sliver, too little to scale from, if it was shorter than this...
+/// A group's multiplexing slot on a CPU is a sliver, too little to scale from, if it was shorter than this...
 const SLIVER_NS: u64 = 1_000_000;
 /// ...and would be multiplied by more than this. Nor are the other CPUs' counts stretched further than this.
 const MOST_SCALING: u64 = 20;
-/// However long a group ran in all, it had only slivers if it would be multiplied by more than this. Where tasks take
-/// turns in step with the groups, a task meets some group only at the edges of its time slices, but at each of them.
-const MOST_SCALING_OF_MANY_TURNS: u64 = 100;
-/// Groups take turns every few milliseconds, so a workload that ran for less than this on a CPU may just have missed one.
+/// However long a group ran in all, it had only slivers if it would be multiplied by more than this. Where tasks
+/// alternate in step with the groups, a task meets some group only at the edges of its time slices, but at each of them.
+const MOST_SCALING_OF_MANY_SLOTS: u64 = 100;
+/// Groups rotate every few milliseconds, so a workload that ran for less than this on a CPU may just have missed a slot.
 const LONGEST_WAIT_NS: u64 = 10_000_000;
 /// The least time counted on all CPUs together that may speak for such a CPU.
 const LEAST_POOL_NS: u128 = 50_000;
@@ -123,12 +123,12 @@ pub(super) struct Sums {
 }
 
 fn is_sliver(enabled: u64, running: u64) -> bool {
-    let most_scaling = if running < SLIVER_NS { MOST_SCALING } else { MOST_SCALING_OF_MANY_TURNS };
+    let most_scaling = if running < SLIVER_NS { MOST_SCALING } else { MOST_SCALING_OF_MANY_SLOTS };
     running.saturating_mul(most_scaling) < enabled
 }
 
 impl Sums {
-    /// Each CPU is scaled by its own times. One on which a group missed its turn goes by the rates of all of them.
+    /// Each CPU is scaled by its own times. One on which a group missed its slot goes by the rates of all of them.
     fn set(&mut self, layout: &Layout, tally: &Tally, is_wanted: impl Fn(u32) -> bool) {
         self.groups.clear();
         self.groups.resize(layout.events.groups.len(), GroupTimes::default());
@@ -222,7 +222,7 @@ impl Totals {
     /// Takes out the counts of a workload that lies inside this one and has a row of its own.
     pub(crate) fn subtract(&mut self, inner: &Self) {
         for (group, inner_times) in inner.all.groups.iter().enumerate() {
-            if inner_times.was_starved() || inner.faults.iter().any(|fault| fault.spoils(group)) {
+            if inner_times.was_starved() || inner.faults.iter().any(|fault| fault.invalidates(group)) {
                 let message = "a workload inside it was not counted in full, so some of that work may be in this row";
                 add_fault(&mut self.faults, Fault::in_group(group, Code::NestedIncomplete, message));
             }

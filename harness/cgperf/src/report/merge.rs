@@ -161,7 +161,7 @@ fn sum(parts: &[Report], figure: impl Fn(&Report) -> Option<f64>) -> Option<f64>
     parts.iter().map(figure).sum()
 }
 
-/// A kill that one part saw is news even if another could not look.
+/// A kill that one part saw counts even if another could not read the figure.
 fn known_kills(kills: impl Iterator<Item = Option<u64>>) -> Option<u64> {
     let kills: Vec<Option<u64>> = kills.collect();
     let seen = kills.iter().flatten().fold(0, |sum: u64, kills| sum.saturating_add(*kills));

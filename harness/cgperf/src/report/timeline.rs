@@ -20,7 +20,7 @@ pub(crate) struct Timeline {
     pub end_s: Vec<f64>,
     pub cpus: Vec<Option<f64>>,
     pub cpi: Vec<Option<f64>>,
-    /// The most that a look found. A step without a look has none.
+    /// The largest sample. A step without a sample has none.
     pub memory_bytes: Vec<Option<u64>>,
 }
 

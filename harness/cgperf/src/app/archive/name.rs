@@ -1,4 +1,4 @@
-//! The names of a workload's folder and files, and the targets that match them.
+//! The names of a workload's directory and files, and the targets that match them.
 
 use std::fmt;
 use std::str::FromStr;
@@ -11,7 +11,7 @@ use crate::workload::shapes::{is_number, is_sluid};
 use crate::workload::{Kind, Workload};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
-/// With an id of 64 digits, that leaves a folder's name under the 255 bytes that file systems allow.
+/// With an id of 64 digits, that leaves a directory's name under the 255 bytes that file systems allow.
 const LONGEST_FIELD: usize = 160;
 const SEPARATOR: char = '+';
 const PLUS: &str = "%2B";
@@ -34,14 +34,14 @@ pub(in crate::app) enum Sort {
 
 /// Both texts are escaped.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(in crate::app) struct FolderName {
+pub(in crate::app) struct DirectoryName {
     pub sort: Sort,
     pub id: String,
     /// Its other name in a target, or nothing.
     alias: String,
 }
 
-impl FolderName {
+impl DirectoryName {
     pub(in crate::app) fn of(workload: &Workload) -> Self {
         let (target, job_alias) = (workload.target(), workload.job_alias());
         let (sort, alias) = match workload.kind {
@@ -65,7 +65,7 @@ impl FolderName {
     }
 }
 
-impl fmt::Display for FolderName {
+impl fmt::Display for DirectoryName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{SEPARATOR}{}{SEPARATOR}{}", self.sort, self.id, self.alias)
     }
@@ -110,7 +110,7 @@ impl FromStr for Wanted {
 }
 
 impl Wanted {
-    pub(super) fn matches(&self, FolderName { sort, id, alias }: &FolderName) -> bool {
+    pub(super) fn matches(&self, DirectoryName { sort, id, alias }: &DirectoryName) -> bool {
         let name = &self.name;
         let is_part = |rest: &str| rest.starts_with('_') || rest.starts_with(PLUS);
         match (self.sort, sort) {

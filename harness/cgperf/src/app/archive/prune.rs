@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use rustix::fs::{AtFlags, Timespec, Timestamps, UTIME_NOW};
 
-use super::name::FolderName;
+use super::name::DirectoryName;
 use super::retention::Notice;
-use super::write::{Archive, OWNER, UNFINISHED, open_users_folder};
-use super::{DAY, EXTENSION, changed, names_in, open_folder, open_top, users};
+use super::write::{Archive, OWNER, UNFINISHED, open_users_directory};
+use super::{DAY, EXTENSION, changed, names_in, open_directory, open_top, users};
 use crate::app::private::as_user;
 
 const SHORTEST_PAUSE_S: f64 = 1.0;
@@ -45,7 +45,7 @@ impl Archive {
             let _ = touch(file);
         }
         for user in users(&top)? {
-            let pruned = as_user(user, || prune_folder(&open_users_folder(&top, user)?, now - keep_s));
+            let pruned = as_user(user, || prune_directory(&open_users_directory(&top, user)?, now - keep_s));
             pruned.unwrap_or_else(|error| log::debug!("cannot prune the reports of user {user}: {error}"));
         }
         log::debug!("pruned what is over {keep_s} s old");
@@ -60,17 +60,18 @@ fn touch(file: impl AsFd) -> io::Result<f64> {
     Ok(changed(file)?)
 }
 
-/// Only files with our names go, and then the folders that this leaves empty.
-fn prune_folder(own: &OwnedFd, oldest_kept: f64) -> io::Result<()> {
-    for name in names_in(own)?.iter().filter(|name| FolderName::parse(name).is_some()) {
-        let Ok(folder) = open_folder(own, name) else { continue };
-        for file in names_in(&folder)?
+/// Only files with our names go, and then the directories that this leaves empty.
+fn prune_directory(own: &OwnedFd, oldest_kept: f64) -> io::Result<()> {
+    for name in names_in(own)?.iter().filter(|name| DirectoryName::parse(name).is_some()) {
+        let Ok(directory) = open_directory(own, name) else { continue };
+        for file in names_in(&directory)?
             .iter()
             .filter(|file| [EXTENSION, UNFINISHED, OWNER].iter().any(|end| file.ends_with(end)))
         {
-            let saved = rustix::fs::statat(&folder, file, AtFlags::SYMLINK_NOFOLLOW).map(|file| file.st_mtime as f64);
+            let saved =
+                rustix::fs::statat(&directory, file, AtFlags::SYMLINK_NOFOLLOW).map(|file| file.st_mtime as f64);
             if saved.is_ok_and(|saved| saved + 1.0 < oldest_kept) {
-                let _ = rustix::fs::unlinkat(&folder, file, AtFlags::empty());
+                let _ = rustix::fs::unlinkat(&directory, file, AtFlags::empty());
             }
         }
         // A host that was about to save a report there tries again.

@@ -10,8 +10,8 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
-use super::name::{FolderName, Wanted};
-use super::{EXTENSION, NOTICE, changed, names_in, open_folder, open_top, users};
+use super::name::{DirectoryName, Wanted};
+use super::{EXTENSION, NOTICE, changed, names_in, open_directory, open_top, users};
 use crate::error::{Error, ErrorKind, Result, Topic};
 use crate::host::Host;
 use crate::note::{Code, Note};
@@ -26,9 +26,9 @@ const CLOCK_SLACK_S: f64 = 24.0 * 60.0 * 60.0;
 /// A file that the user has named. Lines that are cut off become a warning on `host`.
 pub(in crate::app) fn read_file(host: &Host, path: &Path) -> Result<Vec<Report>> {
     let fix = if path.is_dir() {
-        "for the folder of `cgperf record`, use `cgperf report --from FOLDER`; for a capture, `cgperf --root FOLDER explain --all`"
+        "for the directory of `cgperf record`, use `cgperf report --from DIR`; for a capture, `cgperf --root DIR explain --all`"
     } else if path.to_str().is_some_and(|text| text.parse::<Wanted>().is_ok()) {
-        "name the folder of `cgperf record` too: `cgperf report --from FOLDER TARGET`"
+        "name the directory of `cgperf record` too: `cgperf report --from DIR TARGET`"
     } else {
         "give a file that `cgperf run -o FILE` wrote; to compare commands, put --run before each"
     };
@@ -70,18 +70,18 @@ impl Filter {
 /// Returns whether there are other users' reports, which the caller may not read.
 pub(in crate::app) fn each_run(host: &Host, dir: &Path, filter: &Filter, mut each: impl FnMut(Report)) -> Result<bool> {
     let unreadable = |errno| {
-        Error::file("read", dir, errno).about(Topic::Reports).with_fix("give the folder that `cgperf record` writes")
+        Error::file("read", dir, errno).about(Topic::Reports).with_fix("give the directory that `cgperf record` writes")
     };
     let top = open_top(dir).map_err(unreadable)?;
     let (users, mut has_others) = (users(&top).map_err(unreadable)?, false);
     if users.is_empty() && !dir.join(NOTICE).exists() {
         return Err(Error::not_found(format!("no recorder has written to {}", dir.display()))
             .about(Topic::Reports)
-            .with_fix(format!("give the folder that `cgperf record` writes, which holds {NOTICE}")));
+            .with_fix(format!("give the directory that `cgperf record` writes, which holds {NOTICE}")));
     }
     for user in users.into_iter().filter(|&user| filter.uid.is_none_or(|uid| uid == user)) {
         let path = dir.join(user.to_string());
-        let (own, names) = match open_folder(&top, &user.to_string()).and_then(|own| Ok((names_in(&own)?, own))) {
+        let (own, names) = match open_directory(&top, &user.to_string()).and_then(|own| Ok((names_in(&own)?, own))) {
             Ok((names, own)) => (own, names),
             Err(Errno::ACCESS) => {
                 has_others = true;
@@ -92,10 +92,10 @@ pub(in crate::app) fn each_run(host: &Host, dir: &Path, filter: &Filter, mut eac
                 continue;
             }
         };
-        for folders in folders_by_workload(&names, filter.target.as_ref()) {
+        for directories in directories_by_workload(&names, filter.target.as_ref()) {
             let (mut parts, mut damage) = (Vec::new(), Vec::new());
-            for name in folders {
-                read_folder(&own, name, &path, filter, &mut parts, &mut damage);
+            for name in directories {
+                read_directory(&own, name, &path, filter, &mut parts, &mut damage);
             }
             damage.iter().for_each(|error| host.warn(Code::Malformed, error.cause()));
             for mut run in runs::split(parts).into_iter().map(merge::merge).filter(|run| filter.is_in_time(run)) {
@@ -110,20 +110,20 @@ pub(in crate::app) fn each_run(host: &Host, dir: &Path, filter: &Filter, mut eac
     Ok(has_others)
 }
 
-/// A workload has two folders if one of its hosts never learnt its alias.
-fn folders_by_workload<'a>(names: &'a [String], target: Option<&Wanted>) -> Vec<Vec<&'a str>> {
-    let folders: Vec<(&str, FolderName)> =
-        names.iter().filter_map(|name| Some((name.as_str(), FolderName::parse(name)?))).collect();
-    let wanted = folders.iter().filter(|(_, folder)| target.is_none_or(|target| target.matches(folder)));
+/// A workload has two directories if one of its hosts never learnt its alias.
+fn directories_by_workload<'a>(names: &'a [String], target: Option<&Wanted>) -> Vec<Vec<&'a str>> {
+    let directories: Vec<(&str, DirectoryName)> =
+        names.iter().filter_map(|name| Some((name.as_str(), DirectoryName::parse(name)?))).collect();
+    let wanted = directories.iter().filter(|(_, directory)| target.is_none_or(|target| target.matches(directory)));
     let mut workloads: BTreeMap<_, Vec<&str>> =
-        wanted.map(|(_, folder)| ((folder.sort, &folder.id), Vec::new())).collect();
-    for (name, folder) in &folders {
-        workloads.get_mut(&(folder.sort, &folder.id)).into_iter().for_each(|names| names.push(name));
+        wanted.map(|(_, directory)| ((directory.sort, &directory.id), Vec::new())).collect();
+    for (name, directory) in &directories {
+        workloads.get_mut(&(directory.sort, &directory.id)).into_iter().for_each(|names| names.push(name));
     }
     workloads.into_values().collect()
 }
 
-fn read_folder(
+fn read_directory(
     own: &OwnedFd,
     name: &str,
     above: &Path,
@@ -132,20 +132,22 @@ fn read_folder(
     damage: &mut Vec<Error>,
 ) {
     let path = above.join(name);
-    let (folder, files) = match open_folder(own, name).and_then(|folder| Ok((names_in(&folder)?, folder))) {
-        Ok((files, folder)) => (folder, files),
-        // It has just been pruned.
-        Err(Errno::NOENT) => return,
-        Err(errno) => return damage.push(Error::file("read", &path, errno)),
-    };
-    if filter.since.is_some_and(|since| changed(&folder).is_ok_and(|changed| changed + CLOCK_SLACK_S < since)) {
+    let (directory, files) =
+        match open_directory(own, name).and_then(|directory| Ok((names_in(&directory)?, directory))) {
+            Ok((files, directory)) => (directory, files),
+            // It has just been pruned.
+            Err(Errno::NOENT) => return,
+            Err(errno) => return damage.push(Error::file("read", &path, errno)),
+        };
+    if filter.since.is_some_and(|since| changed(&directory).is_ok_and(|changed| changed + CLOCK_SLACK_S < since)) {
         return;
     }
     for file in files.iter().filter(|file| file.ends_with(EXTENSION)) {
         let path = path.join(file);
         let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
         let unreadable = |error| Error::file("read", &path, error);
-        let opened = rustix::fs::openat(&folder, file, flags, Mode::empty()).map_err(|errno| unreadable(errno.into()));
+        let opened =
+            rustix::fs::openat(&directory, file, flags, Mode::empty()).map_err(|errno| unreadable(errno.into()));
         match opened.and_then(|fd| parse(fd.into(), &path, MAX_SAVED_BYTES, unreadable)) {
             Ok(saved) => {
                 parts.extend(saved.reports);

@@ -41,7 +41,7 @@ impl Retention {
 
     fn notice(self) -> String {
         format!(
-            "`cgperf record` saves reports here, as JSON of schema {SCHEMA}. Read yours with `cgperf report --from THIS_FOLDER`.\n\
+            "`cgperf record` saves reports here, as JSON of schema {SCHEMA}. Read yours with `cgperf report --from THIS_DIRECTORY`.\n\
              {BEFORE_DAYS}{}{AFTER_DAYS}.\n",
             self.days
         )

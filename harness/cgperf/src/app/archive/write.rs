@@ -9,9 +9,9 @@ use nix::unistd::geteuid;
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::name::FolderName;
+use super::name::DirectoryName;
 use super::retention::Retention;
-use super::{open_folder, open_top};
+use super::{open_directory, open_top};
 use crate::app::private::as_user;
 use crate::error::{Error, Result};
 use crate::report::runs::LONGEST_GAP_S;
@@ -21,7 +21,7 @@ use crate::report::runs::LONGEST_GAP_S;
 pub(in crate::app) struct Place {
     /// A report whose owner no host knows is root's.
     pub owner: Option<u32>,
-    pub folder: FolderName,
+    pub directory: DirectoryName,
     pub file: String,
     /// For a job that may have other nodes, its start in seconds of Unix time.
     pub shared_since: Option<f64>,
@@ -29,7 +29,7 @@ pub(in crate::app) struct Place {
 
 impl Place {
     pub(in crate::app) fn is_same_file(&self, other: &Self) -> bool {
-        let path = |place: &Self| (holder(place.owner.unwrap_or(0)), place.folder.clone(), place.file.clone());
+        let path = |place: &Self| (holder(place.owner.unwrap_or(0)), place.directory.clone(), place.file.clone());
         path(self) == path(other)
     }
 }
@@ -46,14 +46,14 @@ pub(in crate::app) struct Archive {
 }
 
 impl Archive {
-    /// Makes the folder if need be, and fails unless it can be written.
+    /// Makes the directory if need be, and fails unless it can be written.
     pub(in crate::app) fn open(path: &Path, host: &str) -> Result<Self> {
         let writer = super::name::file_name(host, crate::host::unix_time_s());
         let archive = Self { path: path.to_owned(), unsaved_retention: None, must_prune: false, writer };
         let open = || {
             if !path.is_dir() {
                 std::fs::create_dir_all(path)?;
-                // Whatever the umask, users must get to their own folders.
+                // Whatever the umask, users must get to their own directories.
                 rustix::fs::chmod(path, Mode::from(0o755))?;
             }
             Ok::<_, io::Error>(rustix::fs::access(path, rustix::fs::Access::WRITE_OK)?)
@@ -66,10 +66,10 @@ impl Archive {
         let save = || {
             let top = open_top(&self.path)?;
             let owner = place.owner.or_else(|| owner_by_other_nodes(&top, place));
-            self.put(&top, owner.unwrap_or(0), &place.folder, &place.file, text)?;
+            self.put(&top, owner.unwrap_or(0), &place.directory, &place.file, text)?;
             match place.owner {
                 Some(uid) if place.shared_since.is_some() => {
-                    self.put(&top, 0, &place.folder.without_alias(), OWNER, &uid.to_string())?;
+                    self.put(&top, 0, &place.directory.without_alias(), OWNER, &uid.to_string())?;
                 }
                 // An earlier version may have gone to root.
                 None if owner.is_some_and(|uid| holder(uid) != holder(0)) => _ = self.remove(place),
@@ -77,81 +77,83 @@ impl Archive {
             }
             Ok::<_, io::Error>(())
         };
-        let path = self.path.join(holder(place.owner.unwrap_or(0)).to_string()).join(place.folder.to_string());
+        let path = self.path.join(holder(place.owner.unwrap_or(0)).to_string()).join(place.directory.to_string());
         save().map_err(|error| Error::file("save a report in", &path, error))
     }
 
-    fn put(&self, top: &OwnedFd, owner: u32, folder: &FolderName, file: &str, text: &str) -> io::Result<()> {
-        let (holder, folder) = (holder(owner), folder.to_string());
-        make_users_folder(top, holder)?;
+    fn put(&self, top: &OwnedFd, owner: u32, directory: &DirectoryName, file: &str, text: &str) -> io::Result<()> {
+        let (holder, directory) = (holder(owner), directory.to_string());
+        make_users_directory(top, holder)?;
         as_user(holder, || {
-            let own = open_users_folder(top, holder)?;
-            make_folder(&own, &folder)?;
-            self.replace(open_folder(&own, &folder)?, file, text, 0o600)
+            let own = open_users_directory(top, holder)?;
+            make_directory(&own, &directory)?;
+            self.replace(open_directory(&own, &directory)?, file, text, 0o600)
         })
     }
 
     /// For a report that has been saved again under another name.
     pub(in crate::app) fn remove(&self, place: &Place) -> io::Result<()> {
-        let (top, holder, folder) = (open_top(&self.path)?, holder(place.owner.unwrap_or(0)), place.folder.to_string());
+        let (top, holder, directory) =
+            (open_top(&self.path)?, holder(place.owner.unwrap_or(0)), place.directory.to_string());
         as_user(holder, || {
-            let own = open_users_folder(&top, holder)?;
-            rustix::fs::unlinkat(open_folder(&own, &folder)?, &place.file, AtFlags::empty())?;
+            let own = open_users_directory(&top, holder)?;
+            rustix::fs::unlinkat(open_directory(&own, &directory)?, &place.file, AtFlags::empty())?;
             // Another host may still have its report there.
-            let _ = rustix::fs::unlinkat(&own, &folder, AtFlags::REMOVEDIR);
+            let _ = rustix::fs::unlinkat(&own, &directory, AtFlags::REMOVEDIR);
             Ok(())
         })
     }
 
-    /// Writes under a name that readers pass over, and renames the file once it is on the disk.
-    pub(super) fn replace(&self, folder: impl AsFd, name: &str, text: &str, mode: u32) -> io::Result<()> {
+    /// Writes under a name that readers skip, and renames the file once it is on the disk.
+    pub(super) fn replace(&self, directory: impl AsFd, name: &str, text: &str, mode: u32) -> io::Result<()> {
         let (unfinished, mode) = (format!(".{}{UNFINISHED}", self.writer), Mode::from(mode));
         let write = || {
-            let mut file = File::from(rustix::fs::openat(&folder, &unfinished, CREATE_NEW, mode)?);
+            let mut file = File::from(rustix::fs::openat(&directory, &unfinished, CREATE_NEW, mode)?);
             rustix::fs::fchmod(&file, mode)?;
             file.write_all(text.as_bytes())?;
             file.sync_all()?;
-            Ok(rustix::fs::renameat(&folder, &unfinished, &folder, name)?)
+            Ok(rustix::fs::renameat(&directory, &unfinished, &directory, name)?)
         };
-        write().inspect_err(|_: &io::Error| _ = rustix::fs::unlinkat(&folder, &unfinished, AtFlags::empty()))
+        write().inspect_err(|_: &io::Error| _ = rustix::fs::unlinkat(&directory, &unfinished, AtFlags::empty()))
     }
 }
 
 pub(super) const UNFINISHED: &str = ".unfinished";
 pub(super) const OWNER: &str = "owner.uid";
 pub(super) const CREATE_NEW: OFlags = OFlags::WRONLY.union(OFlags::CREATE).union(OFlags::EXCL).union(OFlags::CLOEXEC);
-const HOW_TO_PREPARE: &str = "give a folder that root can write; where NFS squashes root, give it mode 1777";
+const HOW_TO_PREPARE: &str = "give a directory that root can write; where NFS squashes root, give it mode 1777";
 
-/// In whose folder an owner's reports go. Only root can write as another user.
+/// In whose directory an owner's reports go. Only root can write as another user.
 fn holder(owner: u32) -> u32 {
     if geteuid().is_root() { owner } else { geteuid().as_raw() }
 }
 
-/// On a node where a job starts nothing, no process tells whose it is. So the others leave word in root's folder.
+/// On a node where a job starts nothing, no process tells whose it is. So the others write its uid in root's directory.
 fn owner_by_other_nodes(top: &OwnedFd, place: &Place) -> Option<u32> {
     let since = place.shared_since?;
-    let folder =
-        open_folder(open_users_folder(top, holder(0)).ok()?, &place.folder.without_alias().to_string()).ok()?;
-    let word = rustix::fs::openat(folder, OWNER, OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()).ok()?;
-    // Older word is of another job with the same number.
-    if super::changed(&word).ok()? < since - LONGEST_GAP_S {
+    let directory =
+        open_directory(open_users_directory(top, holder(0)).ok()?, &place.directory.without_alias().to_string())
+            .ok()?;
+    let owner_file = rustix::fs::openat(directory, OWNER, OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()).ok()?;
+    // An older owner file belongs to a reused job ID.
+    if super::changed(&owner_file).ok()? < since - LONGEST_GAP_S {
         return None;
     }
-    io::read_to_string(File::from(word)).ok()?.parse().ok()
+    io::read_to_string(File::from(owner_file)).ok()?.parse().ok()
 }
 
-fn make_folder(parent: impl AsFd, name: &str) -> io::Result<bool> {
+fn make_directory(parent: impl AsFd, name: &str) -> io::Result<bool> {
     match rustix::fs::mkdirat(parent, name, Mode::from(0o700)) {
         Err(Errno::EXIST) => Ok(false),
         made => Ok(made.map(|()| true)?),
     }
 }
 
-/// Where anyone may make a folder, as under NFS that squashes root, the user does. Elsewhere root makes it for them.
-fn make_users_folder(top: &OwnedFd, owner: u32) -> io::Result<()> {
+/// Where anyone may make a directory, as under NFS that squashes root, the user does. Elsewhere root makes it for them.
+fn make_users_directory(top: &OwnedFd, owner: u32) -> io::Result<()> {
     let name = owner.to_string();
-    if as_user(owner, || make_folder(top, &name)).is_err() {
-        make_folder(top, &name)?;
+    if as_user(owner, || make_directory(top, &name)).is_err() {
+        make_directory(top, &name)?;
     }
     // A recorder may have been killed between making it and handing it over.
     if owner != 0 && rustix::fs::statat(top, &name, AtFlags::SYMLINK_NOFOLLOW)?.st_uid == 0 {
@@ -160,13 +162,13 @@ fn make_users_folder(top: &OwnedFd, owner: u32) -> io::Result<()> {
     Ok(())
 }
 
-/// Refuses a folder that someone else has made in the user's name.
-pub(super) fn open_users_folder(top: &OwnedFd, owner: u32) -> io::Result<OwnedFd> {
+/// Refuses a directory that someone else has made in the user's name.
+pub(super) fn open_users_directory(top: &OwnedFd, owner: u32) -> io::Result<OwnedFd> {
     /// Whom NFS takes root for.
     const NOBODY: u32 = 65534;
-    let folder = open_folder(top, &owner.to_string())?;
-    match rustix::fs::fstat(&folder)?.st_uid {
-        found if found == owner || (owner, found) == (0, NOBODY) => Ok(folder),
-        found => Err(io::Error::other(format!("the folder of user {owner} belongs to user {found}; remove it"))),
+    let directory = open_directory(top, &owner.to_string())?;
+    match rustix::fs::fstat(&directory)?.st_uid {
+        found if found == owner || (owner, found) == (0, NOBODY) => Ok(directory),
+        found => Err(io::Error::other(format!("the directory of user {owner} belongs to user {found}; remove it"))),
     }
 }

@@ -1,6 +1,6 @@
 //! Makes a capture appear whole or not at all.
 //!
-//! It is written into a hidden folder, which takes its place at the end. A capture that fails removes that folder, and
+//! It is written into a hidden directory, which takes its place at the end. A capture that fails removes that directory, and
 //! one that is killed leaves it to the next attempt, which a lock tells that nobody is using it.
 
 use std::ffi::OsString;
@@ -16,15 +16,15 @@ use crate::host::UNFINISHED_CAPTURE;
 
 pub(super) struct Staging {
     destination: PathBuf,
-    folder: PathBuf,
+    directory: PathBuf,
     /// Whether the destination was there, empty. It may be a mount point, so it is filled and not replaced.
     is_inside: bool,
-    /// The hidden folder, locked.
+    /// The hidden directory, locked.
     dir: PrivateDir,
 }
 
 impl Staging {
-    /// Fails unless `destination` is missing or an empty folder.
+    /// Fails unless `destination` is missing or an empty directory.
     pub(super) fn begin(destination: &Path) -> Result<Self> {
         let is_inside = as_owner_or_self(|| fs::symlink_metadata(destination)).is_ok();
         let is_empty = || {
@@ -32,7 +32,7 @@ impl Staging {
                 entries.all(|entry| entry.is_ok_and(|entry| entry.file_name() == UNFINISHED_CAPTURE))
             })
         };
-        let folder = match destination.file_name() {
+        let directory = match destination.file_name() {
             _ if is_inside && is_empty() => destination.join(UNFINISHED_CAPTURE),
             Some(name) if !is_inside => {
                 destination.with_file_name(OsString::from_iter([".".as_ref(), name, UNFINISHED_CAPTURE.as_ref()]))
@@ -41,21 +41,21 @@ impl Staging {
                 let cause = format!("{} already exists, and a capture never overwrites", destination.display());
                 return Err(Error::new(ErrorKind::Io, cause)
                     .about(Topic::Captures)
-                    .with_fix("name a new or empty folder"));
+                    .with_fix("name a new or empty directory"));
             }
         };
-        if as_owner_or_self(|| File::open(&folder))
+        if as_owner_or_self(|| File::open(&directory))
             .is_ok_and(|left| matches!(left.try_lock(), Err(TryLockError::WouldBlock)))
         {
             let cause = format!("another capture is being written to {}", destination.display());
             return Err(Error::new(ErrorKind::Io, cause)
                 .about(Topic::Captures)
-                .with_fix("wait for it, or name another folder"));
+                .with_fix("wait for it, or name another directory"));
         }
-        let dir = make_anew(&folder).map_err(|error| Error::file("create", destination, error))?;
-        // Some network file systems cannot lock a folder, which only loses the check above.
+        let dir = make_anew(&directory).map_err(|error| Error::file("create", destination, error))?;
+        // Some network file systems cannot lock a directory, which only loses the check above.
         let _ = dir.handle.try_lock();
-        Ok(Self { destination: destination.to_owned(), folder, is_inside, dir })
+        Ok(Self { destination: destination.to_owned(), directory, is_inside, dir })
     }
 
     /// Creates the file that the host has at `path`.
@@ -77,9 +77,9 @@ impl Staging {
 
     fn move_into_place(&self) -> io::Result<()> {
         if !self.is_inside {
-            return fs::rename(&self.folder, &self.destination);
+            return fs::rename(&self.directory, &self.destination);
         }
-        // Until the hidden folder is gone, no command takes the destination for a capture.
+        // Until the hidden directory is gone, no command takes the destination for a capture.
         let destination = File::open(&self.destination)?;
         for entry in Dir::read_from(&self.dir.handle)?.collect::<Result<Vec<_>, _>>()? {
             let name = entry.file_name();
@@ -87,24 +87,24 @@ impl Staging {
                 rustix::fs::renameat(&self.dir.handle, name, &destination, name)?;
             }
         }
-        fs::remove_dir(&self.folder)
+        fs::remove_dir(&self.directory)
     }
 }
 
-fn make_anew(folder: &Path) -> io::Result<PrivateDir> {
-    if as_owner_or_self(|| fs::symlink_metadata(folder)).is_ok() {
-        as_owner_or_self(|| fs::remove_dir_all(folder))?;
+fn make_anew(directory: &Path) -> io::Result<PrivateDir> {
+    if as_owner_or_self(|| fs::symlink_metadata(directory)).is_ok() {
+        as_owner_or_self(|| fs::remove_dir_all(directory))?;
     }
-    if let Some(parent) = folder.parent() {
+    if let Some(parent) = directory.parent() {
         as_owner_or_self(|| fs::create_dir_all(parent))?;
     }
-    PrivateDir::create(folder)
+    PrivateDir::create(directory)
 }
 
 impl Drop for Staging {
     fn drop(&mut self) {
         // After `finish` there is nothing here to remove.
-        let _ = as_owner_or_self(|| fs::remove_dir_all(&self.folder));
+        let _ = as_owner_or_self(|| fs::remove_dir_all(&self.directory));
         let _ = self.dir.handle.unlock();
     }
 }

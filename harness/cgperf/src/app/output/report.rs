@@ -145,7 +145,7 @@ pub(super) fn gauges(report: &Report) -> Vec<(&'static str, Option<f64>, String)
     });
     let fullness = memory.peak_bytes.zip(memory.limit_bytes).map(|(peak, limit)| peak as f64 / limit.max(1) as f64);
     let share = |label, share: Option<f64>, of: &str| (label, share, or_unknown(share, |share| percent(share) + of));
-    // Looks at the threads miss the waits of processes that come and go between them.
+    // Samples of the threads miss the waits of processes that come and go between them.
     let is_sampled = matches!(report.method.as_deref(), Some("inherited" | "rusage"));
     let mut gauges = vec![
         ("CPU", cpu.used.zip(cpu.allocated).map(|(used, allocated)| used / allocated), used),

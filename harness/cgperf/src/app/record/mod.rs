@@ -27,9 +27,9 @@ use saver::Saver;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
-    /// The folder for the reports, which many hosts may share
+    /// The directory for the reports, which many hosts may share
     dir: PathBuf,
-    /// Change how long the folder keeps reports, for all its recorders [default: as it is; 90d for a new one]
+    /// Change how long the directory keeps reports, for all its recorders [default: as it is; 90d for a new one]
     #[arg(long, value_parser = keep, value_name = "TIME")]
     keep: Option<Keep>,
     #[command(flatten)]
@@ -88,7 +88,7 @@ pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
     // Without systemd there is nobody to tell.
     let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
 
-    // The journal keeps what the folder could not take.
+    // The journal keeps what the directory could not take.
     let mut unsaved = 0;
     let mut print_unsaved = |context: &mut Context, reports: Vec<String>| {
         unsaved += reports.len();

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::saver::Saver;
-use crate::app::archive::name::{FolderName, file_name};
+use crate::app::archive::name::{DirectoryName, file_name};
 use crate::app::archive::write::Place;
 use crate::app::output;
 use crate::report::account::Account;
@@ -55,7 +55,7 @@ impl Recorded {
         let place = Place {
             owner: workload.uid,
             shared_since: (workload.kind == Kind::Slurm && self.node_count() != Some(1)).then_some(self.totals.started),
-            folder: FolderName::of(workload),
+            directory: DirectoryName::of(workload),
             file: file_name(hostname, self.totals.started),
         };
         self.places.retain(|earlier| !earlier.is_same_file(&place));

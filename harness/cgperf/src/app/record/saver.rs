@@ -29,7 +29,7 @@ struct Waiting {
 
 #[derive(Default)]
 struct Queue {
-    /// By the number of the workload. A later version of a report takes the earlier one's turn.
+    /// By the number of the workload. A later version of a report replaces the earlier one in the queue.
     waiting: BTreeMap<u64, Waiting>,
     bytes: usize,
     overflow: Vec<String>,

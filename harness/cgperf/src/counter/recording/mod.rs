@@ -42,7 +42,7 @@ struct Header {
     /// What `-M` asked for.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     metrics: Vec<String>,
-    /// The counters of misses that stayed at 0 in a trial. Without it, the readings tell.
+    /// The counters of misses that stayed at 0 in a probe. Without it, the readings tell.
     #[serde(default)]
     silent: Option<Vec<String>>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -69,7 +69,7 @@ struct Line<'a> {
     /// Why the read failed, in any form.
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<serde_json::Value>,
-    /// The code of that error. With one, `group` says which group it spoils.
+    /// The code of that error. With one, `group` says which group it invalidates.
     #[serde(skip_serializing_if = "Option::is_none")]
     code: Option<serde_json::Value>,
 }

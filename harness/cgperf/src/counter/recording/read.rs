@@ -200,7 +200,7 @@ impl Record {
     }
 }
 
-/// The fault that a line with `error` and no CPU stands for. A code that this version does not know spoils every group.
+/// The fault that a line with `error` and no CPU stands for. A code that this version does not know invalidates every group.
 fn fault_of(line: &Line<'_>) -> Fault {
     let message = line.error.as_ref().and_then(|error| error.as_str()).unwrap_or("the recording notes an error");
     match line.code.as_ref().and_then(|code| code.as_str()?.parse().ok()) {
@@ -307,12 +307,12 @@ impl<R: BufRead> Lines<'_, R> {
                 format!("{} is in format {format}, and this cgperf reads up to format {FORMAT}", self.shown.display());
             return Err(Error::unsupported(cause).about(Topic::Captures).with_fix("upgrade cgperf"));
         }
-        let is_sound = |header: &Header| {
+        let is_valid = |header: &Header| {
             header.format == FORMAT
                 && (1..=MAX_EVENTS).contains(&header.events.len())
                 && header.units.values().all(|unit| unit.scale > 0.0)
         };
-        serde_json::from_value(value).ok().filter(is_sound).ok_or_else(|| self.malformed(HEADER))
+        serde_json::from_value(value).ok().filter(is_valid).ok_or_else(|| self.malformed(HEADER))
     }
 
     fn malformed(&self, expected: &str) -> Error {

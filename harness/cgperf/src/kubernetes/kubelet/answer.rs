@@ -21,17 +21,17 @@ const TIME_TO_LEARN_PODS: Duration = Duration::from_secs(60);
 pub(super) fn ask(host: &Host, dir: &Path, hugepages: &Hugepages) -> Answer {
     let dir = dir.join("pod-resources");
     let shown = host.shown(dir.join(SOCKET));
-    let folder = match host.open_dir(&dir) {
-        Ok(Some(folder)) => folder,
+    let directory = match host.open_dir(&dir) {
+        Ok(Some(directory)) => directory,
         Ok(None) => return Answer::Absent,
         Err(error) if error.kind() == ErrorKind::Denied => return Answer::Denied(error.cause().to_owned()),
         Err(error) => return Answer::Down(error.cause().to_owned()),
     };
     // By way of the descriptor, the path stays inside the root and is short enough for a socket's address.
-    let socket = PathBuf::from(format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd()));
+    let socket = PathBuf::from(format!("/proc/self/fd/{}/{SOCKET}", directory.as_raw_fd()));
     let age = match socket.symlink_metadata() {
         Ok(metadata) if metadata.file_type().is_socket() => metadata.modified().ok().and_then(|at| at.elapsed().ok()),
-        // A kubelet that is restarting makes it again, but a dump of a host has the folder without it.
+        // A kubelet that is restarting makes it again, but a dump of a host has the directory without it.
         _ if !host.is_capture() => return Answer::Down(format!("{} is missing", shown.display())),
         _ => return Answer::Absent,
     };

@@ -52,7 +52,7 @@ impl PodLogs {
     fn add_pod(&mut self, host: &Host, folder: &str) {
         if let Some((uid, names)) = parse_pod(folder) {
             self.by_uid.insert(uid, names);
-            host.keep_folder(Path::new(POD_LOGS).join(folder));
+            host.keep_directory(Path::new(POD_LOGS).join(folder));
         }
     }
 

@@ -299,7 +299,7 @@ impl Account {
         self.metrics.clone_from(&measurement.metrics);
         self.incomplete.clear();
         self.incomplete.extend(measurement.why_incomplete().iter().map(|note| note.code()));
-        let is_valid = |column: usize| measurement.sound_counts >> column & 1 == 1;
+        let is_valid = |column: usize| measurement.valid_counts >> column & 1 == 1;
         self.was_added = row.complete() || cpi_columns.is_some_and(|columns| columns.into_iter().all(is_valid));
         if !self.was_added {
             return;

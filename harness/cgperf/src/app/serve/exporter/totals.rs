@@ -22,9 +22,9 @@ pub(super) struct Totals(Vec<Total>);
 impl Totals {
     pub(super) fn add(&mut self, row: &Row, now: Duration) {
         self.0.resize(row.counts().len(), Total::default());
-        let sound_counts = row.measurement().sound_counts;
+        let valid_counts = row.measurement().valid_counts;
         for (column, (total, count)) in self.0.iter_mut().zip(row.counts()).enumerate() {
-            match count.filter(|_| sound_counts >> column & 1 == 1) {
+            match count.filter(|_| valid_counts >> column & 1 == 1) {
                 Some(count) => total.count = Some(total.count.unwrap_or(0).saturating_add(count)),
                 None => total.withheld_until = now + WITHHELD_FOR,
             }
