@@ -68,7 +68,8 @@ fn the_manual_stands_alone() {
         for word in ["cgperf", "CGPERF", "ci/", "this book", "this repository", "{{#include ../"] {
             assert!(!page.contains(word), "the manual says `{word}`");
         }
-        for target in page.split("](").skip(1).map(|rest| rest.split([')', '#']).next().unwrap()) {
+        let prose: String = page.lines().filter(|line| !line.starts_with("$ ")).collect();
+        for target in prose.split("](").skip(1).map(|rest| rest.split([')', '#']).next().unwrap()) {
             assert!(
                 target.starts_with("https:") || Path::new(MANUAL).join(target).exists(),
                 "no {target} in the manual"
