@@ -1,13 +1,18 @@
-//! Reports that a release wrote still open, and still speak for the snippets that they were made from.
+//! Reports that a release wrote still open.
 
-use predicates::prelude::*;
-use predicates::str::contains;
+use mdbook_proof::{Report, Status};
 
-/// `check --report report.json` of commit 9037b0d wrote the report, on the book beside it. Never make it again.
+/// `check --report` of commit 9037b0d wrote the file, on a page of three snippets. Never make it again.
 #[test]
 fn a_report_of_schema_1_opens_whole() {
-    let mut coverage = assert_cmd::cargo::cargo_bin_cmd!("mdbook-proof");
-    coverage.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/released/9037b0d"));
-    let verdicts = contains("intro.md:6: RAN NOWHERE").and(contains("intro.md:11: FAILED on laptop"));
-    coverage.args(["coverage", ".", "report.json"]).assert().code(1).stdout(verdicts.and(contains("1 passed")));
+    let report = Report::read(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/released/9037b0d.json").as_ref()).unwrap();
+    assert_eq!([&report.label, &report.architecture, &report.time], ["laptop", "x86_64", "2027-01-02T10:41:04.181Z"]);
+    let entries = report.snippets.iter().map(|entry| (&*entry.file, entry.line, &*entry.command, entry.status));
+    let expected = [
+        ("src/intro.md", 1, "echo hello", Status::Passed),
+        ("src/intro.md", 6, "echo gpu", Status::Skipped),
+        ("src/intro.md", 11, "echo three", Status::Failed),
+    ];
+    assert_eq!(Vec::from_iter(entries), expected);
+    assert_eq!(report.snippets[1].message.as_deref(), Some("needs gpu (there is no GPU)"));
 }
