@@ -24,7 +24,7 @@ use crate::run::path_names::PathNames;
 use crate::run::pipelines::has_pipe;
 use crate::run::programs::{self, Names};
 use crate::run::scratch::Scratch;
-use crate::run::shell::{Channel, Reply, Shell, in_bulk, quote};
+use crate::run::shell::{Channel, Reply, Shell, in_bulk, quote, without_comments};
 use crate::run::supervisor::Supervisor;
 use crate::run::terminal;
 
@@ -60,6 +60,7 @@ pub(crate) struct Session<'a> {
     has_teardown: bool,
     has_wrapper: bool,
     has_set_trap: bool,
+    has_helpers: bool,
     /// How many commands have been sent, and not yet waited for.
     sent_ahead: usize,
     is_usable: bool,
@@ -121,6 +122,7 @@ impl<'a> Session<'a> {
             has_teardown: !teardown.is_empty(),
             has_wrapper: !wrapper.trim().is_empty(),
             has_set_trap: false,
+            has_helpers: false,
             sent_ahead: 0,
             is_usable: true,
             state: Done::default(),
@@ -205,6 +207,9 @@ impl<'a> Session<'a> {
         let text = &command.text;
         if self.sent_ahead > 0 {
             self.sent_ahead -= 1;
+            if self.sent_ahead >= 3 {
+                self.shell.let_replies_gather();
+            }
             let reply = self.wait(text, &[], timeout, None, observe)?;
             let ending = reply.end.into();
             return Ok((reply, ending));
@@ -263,7 +268,16 @@ impl<'a> Session<'a> {
 
     /// Calls a function of `prelude.sh` that cannot fail, and does not wait for it.
     pub(crate) fn call(&mut self, function: &str) {
+        self.load_helpers();
         self.shell.send(&silently(function));
+    }
+
+    /// A page of simple commands needs none of them, and starts sooner without.
+    fn load_helpers(&mut self) {
+        if !std::mem::replace(&mut self.has_helpers, true) {
+            let code = [include_str!("helpers.sh"), include_str!("traps.sh")].map(without_comments).concat();
+            self.shell.send(&(silently(&format!("__proof_load {}", code.len())) + &code));
+        }
     }
 
     /// Sends `code`, which runs `text`, and waits for its end.
@@ -283,6 +297,9 @@ impl<'a> Session<'a> {
         code += &if is_seen { silently(&done) } else { format!("{done} \"$_\"&&: \"$_\"\n") };
         if self.has_teardown {
             code += &silently("__proof_keep_teardown");
+        }
+        if is_traced || self.has_teardown {
+            self.load_helpers();
         }
         self.shell.send(&code);
         if is_traced {

@@ -62,10 +62,7 @@ impl Shell {
     /// `start` is the code that starts bash. `scratch` is removed when it ends.
     pub(crate) fn start(mut supervisor: Supervisor, start: &str, scratch: &Path) -> Self {
         supervisor.tell(&format!("scratch={} start={}\0", quote(&scratch.to_string_lossy()), quote(start)));
-        let prelude = [include_str!("prelude.sh"), include_str!("traps.sh")]
-            .map(without_comments)
-            .concat()
-            .replace("@MARK@", &supervisor.secret);
+        let prelude = without_comments(include_str!("prelude.sh")).replace("@MARK@", &supervisor.secret);
         let unread = Stream::new(&supervisor.secret);
         let (searched, has_ended, has_exited_well, interruptions, channels) = Default::default();
         let mut shell = Self { supervisor, unread, searched, has_ended, has_exited_well, interruptions, channels };
@@ -154,6 +151,13 @@ impl Shell {
             reply.bytes.truncate(CHUNK);
         }
         Ok(reply)
+    }
+
+    /// Pauses unless a reply is at hand. Being woken for each line of quick commands costs more than reading it.
+    pub(crate) fn let_replies_gather(&self) {
+        if self.unread.marks.is_empty() {
+            std::thread::sleep(Duration::from_millis(2));
+        }
     }
 
     /// Waits for the text of an `answer` mark. What else arrives stays for the next command.
@@ -265,7 +269,7 @@ impl Channel {
     }
 }
 
-fn without_comments(code: &str) -> String {
+pub(crate) fn without_comments(code: &str) -> String {
     code.split_inclusive('\n').map(|line| line.trim_start_matches(' ')).filter(|line| !line.starts_with('#')).collect()
 }
 
