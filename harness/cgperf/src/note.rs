@@ -103,6 +103,11 @@ impl Code {
         self.into()
     }
 
+    /// Whether it can be why a row or a report is incomplete.
+    pub(crate) fn is_about_missing_work(self) -> bool {
+        (self as u8) < Self::Idle as u8
+    }
+
     /// Whether it tells of something that happened, and so is news each time. The others describe a lasting state.
     pub(crate) fn is_event(self) -> bool {
         matches!(

@@ -19,6 +19,8 @@ use crate::host::hierarchy::Hierarchy;
 use crate::note::Code;
 use crate::workload;
 
+/// The process id of its `run` follows.
+const PREFIX: &str = "cgperf-run-";
 /// Processes that are starting or are ending can hold a cgroup for a moment.
 const ATTEMPTS: u32 = 400;
 const PAUSE: Duration = Duration::from_millis(5);
@@ -38,7 +40,8 @@ impl OwnCgroup {
         let tree = host.unified_hierarchy().ok_or_else(lacking)?;
         let parent = tree.cgroup_of(std::process::id())?.ok_or_else(lacking)?;
         check_unnoticed(&tree, &parent)?;
-        let path = parent.child(format!("cgperf-run-{}", std::process::id()));
+        remove_abandoned(&tree, &parent);
+        let path = parent.child(format!("{PREFIX}{}", std::process::id()));
         let directory = tree.dir(&path)?;
         fs::create_dir(&directory).map_err(|error| Error::file("make", &directory, error))?;
         let mut cgroup = Self { tree, path, guard: None };
@@ -78,6 +81,18 @@ impl OwnCgroup {
             for below in self.tree.subtree(&self.path).iter().skip(1).rev() {
                 let _ = fs::remove_dir(directory(below)?);
             }
+        }
+    }
+}
+
+/// A `run` that is killed together with its guard leaves its cgroup. The kernel refuses to remove one that is in use.
+fn remove_abandoned(tree: &Hierarchy, parent: &CgroupPath) {
+    for (cgroup, _) in tree.children(parent).unwrap_or_default() {
+        let owner = cgroup.as_path().file_name().and_then(|name| name.to_str()?.strip_prefix(PREFIX)?.parse().ok());
+        if owner.is_some_and(|pid| pid == std::process::id() || tree.host().has_ended(pid))
+            && let Ok(directory) = tree.dir(&cgroup)
+        {
+            let _ = fs::remove_dir(directory);
         }
     }
 }

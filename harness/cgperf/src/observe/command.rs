@@ -53,7 +53,7 @@ impl CommandSampler {
     }
 
     /// `was_killed` says that the command died of SIGKILL, or as a shell whose child did.
-    pub(crate) fn note_command(&mut self, pid: u32, was_killed: bool) {
-        self.observer.oom.note_command(pid, was_killed);
+    pub(crate) fn note_command(&mut self, pid: u32, was_killed: bool, peak_bytes: u64) {
+        self.observer.oom.note_command(pid, was_killed, peak_bytes);
     }
 }

@@ -42,6 +42,8 @@ struct CommandKills {
     bystanders: Option<Bystanders>,
     pids_seen: BTreeSet<u32>,
     was_killed: bool,
+    /// Of its largest process, which samples may have missed.
+    peak_bytes: u64,
 }
 
 /// For each process, the page faults of the children that it has waited for. They grow whenever one ends.
@@ -61,7 +63,13 @@ impl OomWatch {
         let bystanders = shared.as_ref().and_then(|shared| bystanders(machine, shared, &BTreeSet::new()));
         Self::new(
             machine,
-            Counter::Command(CommandKills { shared, bystanders, pids_seen: BTreeSet::new(), was_killed: false }),
+            Counter::Command(CommandKills {
+                shared,
+                bystanders,
+                pids_seen: BTreeSet::new(),
+                was_killed: false,
+                peak_bytes: 0,
+            }),
         )
     }
 
@@ -87,10 +95,10 @@ impl OomWatch {
     }
 
     /// `was_killed` says that the command died of SIGKILL, or as a shell whose child did.
-    pub(super) fn note_command(&mut self, pid: u32, was_killed: bool) {
+    pub(super) fn note_command(&mut self, pid: u32, was_killed: bool, peak_bytes: u64) {
         if let Counter::Command(command) = &mut self.counter {
             command.pids_seen.insert(pid);
-            command.was_killed = was_killed;
+            (command.was_killed, command.peak_bytes) = (was_killed, peak_bytes);
         }
     }
 
@@ -121,7 +129,7 @@ impl OomWatch {
                 let ends = self.kills.map(|ends| ends.map(|kills| kills.saturating_sub(self.earlier_kills)));
                 ends.map(|ends| self.own_kills(ends, place, machine, is_cut_short))
             }
-            Counter::Command(command) => self.command_kills(command, machine, is_cut_short),
+            Counter::Command(command) => self.command_kills(command, memory, machine, is_cut_short),
             Counter::None => None,
         };
         memory.oom_kills = kills.and_then(Result::ok).map(|[_, last]| last);
@@ -157,6 +165,7 @@ impl OomWatch {
     fn command_kills(
         &self,
         command: &CommandKills,
+        memory: &Memory,
         machine: &Machine,
         has_moved: bool,
     ) -> Option<Result<[u64; 2], OomDoubt>> {
@@ -166,11 +175,15 @@ impl OomWatch {
         if host_kills.or(shared_kills)? == 0 {
             return Some(Ok([0, 0]));
         }
+        // A bystander can also join, and die, unseen. But the kernel kills the largest process.
+        let peak_bytes = memory.peak_bytes.unwrap_or(0).max(command.peak_bytes);
+        let took_most_memory = memory.limits.iter().any(|limit| peak_bytes >= limit.bytes / 2);
         let had_no_other_victim = || {
             let now = command.shared.as_ref().and_then(|shared| bystanders(machine, shared, &command.pids_seen));
             now.is_some() && now == command.bystanders
         };
-        let counted = shared_kills.filter(|&kills| kills > 0 && (command.was_killed || had_no_other_victim()));
+        let counted = shared_kills
+            .filter(|&kills| kills > 0 && (command.was_killed || (took_most_memory && had_no_other_victim())));
         let logged = self.logged(machine, |victim| command.pids_seen.contains(&victim.pid));
         Some(match counted.unwrap_or(0).max(logged) {
             0 if shared_kills != Some(0) || has_moved || command.was_killed => Err(OomDoubt::VictimUnknown),

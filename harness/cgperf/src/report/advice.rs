@@ -18,7 +18,7 @@ pub(super) fn throttled(quota: &Quota, threads: Option<&Threads>) -> String {
         Some(Kubernetes) => "Raise resources.limits.cpu, or remove it and keep the request".to_owned(),
         Some(Docker | Podman | Container | Apptainer | Singularity) => "Raise --cpus".to_owned(),
         Some(Slurm) => "Ask for more CPUs with -c, or ask the administrator about the quota".to_owned(),
-        None => format!("Raise the quota of {} (cpu.max, or CPUQuota= under systemd)", quota.cgroup),
+        None => format!("Raise the quota of {} (cpu.max, v1's cpu.cfs_quota_us, or systemd's CPUQuota=)", quota.cgroup),
     };
     let fitting = quota.cpus.ceil();
     if threads.is_some_and(|threads| threads.cpus_when_awake > fitting + 0.5) {
@@ -35,7 +35,9 @@ pub(super) fn starved(runtime: Option<Kind>) -> String {
         Some(Docker | Podman | Container | Apptainer | Singularity) => {
             "Give it other CPUs with --cpuset-cpus, or raise --cpu-shares"
         }
-        None => "Move it or a neighbour to other CPUs (taskset, cpuset.cpus), or raise its cpu.weight",
+        None => {
+            "Move it or a neighbour to other CPUs (taskset, cpuset.cpus), or raise its cpu.weight (v1's cpu.shares)"
+        }
     };
     format!("{remedy}.")
 }

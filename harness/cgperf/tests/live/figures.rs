@@ -149,12 +149,20 @@ fn owns_an_oom_kill_that_the_command_survives() {
 }
 
 fn does_not_own_a_bystanders_oom_kill() {
-    let script =
-        "{ read -r; $JOB hold=256; echo > done; } < ready & $RUN sh -c 'echo > ready; read -r line < done'; wait";
-    let (cgroup, directory) = (Limited::with_memory(96 * MI), tempfile::tempdir().unwrap());
-    let report = report_of(cgroup.shell(&format!("mkfifo ready done; {script}")).current_dir(&directory));
-    assert!(report["memory"]["oom_kills"].is_null(), "{report}");
-    assert!(why_unchecked(&report, "oom-killed").unwrap().contains("victims are unknown"), "{report}");
+    for joins_late in [false, true] {
+        let (cgroup, directory) = (Limited::with_memory(96 * MI), tempfile::tempdir().unwrap());
+        let procs = cgroup.dir.join("cgroup.procs");
+        let outside = procs.parent().unwrap().with_file_name("cgroup.procs");
+        let leave = if joins_late { format!("echo $BASHPID > {}", outside.display()) } else { "true".to_owned() };
+        let victim = format!("(echo $BASHPID > {}; exec $JOB hold=256)", procs.display());
+        let bystander = format!("{{ {leave}; echo > left; read -r < ready; {victim}; echo > done; }} &");
+        let script = format!(
+            "mkfifo left ready done; {bystander} read -r < left; $RUN sh -c 'echo > ready; read -r line < done'; wait"
+        );
+        let report = report_of(cgroup.shell(&script).current_dir(&directory));
+        assert!(report["memory"]["oom_kills"].is_null(), "{report}");
+        assert!(why_unchecked(&report, "oom-killed").unwrap().contains("victims are unknown"), "{report}");
+    }
 }
 
 /// A process that obeys its input, in `cgroup` and in a v2 cgroup by which it can be named.

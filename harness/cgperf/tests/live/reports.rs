@@ -41,6 +41,7 @@ fn children(cgroup: &Cgroup) -> usize {
 fn run_counts_below_the_callers_cgroup() {
     let caller = Cgroup::new();
     let _neighbour = caller.start("tick");
+    let _abandoned = caller.child(format_args!("cgperf-run-{}", i32::MAX));
     let report = report_of(&mut run_job(&caller, "faults+fork+faults"));
     assert!((2 * FAULTS..2 * (FAULTS + SLACK)).contains(&count(&report, "page-faults")), "{report}");
     assert!(report["cgroup"].as_str().unwrap().starts_with(&format!("{caller}/")), "{report}");

@@ -80,9 +80,10 @@ pub(super) fn remarks(report: &Report) -> Vec<(&'static str, String)> {
             remarks.push(("Not checked", format!("{} ({})", ids.collect::<Vec<_>>().join(", "), unchecked.why)));
         }
     }
-    let label = if report.complete == Some(false) { "Incomplete" } else { "Note" };
-    let notes = report.notes.iter().filter(|note| !is_about_cpi(&note.code));
-    remarks.extend(notes.map(|note| (label, note.message.clone())));
+    for note in report.notes.iter().filter(|note| !is_about_cpi(&note.code)) {
+        let is_gap = report.complete == Some(false) && note.code.parse().ok().is_none_or(Code::is_about_missing_work);
+        remarks.push((if is_gap { "Incomplete" } else { "Note" }, note.message.clone()));
+    }
     remarks
 }
 

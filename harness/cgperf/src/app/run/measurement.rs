@@ -76,7 +76,11 @@ impl Measurement {
         let row = row.map_err(|error| error.clone());
         let was_killed =
             |status: ExitStatus| status.signal() == Some(libc::SIGKILL) || status.code() == Some(128 + libc::SIGKILL);
-        self.sampler.note_command(child.pid.as_raw_pid() as u32, child.status.is_some_and(was_killed));
+        self.sampler.note_command(
+            child.pid.as_raw_pid() as u32,
+            child.status.is_some_and(was_killed),
+            usage.peak_bytes,
+        );
         self.sampler.sample();
 
         let mut facts = Facts { elapsed_s: elapsed.as_secs_f64(), ..self.sampler.facts() };

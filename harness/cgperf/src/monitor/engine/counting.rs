@@ -49,11 +49,15 @@ impl Engine {
 
     /// Throws away what has been counted so far, and returns the time.
     pub(super) fn take_baseline(&mut self) -> Duration {
+        self.counters.iter_mut().for_each(|counters| counters.flush());
+        // As at the end of an interval, the time is taken between the flush and the reads.
+        let now = self.clock.now();
         let processes = self.processes.as_mut().map(|(counters, _)| counters);
         for counters in self.counters.iter_mut().chain(processes) {
-            discard_counts(counters.as_mut());
+            counters.drain(&mut |_, _| {});
+            counters.read(&mut |_, _| {});
         }
-        self.clock.now()
+        now
     }
 
     /// Takes in what the counters have gathered by themselves, and the last counts of what was removed.
