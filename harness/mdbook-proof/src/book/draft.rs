@@ -11,6 +11,7 @@ use crate::book::markdown::{Block, Kind};
 use crate::book::problem::{Parsed, Problem};
 use crate::book::snippet::{Cue, File, Form, Snippet, Step, Typed};
 use crate::book::steps::{parse_script, parse_session, trim_blank_lines};
+use crate::book::unrun::line_with_own_fence;
 use crate::compare::pattern::{Pattern, Rules};
 
 pub(crate) struct Draft<'a> {
@@ -47,6 +48,12 @@ impl<'a> Draft<'a> {
         let mut attributes = Attributes::parse(&self.info).map_err(|why| Problem::error(line, why))?;
         if matches!(self.block.kind, Kind::Fenced { is_closed: false, .. }) {
             return Err(Problem::error(line, Self::NEVER_CLOSED));
+        }
+        for block in [Some(self.block), self.output].into_iter().flatten() {
+            if let Some(line) = line_with_own_fence(block) {
+                let why = "this fence lies in a block that was never closed. Close the block above, or give that a longer fence than this one";
+                return Err(Problem::error(line, why));
+            }
         }
         attributes.tty |= config.tty && !self.is_hidden();
         let mut snippet = Snippet {

@@ -28,6 +28,15 @@ pub(crate) fn is_bare_prompt(line: &str, own: Option<&Regex>) -> bool {
     [own.unwrap_or(&KNOWN), &CONTINUATION].iter().any(|prompt| prompt.find(line).is_some_and(|m| m.end() == line.len()))
 }
 
+pub(crate) fn has_known_prompt(line: &str) -> bool {
+    line.contains(['>', '#', ')', ']', '*']) && KNOWN.is_match(line)
+}
+
+/// Whether something was typed on `line`, at the block's `own` prompt or else at a known one.
+pub(crate) fn has_prompt(line: &str, own: Option<&Regex>) -> bool {
+    own.unwrap_or(&KNOWN).is_match(line)
+}
+
 /// Adds the lines at prompts to each step's typed input.
 pub(crate) fn add_input(steps: &mut [Step], own: Option<&Regex>, rules: &mut Rules) {
     let mut typed_ellipses = 0;

@@ -24,7 +24,9 @@ pub(crate) struct Page {
     pub source: Source,
     pub snippets: Vec<Snippet>,
     pub errors: Vec<Mistake>,
-    /// How many sessions have `ignore`.
+    /// What is not run, although the page does not say so.
+    pub notices: Vec<Mistake>,
+    /// How many sessions have `ignore`, or start at an interpreter's prompt.
     pub ignored: usize,
 }
 
@@ -33,7 +35,7 @@ impl Page {
     pub(crate) fn new(name: String, title: String, files: Vec<SourceFile>, config: &Config) -> Self {
         let path = files[0].path.clone();
         let (source, mut errors) = Source::expand(files);
-        let Contents { mut snippets, mut problems, ignored } = parse(&source.text, config);
+        let Contents { mut snippets, mut problems, ignored, notices } = parse(&source.text, config);
         if config.include_folders {
             for snippet in snippets.iter_mut().filter(|snippet| snippet.attributes.fixture.is_none()) {
                 let (file, _) = source.locate(snippet.steps[0].line());
@@ -47,11 +49,13 @@ impl Page {
         for Snippet { attributes, line, .. } in &snippets {
             problems.extend(unknown_names(attributes, config).into_iter().map(|why| Problem::error(*line, why)));
         }
-        for Problem { line, message } in problems {
+        let locate = |Problem { line, message }| {
             let (path, line) = source.locate(line);
-            errors.push(Mistake { path: path.to_owned(), line, message });
-        }
-        Self { path, name, title, source, snippets, errors, ignored }
+            Mistake { path: path.to_owned(), line, message }
+        };
+        errors.extend(problems.into_iter().map(locate));
+        let notices = notices.into_iter().map(locate).collect();
+        Self { path, name, title, source, snippets, errors, notices, ignored }
     }
 
     /// `file:line`, for a message.

@@ -25,8 +25,10 @@ const MISPLACED: &str = "this `proof` comment applies to nothing. Put it directl
 pub(crate) struct Contents {
     pub snippets: Vec<Snippet>,
     pub problems: Vec<Problem>,
-    /// How many sessions have `ignore`.
+    /// How many sessions have `ignore`, or start at an interpreter's prompt.
     pub ignored: usize,
+    /// What is not run, although the page does not say so. It may be only an example, so it is no mistake.
+    pub notices: Vec<Problem>,
 }
 
 pub(crate) fn parse(text: &str, config: &Config) -> Contents {
@@ -53,6 +55,11 @@ pub(crate) fn parse(text: &str, config: &Config) -> Contents {
     let reported: HashSet<usize> = parser.contents.problems.iter().map(|problem| problem.line).collect();
     in_prose.retain(|problem| !reported.contains(&problem.line));
     parser.contents.problems.extend(in_prose);
+    let why = "this MkDocs include is not followed. If its file has sessions, check that file by itself";
+    parser
+        .contents
+        .notices
+        .extend(unrun::mkdocs_includes(text, &blocks).into_iter().map(|line| Problem::error(line, why)));
     parser.finish()
 }
 
@@ -112,7 +119,12 @@ impl<'a> Parser<'a> {
             self.add_file(block, path)?;
             self.unused_files.extend(own.value("file").map(|_| block.line));
         } else if info.has("ignore") {
-            self.contents.ignored += usize::from(is_session || is_script || unrun::starts_with_prompt(&block.text));
+            self.contents.ignored += usize::from(
+                is_session
+                    || is_script
+                    || unrun::starts_with_prompt(&block.text)
+                    || unrun::starts_in_interpreter(&block.text),
+            );
         } else if let Some(index) = waiting_script.filter(|_| info.has("output")) {
             if let Some(word) = info.words.iter().find(|word| Attributes::parse(&Info::parse_words(word)).is_ok()) {
                 return Err(Problem::error(
@@ -130,6 +142,16 @@ impl<'a> Parser<'a> {
             self.push(draft);
             return Ok(());
         } else {
+            if unrun::starts_in_interpreter(&block.text) {
+                let why = "this interpreter session is not run. Fence it as `console` and start it with a command, such as \
+                           `$ python3 -q`, or add `ignore`";
+                // The settings ask for it to run.
+                if self.config.fences.contains(&info.language) && !info.language.is_empty() {
+                    return Err(Problem::error(block.line, why));
+                }
+                self.contents.ignored += 1;
+                self.contents.notices.push(Problem::error(block.line, why));
+            }
             // Other defaults are for those blocks of a language that do run.
             info.words.retain(|word| word == "run" || own.words.contains(word));
             return misspelt::examine_fence(&info, block.line).or_else(|| unrun::examine(block)).map_or(Ok(()), Err);

@@ -8,6 +8,8 @@ use crate::book::snippet::{Command, Step, is_comment, strip_prompt};
 use crate::book::syntax::{self, Syntax};
 use crate::compare::pattern::Rules;
 
+const COLOURED: &str = "this line holds a terminal's colour codes. Remove them";
+
 /// Gives the comments before the first command, and the steps. `lines` start at `first_line`.
 pub(crate) fn parse_session(lines: &[&str], first_line: usize, rules: &Rules) -> Parsed<(Vec<String>, Vec<Step>)> {
     let mut heading = Vec::new();
@@ -22,6 +24,9 @@ pub(crate) fn parse_session(lines: &[&str], first_line: usize, rules: &Rules) ->
         {
             if let Some(previous) = steps.last_mut() {
                 trim_blank_lines(&mut previous.expected);
+            }
+            if start.split(' ').next().is_some_and(|program| program.contains('\x1b')) {
+                return Err(Problem::error(line, COLOURED));
             }
             let command = read_command(start, &lines[index + 1..], line)?;
             index += command.text.split('\n').count();
@@ -38,7 +43,7 @@ pub(crate) fn parse_session(lines: &[&str], first_line: usize, rules: &Rules) ->
                 "a no-break space (U+00A0) follows the first sign. Make it a plain space",
             ));
         } else if text.contains('\x1b') {
-            return Err(Problem::error(line, "this line holds a terminal's colour codes. Remove them"));
+            return Err(Problem::error(line, COLOURED));
         } else if !text.trim().is_empty() {
             let why = "output comes before any command. Start a command with `$ `, or add `ignore` to the fence";
             return Err(Problem::error(line, why));

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use crate::book::info::{Info, Role, SESSION_LANGUAGES};
+use crate::book::interpreter;
 use crate::book::markdown::{Block, Kind, split_fence};
 use crate::book::misspelt::opens_other_comment;
 use crate::book::problem::Problem;
@@ -110,6 +111,30 @@ pub(super) fn examine_swallowed(block: &Block) -> Option<Problem> {
     let why = "this block would not run: it lies in one that was never closed. Close the block above, or give that \
                a longer fence than this one";
     Some(Problem::error(line, why))
+}
+
+/// A line inside `block` that has the block's own fence and a name, and so was meant to open the next block.
+pub(crate) fn line_with_own_fence(block: &Block) -> Option<usize> {
+    let Kind::Fenced { fence, .. } = &block.kind else { return None };
+    let opens =
+        |line: &str| line.starts_with(fence.as_str()) && split_fence(line).is_some_and(|(_, info)| !info.contains('`'));
+    block.text.lines().position(opens).map(|index| block.text_line + index)
+}
+
+/// Whether a block is a session that starts at an interpreter's prompt, with no command that starts the interpreter.
+pub(super) fn starts_in_interpreter(text: &str) -> bool {
+    text.lines().find(|line| !line.trim().is_empty() && !is_comment(line)).is_some_and(interpreter::has_known_prompt)
+}
+
+/// The lines outside `blocks` on which MkDocs would include a file.
+pub(super) fn mkdocs_includes(text: &str, blocks: &[Block]) -> Vec<usize> {
+    let includes =
+        (1..).zip(text.lines()).filter(|(_, line)| line.trim_start().trim_start_matches('-').starts_with("8<-"));
+    let is_in_block = |line: &usize| {
+        let next = blocks.partition_point(|block| block.last_line < *line);
+        blocks.get(next).is_some_and(|block| block.line <= *line)
+    };
+    includes.map(|(line, _)| line).filter(|line| !is_in_block(line)).collect()
 }
 
 /// The first line within `block` that would open a snippet, with a fence that starts with `at_least`.

@@ -101,8 +101,8 @@ pub(super) fn find_loss(
             "looks like a wildcard. Write `...` for any number of lines"
         } else if is_remark(line) && !has_successor() {
             "looks like a comment. To keep one, write `$ # text`"
-        } else if split_fence(line).is_some_and(|(_, info)| info.starts_with("console")) && !has_successor() {
-            "opens a block, so the closing fence of this one may be missing"
+        } else if is_like_fence(line) && !has_successor() {
+            "looks like a fence, so the closing fence of this block may be missing or mistyped"
         } else if line.starts_with("range ") && parse_directive(line, 0).is_ok() {
             "looks like a rule. Rules go before the first `$ ` of a comment"
         } else if is_typed(expected, index, removed, added) {
@@ -148,6 +148,11 @@ fn is_command(line: &str, outcome: &Outcome<'_>, is_only_loss: bool) -> bool {
             || outcome.page.snippets.iter().flat_map(|snippet| snippet.commands()).any(|each| is_used(&each.text)));
     let is_sentence = line.contains(": ") || line.contains("  ") || line.ends_with(['!', ':']);
     (START.is_match(line) || is_known) && (is_only_loss || !is_sentence)
+}
+
+fn is_like_fence(line: &str) -> bool {
+    let line = line.trim();
+    split_fence(line).is_some() || (line.chars().count() >= 2 && line.chars().all(|c| "`'´’".contains(c)))
 }
 
 /// Whether a line is prose that stands apart, at the end of a command's output.

@@ -7,11 +7,15 @@
 use std::fs;
 use std::io::Write;
 
+use regex::Regex;
+
 use crate::book::Book;
 use crate::book::attributes::Exit;
+use crate::book::markdown::{self, Block, Kind};
 use crate::book::page::Page;
 use crate::book::part::Part;
 use crate::book::snippet::Step;
+use crate::book::unrun::line_with_own_fence;
 use crate::command::check::Check;
 use crate::command::patch::Patch;
 use crate::command::rewrite::{self, Change};
@@ -19,6 +23,7 @@ use crate::error::{Error, Result, shown};
 use crate::files::write_atomically;
 use crate::report::log;
 use crate::report::results::Report;
+use crate::run::captures;
 use crate::run::faults::is_shown;
 use crate::run::interrupt;
 use crate::run::options::Options;
@@ -149,7 +154,11 @@ fn decide<'a>(book: &Book, outcomes: Vec<Outcome<'a>>, force: bool) -> Vec<(Outc
                     .as_ref()
                     .filter(|_| removes_lines)
                     .map(|skip| format!("it may rely on {skip}, which did not run"));
-                let doubt = doubt.or_else(|| shared_output(book, &outcome));
+                let doubt = doubt
+                    .or_else(|| {
+                        removes_lines.then(|| unpaired_fence(&outcome).or_else(|| lost_sample(&outcome))).flatten()
+                    })
+                    .or_else(|| shared_output(book, &outcome));
                 match spoilt
                     .clone()
                     .or_else(|| failed_command(&outcome, removes_lines))
@@ -185,11 +194,50 @@ fn failed_command(outcome: &Outcome<'_>, removes_lines: bool) -> Option<String> 
                     && (failure.status_reader.is_some() || snippet.attributes.exit(index, count) == Exit::Any));
             if !is_meant {
                 let command = failure.command.lines().next().unwrap_or_default();
-                return Some(format!("`{command}` failed, with status {}", failure.status));
+                return Some(format!("`{command}` failed"));
             }
         }
     }
     None
+}
+
+/// Says so if the fences after a snippet do not pair up, as when it was closed by the opening fence of the next block.
+fn unpaired_fence(outcome: &Outcome<'_>) -> Option<String> {
+    let is_broken = |block: &&Block| {
+        matches!(block.kind, Kind::Fenced { is_closed: false, .. }) || line_with_own_fence(block).is_some()
+    };
+    // Only a fence without a name can close a block, and the block that its partner opens then has none either.
+    let is_nameless = |block: &&Block| matches!(&block.kind, Kind::Fenced { info, .. } if info.trim().is_empty());
+    // Parsing the page again is needed only if there is a fence before the next snippet.
+    let page = outcome.page;
+    let next = page.snippets.iter().find(|other| other.line > outcome.snippet.last_line && !other.is_hidden());
+    let text = &page.source.text[..next.map_or(page.source.text.len(), |next| next.span.start)];
+    let has_fence = ["```", "~~~"]
+        .iter()
+        .any(|fence| text.get(outcome.snippet.span.end..).is_some_and(|rest| rest.contains(fence)));
+    let blocks = if has_fence { markdown::blocks(&page.source.text) } else { Vec::new() };
+    let later =
+        blocks.iter().filter(|block| block.line > outcome.snippet.line && matches!(block.kind, Kind::Fenced { .. }));
+    let broken = later.take_while(is_nameless).find(is_broken)?;
+    Some(format!("the fence at {} has no partner, so this block may lack its own", outcome.page.place(broken.line)))
+}
+
+/// Says so if new output would replace a line that may hold the sample of a `capture` rule.
+fn lost_sample(outcome: &Outcome<'_>) -> Option<String> {
+    let (regex, _) = new_samples(outcome).into_iter().next()?;
+    Some(format!("`capture {regex}` finds no sample on the page, and later commands may still use the old one"))
+}
+
+/// The values of the run that have no sample on the page, and would become samples themselves.
+fn new_samples<'a>(outcome: &'a Outcome<'_>) -> Vec<(&'a Regex, &'a str)> {
+    let mut samples = Vec::new();
+    for regex in &outcome.snippet.captures {
+        for (step, output) in outcome.snippet.steps.iter().zip(&outcome.outputs) {
+            let known = captures::values(regex, &step.expected).len();
+            samples.extend(captures::values(regex, &output.lines).into_iter().skip(known).map(|value| (regex, value)));
+        }
+    }
+    samples
 }
 
 /// Says so if a snippet's output is a file of its own, which another command or a `file=` block includes too.
@@ -229,7 +277,12 @@ fn report(check: &mut Check<'_>, finished: Finished<'_>, new_page: Option<&Page>
             Decision::Rewrite(_) if new_page.is_some() => {
                 outcome.faults.clear();
                 was_rewritten = true;
-                format!("{here}: updated\n")
+                let hint = |(regex, value)| {
+                    format!(
+                        "{here}: note: `{value}` is now the sample of `capture {regex}`. Write that in later commands\n"
+                    )
+                };
+                format!("{here}: updated\n") + &new_samples(&old).into_iter().map(hint).collect::<String>()
             }
             Decision::LeaveAlone(why) => {
                 log::outcome(&outcome, |line| page.place(line)) + &format!("{here}: left alone: {why}\n")

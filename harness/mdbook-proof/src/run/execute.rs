@@ -8,6 +8,7 @@ use std::path::Path;
 use crate::book::snippet::{Command, File, Snippet, Step, Typed};
 use crate::error::{Error, Result};
 use crate::run::captures::Captures;
+use crate::run::failures::find_typed;
 use crate::run::output::Output;
 use crate::run::servers::Servers;
 use crate::run::session::{Session, Streams};
@@ -128,6 +129,12 @@ fn run_step(
     let mut output = Output { endings, ..session.names.output(&bytes, &snippet.rules) };
     for merged in with_jobs.iter().filter(|merged| merged.len() > bytes.len()) {
         output.add_view(session.names.output(merged, &snippet.rules).lines);
+    }
+    if let Some(ending) = output.endings.last_mut().filter(|_| step.has_interpreter) {
+        ending.failures.extend(find_typed(snippet, step, &output.lines));
+    }
+    for typed in &step.typed {
+        session.program_names.note(snippet.line, &typed.text, &[], &session.state);
     }
     state.captures.learn(snippet, step, &output.lines);
     state.captures.hide_in(&mut output, snippet, step);

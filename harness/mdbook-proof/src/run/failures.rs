@@ -4,7 +4,12 @@
 //! ignores a command before `&&`, which is counted here if it printed something: a silent one is a test.
 
 use std::collections::HashMap;
+use std::sync::LazyLock;
 
+use regex::Regex;
+
+use crate::book::interpreter::has_prompt;
+use crate::book::snippet::{Snippet, Step};
 use crate::run::marks::{Mark, Trap, TrapKind, traps};
 use crate::run::output::Failure;
 use crate::run::pipelines::SIGPIPE_STATUS;
@@ -109,7 +114,32 @@ fn failure(seen: &[Seen<'_>], index: usize, (from, start): Seen<'_>, printed: &[
         status: trap.status,
         last_line: printed.get(from..to).and_then(last_line),
         status_reader: next.filter(reads_status).cloned(),
+        is_typed: false,
     })
+}
+
+/// The typed lines that an interpreter answered with an error. `lines` is all that it printed.
+pub(crate) fn find_typed(snippet: &Snippet, step: &Step, lines: &[String]) -> Vec<Failure> {
+    const TRACEBACK: &str = "Traceback (most recent call last)";
+    static ERROR: LazyLock<Regex> = LazyLock::new(|| {
+        let forms = r"^([\w.]*(Error|Exception)(: |$)|Uncaught\b|(Parse|Runtime) error\b|ERROR[: ]|\*\*\* \w+Error)|\(\w+Error\)$";
+        Regex::new(forms).expect("a valid expression")
+    });
+    let shows_traceback = step.expected.iter().filter(|line| line.starts_with(TRACEBACK)).count();
+    let has_traceback = |answer: &[String]| answer.iter().any(|line| line.starts_with(TRACEBACK));
+    let answers: Vec<_> = lines.chunk_by(|_, next| !has_prompt(next, snippet.prompt.as_ref())).collect();
+    // A page may show the first line of each traceback in place of its last.
+    let shows_each = shows_traceback >= answers.iter().filter(|answer| has_traceback(answer)).count();
+    let mut failures = Vec::new();
+    for answer in answers.into_iter().filter(|answer| has_prompt(&answer[0], snippet.prompt.as_ref())) {
+        let error = match has_traceback(answer) {
+            true => answer.last().filter(|_| !shows_each),
+            false => answer[1..].iter().find(|line| ERROR.is_match(line)),
+        };
+        let (command, last_line) = (answer[0].clone(), error.cloned());
+        failures.extend(error.map(|_| Failure { command, status: 1, last_line, status_reader: None, is_typed: true }));
+    }
+    failures
 }
 
 pub(crate) fn last_line(printed: &[u8]) -> Option<String> {
@@ -131,7 +161,9 @@ impl Suspect {
     /// each list of `&&` and `||` on one line. `has_error_trap` is false if the page has taken that trap.
     pub(crate) fn is_failure(&self, code: &str, has_error_trap: bool) -> bool {
         let (own, callers) = (uses(code, &self.failure.command), uses(code, &self.caller));
-        if own.iter().chain(&callers).any(|&each| each == Use::Tested) {
+        if !own.is_empty() && own.iter().all(|&each| each == Use::Substituted) {
+            self.failure.last_line.is_some()
+        } else if own.iter().chain(&callers).any(|&each| each == Use::Tested) {
             false
         } else if own.iter().chain(&callers).any(|&each| each == Use::BeforeAnd) {
             self.failure.last_line.is_some()
@@ -145,6 +177,8 @@ impl Suspect {
 enum Use {
     /// In a condition, or before `||`.
     Tested,
+    /// In a substitution within an `if`, which tests what it printed and never sees its status.
+    Substituted,
     BeforeAnd,
     Alone,
 }
@@ -154,8 +188,16 @@ fn uses(code: &str, command: &str) -> Vec<Use> {
     let first_line = command.lines().next().unwrap_or_default();
     let places = code.lines().filter_map(|line| line.split_once(first_line));
     let classify = |(before, after): (&str, &str)| {
-        let is_condition = before.split([' ', '(']).any(|word| ["if", "elif", "while", "until", "!"].contains(&word));
-        if is_condition || after.contains(" || ") {
+        let has_word = |text: &str, words: &[&str]| text.split([' ', '(']).any(|word| words.contains(&word));
+        let is_condition = |text: &str| has_word(text, &["if", "elif", "while", "until", "!"]);
+        // An assignment alone does have the status of its substitution. A loop may be polling until that works.
+        let is_substituted = before.rsplit_once("$(").is_some_and(|(outside, inside)| {
+            let is_assigned = outside.trim_end_matches('"').ends_with('=') && !outside.contains('[');
+            has_word(outside, &["if", "elif"]) && !is_assigned && !inside.contains(')') && !is_condition(inside)
+        });
+        if is_substituted && !after.contains(" || ") {
+            Use::Substituted
+        } else if is_condition(before) || after.contains(" || ") {
             Use::Tested
         } else if after.contains(" && ") {
             Use::BeforeAnd

@@ -68,8 +68,11 @@ pub(crate) fn find_faults(snippet: &Snippet, outputs: &[Output]) -> Vec<Fault> {
     faults
 }
 
-fn describe(Failure { command, status, .. }: &Failure) -> String {
+fn describe(Failure { command, status, is_typed, .. }: &Failure) -> String {
     let command = command.lines().next().unwrap_or_default();
+    if *is_typed {
+        return format!("`{command:.200}` failed. If it is meant to, show the last line of its error");
+    }
     let fix = if is_not_started(*status) {
         "Install it, or declare it with `needs=`".into()
     } else if command.starts_with("read ") {
@@ -203,12 +206,14 @@ fn judge_ending(ending: &Ending, exit: Exit, missing_program: Option<&str>) -> O
     }
     match (hidden_status, exit) {
         (Some(hidden), _) if is_not_started(hidden) => Some(format!(
-            "a program in a pipeline could not be started (status {hidden}). Install it, or declare it with `needs=`"
+            "a program in a pipeline could not be started (status {hidden}): {}. Install it, or declare it with `needs=`",
+            ending.hidden_stage
         )),
         (_, Exit::Any) if is_not_started(status) => Some(format!("the program could not be started (status {status})")),
         (_, Exit::Any) => None,
         (Some(hidden), _) if status == 0 => Some(format!(
-            "a command in a pipeline failed, with status {hidden}. If it is meant to, say so with `exit=`"
+            "a command in a pipeline failed, with status {hidden}: {}. If it is meant to, say so with `exit=`",
+            ending.hidden_stage
         )),
         (_, Exit::Status(wanted)) => (status != wanted).then(|| format!("exit status {status}, not {wanted}")),
     }
@@ -247,6 +252,9 @@ fn diff(step: &Step, output: &Output, rules: &Rules) -> String {
     if has('\t') {
         notes += "  note: ⇥ is a tab. With `tty`, it equals the spaces that a terminal shows\n";
     }
+    if has('\x1b') {
+        notes += "  note: ␛ starts a terminal's colour code. Remove those from the page\n";
+    }
     if has('\u{a0}') {
         notes += "  note: ⍽ is a no-break space (U+00A0). A prompt needs a plain one\n";
     }
@@ -265,7 +273,11 @@ fn listing(step: &Step, lines: Vec<(char, &str)>) -> String {
     let hidden = EACH_END..lines.len().saturating_sub(EACH_END);
     for (index, (mark, line)) in lines.into_iter().enumerate() {
         if !hidden.contains(&index) {
-            let line = if mark == ' ' { line.to_owned() } else { line.replace('\t', "⇥").replace('\u{a0}', "⍽") };
+            let line = if mark == ' ' {
+                line.to_owned()
+            } else {
+                line.replace('\t', "⇥").replace('\u{a0}', "⍽").replace('\x1b', "␛")
+            };
             let cut = if line.chars().nth(WIDTH).is_some() { "…" } else { "" };
             let _ = writeln!(text, "  {mark} {line:.WIDTH$}{cut}");
         } else if index == hidden.start {

@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::run::failures::{self, Findings};
 use crate::run::marks::{Event, Mark, TrapKind, traps};
 use crate::run::output::{End, Ending, Failure};
-use crate::run::pipelines::hidden_status;
+use crate::run::pipelines::hidden_failure;
 use crate::run::session::{Session, Streams, shell_error, silently};
 use crate::run::shell::{Reply, quote};
 use crate::run::tracing::only_call;
@@ -96,7 +96,8 @@ impl Session<'_> {
             failure.last_line = failure.last_line.take().map(|line| self.names.named(line));
         }
         failures.dedup();
-        Ok(Ending { end, hidden_status: hidden_status(text, marks, last_pipeline), failures })
+        let (hidden_status, hidden_stage) = hidden_failure(text, marks, last_pipeline).unzip();
+        Ok(Ending { end, hidden_status, hidden_stage: hidden_stage.unwrap_or_default(), failures })
     }
 
     /// What `code` prints in a subshell. The shell is left as it was.
@@ -139,7 +140,7 @@ impl Session<'_> {
                 } else {
                     let last_line = failures::last_line(&printed).map(|line| self.names.named(line));
                     let command = launch.text.clone();
-                    ending.failures.push(Failure { command, status, last_line, status_reader: None });
+                    ending.failures.push(Failure { command, status, last_line, status_reader: None, is_typed: false });
                 }
             }
             found.push((launch.line, ending));

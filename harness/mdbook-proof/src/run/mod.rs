@@ -6,7 +6,7 @@
 //! Every selected snippet gets exactly one outcome, and no process outlives its shell, even if
 //! the harness is killed. Nothing here prints.
 
-mod captures;
+pub(crate) mod captures;
 pub(crate) mod environment;
 mod execute;
 mod failures;

@@ -35,6 +35,8 @@ pub(crate) struct Ending {
     pub end: End,
     /// The status of a stage that failed in a pipeline, where the pipeline's own status does not show it.
     pub hidden_status: Option<u8>,
+    /// Which stage that was, for a message.
+    pub hidden_stage: String,
     /// What failed inside the command, or in a job that it started.
     pub failures: Vec<Failure>,
 }
@@ -47,11 +49,13 @@ pub(crate) struct Failure {
     pub last_line: Option<String>,
     /// The next command, if that reads the status.
     pub status_reader: Option<String>,
+    /// Whether it was typed to an interpreter, which reports errors but has no status for them.
+    pub is_typed: bool,
 }
 
 impl From<End> for Ending {
     fn from(end: End) -> Self {
-        Self { end, hidden_status: None, failures: Vec::new() }
+        Self { end, hidden_status: None, hidden_stage: String::new(), failures: Vec::new() }
     }
 }
 

@@ -66,7 +66,9 @@ impl<'a> Outcome<'a> {
         let endings = self.outputs.iter_mut().flat_map(|output| &mut output.endings);
         for (_, ending) in self.snippet.commands().zip(endings).filter(|(command, _)| command.line == line) {
             ending.failures.extend_from_slice(&found.failures);
-            ending.hidden_status = ending.hidden_status.or(found.hidden_status);
+            if ending.hidden_status.is_none() {
+                (ending.hidden_status, ending.hidden_stage) = (found.hidden_status, found.hidden_stage.clone());
+            }
         }
     }
 

@@ -114,7 +114,7 @@ fn totals(site: &Site<'_>, rows: &[Row<'_>]) -> String {
     let book = site.book;
     let unchecked = [
         (book.left_out, "chapters that the settings leave out"),
-        (book.ignored(), "sessions marked to be ignored"),
+        (book.ignored(), "ignored sessions"),
         (book.errors.len() + book.warnings.len(), "mistakes or warnings"),
     ];
     let unchecked = unchecked.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{what} ({count})"));

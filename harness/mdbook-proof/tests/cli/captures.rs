@@ -51,3 +51,12 @@ fn update_keeps_the_sample() {
     book.run("update").success();
     assert_eq!(book.read("src/a.md"), page("done"));
 }
+
+#[test]
+fn update_names_a_new_sample_and_drops_no_old_one() {
+    let page = |shown| block("", &format!("$ echo task 77{shown}")) + &rules(r"capture task (\d+)");
+    Folder::book("", &page("")).run("update").success().stdout(contains("`77` is now the sample"));
+    let book = Folder::book("", &page("\nid 4242"));
+    book.run("update").code(1).stdout(contains("finds no sample on the page"));
+    assert_eq!(book.read("src/a.md"), page("\nid 4242"));
+}

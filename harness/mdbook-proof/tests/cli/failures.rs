@@ -54,6 +54,7 @@ fn a_failure_inside_a_command_fails_although_no_output_shows_it() {
         "source <(cat no-such)",
         "diff <(cat no-such) /dev/null",
         "(cat no-such; true)",
+        "if [ -z \"$(cat no-such)\" ]; then echo clean; fi",
         "eval 'cat no-such; true'",
         "f() { cat no-such; true; }\n$ f",
         "alias a='cat no-such; true'\n$ a",
@@ -104,6 +105,9 @@ fn a_failure_that_the_page_shows_names_or_tests_is_fine() {
         "if cat no-such; then :; else :; fi",
         "until cat later; do touch later; done",
         "! cat no-such; true",
+        "if x=$(cat no-such); then :; fi",
+        "if [ -z \"$(cat no-such || true)\" ]; then :; fi",
+        "until [ \"$(cat later)\" ]; do echo a >later; done",
         "[ -e no-such ] && echo there; true",
         "grep -q x /dev/null && echo there; true",
         "f() { cat no-such && true; }\n$ f || true",
@@ -151,4 +155,19 @@ fn a_job_that_is_stopped_waited_for_or_shown_is_fine() {
     passes(&block("", "$ (sh -c 'exit 3'; exit) &\n$ wait $! || true"));
     passes(&block("exit=3+0", "$ sh -c 'exit 3' &\n$ wait"));
     passes(&block("", "$ cat no-such &\ncat: no-such: No such file or directory\n$ wait"));
+}
+
+#[test]
+fn a_failed_stage_is_named() {
+    fails(&block("quiet", "$ cat no-such | while read -r line; do :; done"), "status 1: `cat`, stage 1 of 2");
+    fails(&block("quiet", "$ true; echo | false | cat"), "status 1: `false`, stage 2 of 3");
+}
+
+#[test]
+fn an_interpreters_error_fails_unless_the_page_shows_it() {
+    let python = |session: &str| block("", &format!("$ python3 -q\n{session}"));
+    fails(&python(">>> print(1); 1/0\n1\n..."), "`>>> print(1); 1/0` failed");
+    fails(&python(">>> 1 +\n..."), "`>>> 1 +` failed");
+    passes(&python(">>> 1/0\n...\nZeroDivisionError: division by zero"));
+    passes(&python(">>> 1/0\nTraceback (most recent call last):\n..."));
 }

@@ -26,6 +26,7 @@ fn a_result_is_void_however_the_program_was_started() {
         "echo $(tool | cat)",
         "env sh -c 'tool'",
         "wrapper",
+        "python3 -q\n>>> import os; _ = os.system('tool')",
         "\"$PROOF_BOOK\"/bin/tool",
         "cd $PROOF_BOOK; ./bin/tool",
         "name=too; name+=l\n$ $name",

@@ -124,3 +124,23 @@ fn prose_and_other_comments_are_left_in_peace() {
         passes(&(block("", "$ true") + text));
     }
 }
+
+#[test]
+fn what_may_be_only_an_example_is_named_and_does_not_stop_the_check() {
+    let page = block("", "$ true")
+        + "```pycon\n>>> 1\n2\n```\n```python ignore\n>>> 1\n```\n\n--8<-- \"more.md\"\n\n```py\n--8<-- \"a.py\"\n```\n";
+    for command in ["check", "list"] {
+        let warnings = contains("a.md:4: warning: this interpreter session is not run")
+            .and(contains("a.md:12: warning: this MkDocs include is not followed"))
+            .and(contains("warning").count(2));
+        Folder::book("", &page).run(command).success().stdout(warnings);
+    }
+    Folder::book("", &page).run("check").stdout(contains("2 ignored"));
+    Folder::book("fences = ['pycon']", &page).run("check").code(1).stderr(contains("`$ python3 -q`"));
+}
+
+#[test]
+fn colour_codes_on_a_page_are_named() {
+    is_refused(&block("", "$ \x1b[1mls\x1b[0m"), "colour codes");
+    fails(&block("", "$ echo a\n\x1b[32ma\x1b[0m"), "colour code");
+}

@@ -170,7 +170,27 @@ fn what_the_author_wrote_is_not_taken_for_stale_output() {
     is_left_alone(&block("", "$ seq 2\n2\n1"), "in another order");
     is_left_alone(&block("", "$ seq 3; echo took $$\ntook [..]\n1\n2\n3"), "has moved or gone");
     is_left_alone(&block("", "$ echo there was an error\nv[..]"), "has no place in the new line");
-    is_left_alone(&("```console\n$ true\n\nProse.\n\n".to_owned() + &block("", "$ true")), "closing fence");
+}
+
+#[test]
+fn a_missing_closing_fence_costs_no_text() {
+    for (closing, next) in [("", "json"), ("``", "json"), ("~~~", "toml"), ("", "console")] {
+        let page = format!("```console\n$ echo a\n...\n{closing}\n\nsome prose\n\n```{next}\n{{}}\n```\n");
+        let book = Folder::book("", &page);
+        for command in ["check", "update --force"] {
+            book.run(command).code(1).stderr(contains("a.md:8: this fence lies in a block that was never closed"));
+        }
+        assert_eq!(book.read("src/a.md"), page);
+    }
+    let nameless = "```console\n$ echo a\na\n\nsome prose\n\n```\nkey = 1\n```\n";
+    is_left_alone(nameless, "has no partner");
+    is_left_alone(&format!("{nameless}\nmore\n\n```json\n{{}}\n```\n"), "has no partner");
+    is_left_alone(&block("", "$ echo a\na\n``\nsome prose"), "looks like a fence");
+}
+
+#[test]
+fn an_interpreters_error_is_not_written() {
+    is_left_alone(&block("", "$ python3 -q\n>>> import no_such"), "`>>> import no_such` failed");
 }
 
 #[test]
