@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use super::options::{How, What, duration};
 use super::output::{self, Format};
 use super::{Context, Outcome};
+use crate::kubernetes::ended;
 use crate::measure::metric;
 use crate::monitor::diagnosis::Diagnosis;
 use crate::note::Code;
@@ -28,7 +29,9 @@ pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
     let mut options = args.how.options()?;
     options.request.optional_topics = vec![metric::TOP_DOWN, metric::CACHE, metric::TLB];
     let signals = context.catch_signals()?;
-    let mut diagnosis = Diagnosis::start(&context.host, &selection, &options)?;
+    // An alert often names a pod that has died of what the alert is about.
+    let mut diagnosis = Diagnosis::start(&context.host, &selection, &options)
+        .map_err(|error| ended::explain_absence(&context.host, &selection, error))?;
     diagnosis.watch(Instant::now() + args.duration, signals.fd())?;
     let reports = diagnosis.reports();
     if reports.is_empty() {

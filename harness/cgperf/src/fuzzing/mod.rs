@@ -62,7 +62,7 @@ pub fn host_files(bytes: &[u8]) {
         assert!(!mounts::escape(&mount.point).contains(char::is_whitespace));
     }
     let _ = memory::Meminfo::new("meminfo".into(), text.to_string()).bytes("MemTotal");
-    let _ = mappings::Mapped::default().add(1, text.lines().map(str::to_owned));
+    let _ = mappings::parse(text.lines());
     let _ = (controller::parse_numa_stat(&text), controller::split_name(&text), sysfs::Field::parse(&text));
     let _ = (kubernetes::parse_pod(&text), kubernetes::parse_container(&text), slurm::parse_title(&text));
     if let Some(title) = apptainer::Title::parse(&text) {

@@ -10,6 +10,7 @@ mod confine;
 pub(crate) mod cpus;
 pub(crate) mod directory;
 pub(crate) mod hierarchy;
+pub(crate) mod hugetlbfs;
 mod journal;
 pub(crate) mod memory;
 pub(crate) mod mounts;
@@ -19,6 +20,7 @@ pub(crate) mod pmu;
 pub(crate) mod process;
 pub(crate) mod processor;
 pub(crate) mod statistics;
+pub(crate) mod sysv;
 pub(crate) mod users;
 mod warnings;
 

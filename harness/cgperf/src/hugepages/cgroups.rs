@@ -2,19 +2,20 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
+use super::account::{Evidence, PoolAccount, Scan};
 use super::controller::{self, PoolUsage};
-use super::{Hugepages, inherited, mappings};
+use super::{Hugepages, inherited, members};
 use crate::error::Result;
-use crate::host::Host;
 use crate::host::cgroup::CgroupPath;
 use crate::host::hierarchy::{Hierarchy, keyed};
+use crate::host::{Host, users};
 use crate::note::Code;
 use crate::workload::target::Subject;
 use crate::workload::{self, Kind, Search, Workload};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum UsageSource {
     Controller,
@@ -56,33 +57,46 @@ impl CgroupUsage {
     }
 }
 
-/// Every cgroup with use or a limit, or `None` if the host cannot say.
-pub(crate) fn read(host: &Host, hugepages: &Hugepages) -> Result<Option<Vec<CgroupUsage>>> {
-    let Some(mut usages) = read_all(host, hugepages)? else { return Ok(None) };
+/// Who uses the pools.
+#[derive(Debug)]
+pub(crate) struct Usage {
+    /// Every cgroup with use or a limit, each with all below it. `None` if the host cannot say.
+    pub cgroups: Option<Vec<CgroupUsage>>,
+    /// Each page once.
+    pub account: Vec<PoolAccount>,
+}
+
+pub(crate) fn read(host: &Host, hugepages: &Hugepages) -> Result<Usage> {
+    let mut usage = read_usage(host, hugepages)?;
     let memory = host.hierarchy("memory")?;
-    usages.retain_mut(|usage| {
-        let is_workload = usage.subject.workload.is_some();
-        let uses_pools = usage.may_use_pools();
-        if (is_workload || uses_pools)
-            && let Some((memory, cgroup)) = memory.as_ref().zip(usage.subject.cgroup.as_ref())
-            && let Some(charged) = charged_transparent(memory, cgroup)
-        {
-            let anon_bytes = charged.anon_bytes.or(usage.transparent.anon_bytes);
-            usage.transparent = TransparentUsage { anon_bytes, ..charged };
-        }
-        uses_pools || (is_workload && usage.may_have_transparent())
+    usage.cgroups.iter_mut().for_each(|usages| {
+        usages.retain_mut(|usage| {
+            let is_workload = usage.subject.workload.is_some();
+            let uses_pools = usage.may_use_pools();
+            if is_workload || uses_pools {
+                usage.transparent = transparent(host, memory.as_ref(), usage);
+            }
+            uses_pools || (is_workload && usage.may_have_transparent())
+        });
     });
-    Ok(Some(usages))
+    Ok(usage)
 }
 
 /// The same without transparent hugepages, whose figures cost the memory controller much work.
-#[cfg(feature = "serve")]
-pub(crate) fn read_pools(host: &Host, hugepages: &Hugepages) -> Result<Option<Vec<CgroupUsage>>> {
-    Ok(read_all(host, hugepages)?.map(|usages| usages.into_iter().filter(CgroupUsage::may_use_pools).collect()))
+pub(crate) fn read_pools(host: &Host, hugepages: &Hugepages) -> Result<Usage> {
+    let mut usage = read_usage(host, hugepages)?;
+    usage.cgroups.iter_mut().for_each(|usages| usages.retain(CgroupUsage::may_use_pools));
+    Ok(usage)
+}
+
+fn read_usage(host: &Host, hugepages: &Hugepages) -> Result<Usage> {
+    let evidence = Evidence::gather(host, hugepages);
+    let cgroups = read_all(host, hugepages, &evidence.scan)?;
+    Ok(Usage { account: evidence.into_account(host, cgroups.as_deref().unwrap_or_default()), cgroups })
 }
 
 /// Every workload, and every cgroup that has the controller.
-fn read_all(host: &Host, hugepages: &Hugepages) -> Result<Option<Vec<CgroupUsage>>> {
+fn read_all(host: &Host, hugepages: &Hugepages, scan: &Scan) -> Result<Option<Vec<CgroupUsage>>> {
     let hierarchy = host.hierarchy("hugetlb")?;
     let cgroups = hierarchy.as_ref().map(|tree| tree.subtree(&tree.top)).unwrap_or_default();
     let (with_cgroup, without_cgroup): (Vec<_>, Vec<_>) =
@@ -135,7 +149,8 @@ fn read_all(host: &Host, hugepages: &Hugepages) -> Result<Option<Vec<CgroupUsage
             if has_controller { " for some workloads" } else { "" }
         ));
     }
-    usages.extend(uncontrolled.into_iter().chain(without_cgroup).map(|workload| summed(host, hugepages, workload)));
+    usages
+        .extend(uncontrolled.into_iter().chain(without_cgroup).map(|workload| summed(host, hugepages, scan, workload)));
     // On v1 the others' paths are those of another hierarchy, where these limits do not hold.
     let limited = if v1_tree.is_some() { controlled } else { usages.len() };
     inherited::add_effective_limits(&mut usages[..limited]);
@@ -156,6 +171,7 @@ fn workloads(host: &Host, hierarchy: Option<&Hierarchy>, cgroups: &[CgroupPath])
         workloads.retain(|known| known.cgroup.is_some() || !found.contains(&(known.kind, &known.id)));
         workloads.extend(others);
     }
+    workload::name_owners(host, &mut workloads, users::BRIEF_WAIT);
     Ok(workloads)
 }
 
@@ -174,15 +190,22 @@ fn came_or_went(
 }
 
 /// A workload's use by its processes' mappings.
-fn summed(host: &Host, hugepages: &Hugepages, workload: Workload) -> CgroupUsage {
+fn summed(host: &Host, hugepages: &Hugepages, scan: &Scan, workload: Workload) -> CgroupUsage {
     let subject = Subject::from(workload);
-    let pids = subject.members().and_then(|members| host.known(members.pids(host)));
-    // A v1 cgroup does not list the processes of other PID namespaces at all.
-    let pids = pids.filter(|pids| !pids.is_empty() || !host.may_omit_processes());
-    let summed = pids.and_then(|pids| host.known(mappings::sum(host, &pids, hugepages)));
-    let source = summed.is_some().then_some(UsageSource::Process);
-    let (pools, anon_bytes) = summed.unwrap_or_else(|| (unknown_pools(hugepages), None));
-    CgroupUsage { subject, source, pools, transparent: TransparentUsage { anon_bytes, ..TransparentUsage::default() } }
+    let pools = members::pids(host, &subject).and_then(|pids| members::pools(host, &pids, hugepages, scan));
+    let source = pools.is_some().then_some(UsageSource::Process);
+    let pools = pools.unwrap_or_else(|| unknown_pools(hugepages));
+    CgroupUsage { subject, source, pools, transparent: TransparentUsage::default() }
+}
+
+fn transparent(host: &Host, memory: Option<&Hierarchy>, usage: &CgroupUsage) -> TransparentUsage {
+    let charged = memory.zip(usage.subject.cgroup.as_ref()).and_then(|(memory, it)| charged_transparent(memory, it));
+    let charged = charged.unwrap_or_default();
+    if charged.anon_bytes.is_some() || usage.source != Some(UsageSource::Process) {
+        return charged;
+    }
+    let anon_bytes = members::pids(host, &usage.subject).and_then(|pids| members::transparent(host, &pids));
+    TransparentUsage { anon_bytes, ..charged }
 }
 
 /// From the memory controller. On v1 it gives only those in private memory.

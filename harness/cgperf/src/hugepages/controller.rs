@@ -1,7 +1,7 @@
 //! One cgroup's files of the hugetlb controller.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
@@ -79,7 +79,7 @@ pub(crate) fn split_name(file: &str) -> Option<(u64, &str, &str)> {
 /// A cgroup's pools; none if the controller is off there or the cgroup has gone.
 ///
 /// `known_sizes` spares the listing of a folder of dozens of files.
-pub(super) fn pools(
+pub(crate) fn pools(
     hierarchy: &Hierarchy,
     cgroup: &CgroupPath,
     known_sizes: Option<&BTreeSet<u64>>,
@@ -113,6 +113,22 @@ pub(crate) fn pool(hierarchy: &Hierarchy, cgroup: &CgroupPath, size_bytes: u64) 
     let pool =
         read(hierarchy.host(), &hierarchy.dir(cgroup).ok()?, hierarchy.is_v2(), size_bytes, &size_name(size_bytes)?);
     (pool.usage_bytes.is_some() || pool.has_bad_file).then_some(pool)
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Limit {
+    Use,
+    Reservations,
+}
+
+/// The file that sets one of a cgroup's limits.
+pub(super) fn limit_file(tree: &Hierarchy, cgroup: &CgroupPath, size_bytes: u64, limit: Limit) -> Option<PathBuf> {
+    let files = if tree.is_v2() { V2 } else { V1 };
+    let name = match limit {
+        Limit::Use => files.limit,
+        Limit::Reservations => files.reserved_limit,
+    };
+    Some(tree.dir(cgroup).ok()?.join(format!("hugetlb.{}.{name}", size_name(size_bytes)?)))
 }
 
 fn read(host: &Host, dir: &Path, is_v2: bool, size_bytes: u64, size: &str) -> PoolUsage {

@@ -6,6 +6,7 @@
 
 #[cfg(feature = "kube")]
 pub(crate) mod cluster;
+pub(crate) mod ended;
 pub(crate) mod fit;
 pub(crate) mod kubelet;
 pub(crate) mod pod;

@@ -4,6 +4,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::resource::{Amounts, Resource};
+use crate::error::listing;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Role {
@@ -31,6 +32,13 @@ pub(crate) struct Pod {
     /// Requests for the pod as a whole, which take the place of its containers'.
     pub pod_level: Amounts,
     overhead: Amounts,
+}
+
+#[derive(Debug)]
+pub(crate) enum Manifest {
+    One(Pod),
+    /// Those of several that ask for hugepages, each with a name such as `Deployment/db`.
+    Several(Vec<(String, Pod)>),
 }
 
 #[derive(Deserialize)]
@@ -103,8 +111,8 @@ impl Pod {
         })
     }
 
-    /// From YAML or JSON that holds one Pod, or one object with a pod template.
-    pub(crate) fn from_manifest(text: &str) -> Result<Self, String> {
+    /// From YAML or JSON that holds Pods, or objects with a pod template.
+    pub(crate) fn from_manifest(text: &str) -> Result<Manifest, String> {
         // The further lines quote the file, which may hold a Secret.
         let first_line = |error: serde_saphyr::Error| error.to_string().lines().next().unwrap_or_default().to_owned();
         let documents: Vec<Value> = serde_saphyr::from_multiple(text).map_err(first_line)?;
@@ -112,17 +120,32 @@ impl Pod {
             Some(items) => &items[..],
             None => std::slice::from_ref(document),
         });
-        let specs = objects.filter_map(|object| {
+        let with_spec = objects.filter_map(|object| {
             let places = ["/spec", "/spec/template/spec", "/spec/jobTemplate/spec/template/spec", "/template/spec"];
-            places.into_iter().filter_map(|place| object.pointer(place)).find(|spec| spec.get("containers").is_some())
+            let mut specs = places.into_iter().filter_map(|place| object.pointer(place));
+            Some((object, specs.find(|spec| spec.get("containers").is_some())?))
         });
-        let pod = match specs.collect::<Vec<_>>()[..] {
-            [spec] => Self::from_spec(spec)?,
+        let named = |(number, (object, spec))| (object_name(object, number), spec);
+        let mut templates: Vec<(String, &Value)> = (1..).zip(with_spec).map(named).collect();
+        match &templates[..] {
             [] => return Err("it holds no Pod and no pod template".to_owned()),
-            ref several => {
-                return Err(format!("it holds {} pods or templates, and only one can be judged", several.len()));
+            [(_, spec)] => return Self::from_template(spec).map(Manifest::One),
+            several if !several.iter().any(|(_, spec)| mentions_hugepages(spec)) => {
+                let names = listing(several.iter().map(|(name, _)| name));
+                return Err(format!("none of its {} pods and templates asks for hugepages: {names}", several.len()));
             }
+            _ => templates.retain(|(_, spec)| mentions_hugepages(spec)),
+        }
+        let pod = |(name, spec): (String, &Value)| match Self::from_template(spec) {
+            Ok(pod) => Ok((name, pod)),
+            Err(why) => Err(format!("{name}: {why}")),
         };
+        templates.into_iter().map(pod).collect::<Result<_, _>>().map(Manifest::Several)
+    }
+
+    /// A pod that is still to be made, and so must pass the API server's validation.
+    fn from_template(spec: &Value) -> Result<Self, String> {
+        let pod = Self::from_spec(spec)?;
         for Container { name, requests, .. } in &pod.containers {
             require_whole_pages(requests)?;
             let asks = |is_it: fn(&Resource) -> bool| requests.0.keys().any(is_it);
@@ -188,10 +211,34 @@ impl Pod {
     }
 }
 
+/// `number` is its place among the manifest's pods and templates.
+fn object_name(object: &Value, number: usize) -> String {
+    let (kind, metadata) = (object["kind"].as_str().unwrap_or("template"), &object["metadata"]);
+    match (metadata["name"].as_str().or(metadata["generateName"].as_str()), metadata["namespace"].as_str()) {
+        (Some(name), Some(namespace)) => format!("{kind}/{name} in {namespace}"),
+        (Some(name), None) => format!("{kind}/{name}"),
+        (None, _) => format!("{kind} {number}"),
+    }
+}
+
+/// It goes by the keys alone, so that a request that is misspelt or misplaced is judged, and not left out.
+fn mentions_hugepages(value: &Value) -> bool {
+    match value {
+        Value::Object(fields) => fields
+            .iter()
+            .any(|(key, inner)| key.to_ascii_lowercase().starts_with("hugepage") || mentions_hugepages(inner)),
+        Value::Array(items) => items.iter().any(mentions_hugepages),
+        _ => false,
+    }
+}
+
 fn require_whole_pages(requests: &Amounts) -> Result<(), String> {
     match requests.iter().find(|(resource, amount)| matches!(resource, Resource::Hugepages(size) if amount % size != 0))
     {
-        Some((resource, bytes)) => Err(format!("{resource} is {bytes} bytes, which is no whole number of its pages")),
+        Some((resource, bytes)) => {
+            let hint = if bytes.is_multiple_of(1_000_000) { "; M and G are decimal, so write Mi or Gi" } else { "" };
+            Err(format!("{resource} is {bytes} bytes, which is no whole number of its pages{hint}"))
+        }
         None => Ok(()),
     }
 }
@@ -201,7 +248,7 @@ mod tests {
     use super::*;
 
     fn requests(manifest: &str) -> (String, bool) {
-        let pod = Pod::from_manifest(manifest).unwrap();
+        let Ok(Manifest::One(pod)) = Pod::from_manifest(manifest) else { panic!("{manifest}") };
         let shown: Vec<_> = pod.requests().iter().map(|(it, amount)| format!("{it}={}", it.show(amount))).collect();
         (shown.join(" "), pod.is_guaranteed)
     }
@@ -242,6 +289,9 @@ spec:
             ("{limits: {cpu: 1, hugepages-2Mi: 3Mi}}", "no whole number"),
             ("{limits: {cpu: 1}, requests: {cpu: 2}}", "above its limit"),
             ("{limits: {memory: 1GB}}", "no quantity"),
+            ("{limits: {cpu: 1, hugepages-1G: 2Gi}}", "write hugepages-1Gi"),
+            ("{limits: {cpu: 1, hugepages-2MB: 2Gi}}", "write hugepages-2Mi"),
+            ("{limits: {cpu: 1, hugepages-1Gi: 2G}}", "write Mi or Gi"),
         ] {
             let error = Pod::from_manifest(&format!("spec: {{containers: [{{name: a, resources: {resources}}}]}}"));
             assert!(error.as_ref().is_err_and(|error| error.contains(why)), "{resources}: {error:?}");

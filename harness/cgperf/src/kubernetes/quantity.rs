@@ -40,6 +40,16 @@ pub(crate) fn parse_millis(text: &str) -> Option<u128> {
     (millis <= 1000 << 64).then_some(millis)
 }
 
+/// Parses a size as people write it outside Kubernetes, where `8G`, `8GB`, `8GiB` and `8Gi` are all binary.
+pub(crate) fn parse_size(text: &str) -> Option<u64> {
+    let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic())?);
+    let unit = unit.to_ascii_uppercase();
+    let letter = unit.strip_suffix('B').unwrap_or(&unit);
+    let letter = letter.strip_suffix('I').unwrap_or(letter);
+    let suffix = if unit == "B" { String::new() } else { format!("{letter}i") };
+    parse_millis(&format!("{}{suffix}", number.trim()))?.div_ceil(1000).try_into().ok()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -49,6 +59,16 @@ mod tests {
         let sizes = [0, 1000, 1024, 65_536, 3 << 29, 128_786_104_320, 1025, 1_000_000];
         assert_eq!(sizes.map(binary), ["0", "1k", "1Ki", "64Ki", "1536Mi", "122820Mi", "1025", "1000000"]);
         assert_eq!([4, 2000].map(decimal), ["4", "2k"]);
+    }
+
+    #[test]
+    fn sizes_outside_kubernetes_are_binary_however_they_are_spelt() {
+        for text in ["8Gi", "8G", "8g", "8GB", "8GiB", "8 GiB", "8192M", "8388608kB", "8589934592B"] {
+            assert_eq!(parse_size(text), Some(8 << 30), "{text}");
+        }
+        for text in ["8", "G", "8X", "8iB", "-8G", "8Gi.yaml", "1e3"] {
+            assert_eq!(parse_size(text), None, "{text}");
+        }
     }
 
     #[test]

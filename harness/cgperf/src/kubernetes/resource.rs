@@ -25,8 +25,14 @@ impl Resource {
             ("cpu", _) => Self::Cpu,
             ("memory", _) => Self::Memory,
             (_, Some(size)) => {
-                let bytes = quantity::parse_millis(size).map(whole).filter(|&bytes| bytes > 0);
-                Self::Hugepages(bytes.ok_or_else(|| format!("{name} names no page size"))?)
+                let is_page_size = |bytes: &u64| bytes.is_power_of_two() && *bytes > 1024;
+                let Some(bytes) = quantity::parse_millis(size).map(whole).filter(is_page_size) else {
+                    let meant = quantity::parse_size(size).filter(is_page_size);
+                    let hint =
+                        meant.map(|bytes| format!("; write hugepages-{}, in Kubernetes' binary unit", binary(bytes)));
+                    return Err(format!("{name} names no page size{}", hint.unwrap_or_default()));
+                };
+                Self::Hugepages(bytes)
             }
             _ => Self::Other(name.to_owned()),
         })

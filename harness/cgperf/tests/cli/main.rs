@@ -1,9 +1,11 @@
 //! The command line, on small synthetic roots and on the fixtures.
 
+mod allocation;
 mod bad_input;
 mod book_reports;
 mod capture;
 mod doctor;
+mod holders;
 mod hugepages;
 mod hugetlb;
 mod jobs;

@@ -1,9 +1,10 @@
 //! `hugepages --fit` for a pod, on a node whose kubelet is absent or unwell. The lab has a kubelet that answers.
 
+use predicates::prelude::*;
 use predicates::str::contains;
 use serde_json::{Value, json};
 
-use crate::root::{KB_2M, Root, UID, lines};
+use crate::root::{KB_2M, Root, UID, column, lines};
 
 const MANIFEST: &str = "kind: Pod\nspec:\n  containers:\n  - name: caf\u{e9}\n    resources:\n      limits: {cpu: 1, memory: 1Gi, hugepages-2Mi: 24Mi}\n";
 
@@ -56,15 +57,62 @@ fn a_request_that_cannot_be_read_is_no_verdict() {
     let root = node(0, 32);
     root.fails("hugepages --fit missing.yaml", "usage", &["missing.yaml"]);
     root.fails("hugepages --fit /dev/zero", "usage", &["is over"]);
-    for (text, why) in
-        [(String::new(), "no Pod"), (format!("{MANIFEST}---\n{MANIFEST}"), "2 pods"), ("a: [".into(), "manifest")]
-    {
+    for (text, why) in [
+        (String::new(), "no Pod"),
+        ([MANIFEST; 2].join("---\n").replace(", hugepages-2Mi: 24Mi", ""), "none of its 2"),
+        ("a: [".into(), "manifest"),
+    ] {
         root.file("pod.yaml", text).fails(
             &format!("hugepages --fit {}", root.path("pod.yaml").display()),
             "usage",
             &[why],
         );
     }
+}
+
+#[test]
+fn a_bundle_is_judged_by_the_templates_that_ask_for_hugepages() {
+    let deployment = |name, limits| {
+        format!(
+            "kind: Deployment\nmetadata: {{name: {name}}}\nspec: {{template: {{spec: {{containers: [{{name: a, resources: {{limits: {{{limits}}}}}}}]}}}}}}\n"
+        )
+    };
+    let bundle = |second| {
+        [deployment("web", "cpu: 64"), deployment("db", "cpu: 1, hugepages-2Mi: 16Mi"), deployment("cache", second)]
+            .join("---\n")
+    };
+    let root = node(40, 32);
+    let run = |args, second| root.command(args).write_stdin(bundle(second)).assert();
+    let fit =
+        lines(&run("hugepages --fit - --format json", "cpu: 1, hugepages-2Mi: 26Mi").code(1)).remove(0)["fit"].take();
+    let templates = fit["templates"].as_array().unwrap();
+    assert_eq!(column(templates, "name"), json!(["Deployment/db", "Deployment/cache"]));
+    assert_eq!(json!([column(templates, "outcome"), fit["outcome"]]), json!([["pages_free", "pending"], "pending"]));
+    run("hugepages --fit -", "cpu: 1, hugepages-2Mi: 16Mi").success().stdout(contains("together they ask for 32Mi"));
+    run("hugepages --fit - --format csv", "cpu: 1").success().stdout(contains(",Deployment/db\n"));
+    run("hugepages --fit -", "cpu: 1, hugepages-1G: 1Gi")
+        .code(2)
+        .stderr(contains("Deployment/cache").and(contains("hugepages-1Gi")));
+}
+
+#[test]
+fn explain_says_what_is_left_of_a_pod_that_has_ended() {
+    let (root, id) = (node(4, 32), "a".repeat(64));
+    let link = root.path(&format!("var/log/containers/db_shop_app-{id}.log"));
+    std::fs::create_dir_all(link.parent().unwrap()).unwrap();
+    std::os::unix::fs::symlink(format!("/var/log/pods/shop_db_{UID}/app/3.log"), link).unwrap();
+    root.steady(&["/"]).file(&format!("sys/fs/cgroup/kubepods/burstable/pod{UID}/hugetlb.2MB.events"), "max 4");
+    root.fails("explain pod:shop/db/app", "not_found", &["after restart 3", "cannot be read", "hits for 2Mi pages: 4"]);
+
+    let status =
+        json!({"Version": "v1", "FinishedAt": 1_700_000_000_000_000_000u64, "ExitCode": 135, "Reason": "Error"});
+    root.file(&format!("var/lib/containerd/io.containerd.grpc.v1.cri/containers/{id}/status"), status.to_string());
+    std::fs::remove_dir_all(root.path("sys/fs/cgroup/kubepods")).unwrap();
+    for target in ["pod:shop/db", &format!("pod:{UID}"), "container:aaaaaaaaaaaa"] {
+        let known = ["2023-11-14T22:13:20Z", "135 (SIGBUS", "cgperf_hugetlb_limit_hits_total"];
+        root.fails(&format!("explain {target}"), "not_found", &known);
+    }
+    root.fails("explain pod:shop/other", "not_found", &["it was deleted"]);
 }
 
 #[test]

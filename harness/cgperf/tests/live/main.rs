@@ -2,6 +2,7 @@
 //!
 //! Each test lists its [`needs`] beyond `make-cgroups`, which all have.
 
+mod allocator;
 mod backends;
 mod figures;
 mod hugepages;
@@ -10,6 +11,7 @@ mod memory_steps;
 mod model;
 #[path = "../needs/mod.rs"]
 mod needs;
+mod pool_account;
 mod privilege;
 mod processes;
 mod record;
@@ -25,6 +27,7 @@ use rig::despite_hidden_switches;
 
 fn main() {
     workload::run_if_asked();
+    allocator::run_if_asked();
     let mut arguments = Arguments::from_args();
     arguments.test_threads = Some(1);
     let mut host = Needs::new(&arguments);
@@ -54,6 +57,7 @@ fn main() {
         .chain(record::TESTS)
         .chain(sudo::TESTS)
         .chain(hugepages::TESTS)
+        .chain(pool_account::TESTS)
     {
         trials.push(
             host.trial(name.to_owned(), &[&["make-cgroups"], needs].concat(), move || despite_hidden_switches(test)),

@@ -2,9 +2,11 @@
 
 use serde::Serialize;
 
+use super::allocation;
 use super::table::{Table, csv_line};
+use crate::hugepages::allocation::Prediction;
 use crate::kubernetes::fit::prediction::Situation;
-use crate::kubernetes::fit::{Fit, Outcome, ResourceFit, Verdict};
+use crate::kubernetes::fit::{Fit, Outcome, ResourceFit, TemplateFit, Verdict, joint_shortages};
 use crate::kubernetes::kubelet::Policy;
 use crate::text::{UNKNOWN, or_empty, or_unknown, printable};
 
@@ -17,7 +19,82 @@ fn rows(fit: &Fit) -> impl Iterator<Item = (Option<u32>, &ResourceFit)> {
     fit.host.iter().map(|row| (None, row)).chain(by_node)
 }
 
-pub(super) fn table(fit: &Fit) -> String {
+/// The answer to `--fit`.
+pub(crate) enum Answer {
+    /// For amounts, an annotation, or a manifest with one pod.
+    Pod(Fit),
+    /// For a manifest with several, of which these ask for hugepages. It is never empty.
+    Bundle(Vec<TemplateFit>),
+    Program(Prediction),
+}
+
+impl Answer {
+    pub(crate) fn fits(&self) -> bool {
+        match self {
+            Self::Pod(fit) => fit.fits,
+            Self::Bundle(templates) => templates.iter().all(|template| template.fit.fits),
+            Self::Program(prediction) => prediction.fits,
+        }
+    }
+
+    pub(super) fn table(&self) -> String {
+        match self {
+            Self::Pod(fit) => table(fit),
+            Self::Bundle(templates) => bundle_table(templates),
+            Self::Program(prediction) => allocation::table(prediction),
+        }
+    }
+
+    pub(super) fn csv(&self) -> String {
+        let headings = ["node", "resource", "requested", "available", "fits", "reason", "outcome"];
+        match self {
+            Self::Pod(fit) => csv_line(headings) + &csv_rows(fit, None),
+            Self::Bundle(templates) => {
+                let rows: String = templates.iter().map(|it| csv_rows(&it.fit, Some(&it.name))).collect();
+                csv_line(headings.into_iter().chain(["template"])) + &rows
+            }
+            Self::Program(prediction) => allocation::csv(prediction),
+        }
+    }
+}
+
+impl Serialize for Answer {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        /// It has the fields of the first template that does not fit, or else of the first.
+        #[derive(Serialize)]
+        struct Bundle<'a> {
+            #[serde(flatten)]
+            decisive: Option<&'a TemplateFit>,
+            templates: &'a [TemplateFit],
+        }
+        match self {
+            Self::Pod(fit) => fit.serialize(serializer),
+            Self::Bundle(templates) => {
+                let decisive = templates.iter().min_by_key(|template| template.fit.fits);
+                Bundle { decisive, templates }.serialize(serializer)
+            }
+            Self::Program(prediction) => prediction.serialize(serializer),
+        }
+    }
+}
+
+fn bundle_table(templates: &[TemplateFit]) -> String {
+    let mut parts: Vec<String> =
+        templates.iter().map(|it| format!("{}:\n{}", printable(&it.name), table(&it.fit))).collect();
+    if templates.len() > 1 {
+        let mut last = "Each was judged alone, as one replica.\n".to_owned();
+        for ResourceFit { name, resource, requested, available, .. } in joint_shortages(templates) {
+            let (wanted, room) = (resource.show(requested), or_unknown(available, |room| resource.show(room)));
+            last += &format!(
+                "They would not all run on this node: together they ask for {wanted} of {name}, and it has room for {room}.\n"
+            );
+        }
+        parts.push(last);
+    }
+    parts.join("\n")
+}
+
+fn table(fit: &Fit) -> String {
     let mut table = Table::new([">NODE", "RESOURCE", ">WANTED", ">ROOM", "FITS", "WHY"]);
     let word = |fits| if fits { "yes" } else { "no" }.to_owned();
     for (node, row) in rows(fit) {
@@ -55,14 +132,14 @@ fn verdict_lines(Verdict { outcome, reason, unchecked }: &Verdict) -> String {
     lines
 }
 
-pub(super) fn csv(fit: &Fit) -> String {
+fn csv_rows(fit: &Fit, template: Option<&String>) -> String {
     let outcome = fit.verdict.as_ref().map(|verdict| <&str>::from(verdict.outcome));
     let lines = rows(fit).map(|(node, row)| {
         let amounts = [Some(row.requested), row.available].map(or_empty);
         let last = [or_empty(row.fits), row.reason.clone(), or_empty(outcome)];
-        csv_line([or_empty(node), row.name.clone()].into_iter().chain(amounts).chain(last))
+        csv_line([or_empty(node), row.name.clone()].into_iter().chain(amounts).chain(last).chain(template.cloned()))
     });
-    csv_line(["node", "resource", "requested", "available", "fits", "reason", "outcome"]) + &lines.collect::<String>()
+    lines.collect()
 }
 
 /// The scheduler's and the kubelet's accounts.

@@ -2,14 +2,15 @@
 
 use serde::Serialize;
 
-use super::fit::{self, Accounts};
+use super::fit::Accounts;
+pub(crate) use super::fit::Answer;
 use super::table::{Table, csv_line};
 use super::workloads::Identity;
-use super::{Format, json};
+use super::{Format, holders, json};
+use crate::hugepages::account::PoolAccount;
 use crate::hugepages::cgroups::{CgroupUsage, TransparentUsage, UsageSource};
 use crate::hugepages::controller::PoolUsage;
 use crate::hugepages::{Hugepages, Transparent};
-use crate::kubernetes::fit::Fit;
 use crate::kubernetes::fit::prediction::Situation;
 use crate::note::Note;
 use crate::text::{UNKNOWN, or_empty, or_unknown, printable, size};
@@ -18,25 +19,30 @@ pub(crate) struct Report<'a> {
     pub situation: Situation<'a>,
     /// `None` unless they were asked for and the host can tell.
     pub cgroups: Option<&'a [CgroupUsage]>,
-    pub fit: Option<&'a Fit>,
+    /// `None` unless it was asked for.
+    pub account: Option<&'a [PoolAccount]>,
+    pub fit: Option<&'a Answer>,
+    /// Whether the host is a running one, and not a copy.
+    pub is_live: bool,
 }
 
 pub(crate) fn render(report: &Report<'_>, format: Format, warnings: &[Note]) -> String {
     let hugepages = report.situation.hugepages;
     match (format, report.fit) {
         (Format::Json, _) => as_json(report, warnings),
-        (Format::Csv, Some(fit)) => fit::csv(fit),
+        (Format::Csv, Some(fit)) => fit.csv(),
         (Format::Csv, None) => report.cgroups.map_or_else(|| pools_csv(hugepages), cgroups_csv),
         (Format::Table, fit) => {
-            let mut tables = fit.map_or_else(|| pools_tables(hugepages), |fit| vec![fit::table(fit)]);
+            let mut tables = fit.map_or_else(|| pools_tables(hugepages), |fit| vec![fit.table()]);
             tables.extend(Accounts::of(&report.situation).filter(|_| fit.is_none()).map(|accounts| accounts.table()));
+            tables.extend(report.account.map(|account| holders::table(hugepages, account, report.is_live)));
             tables.extend(report.cgroups.into_iter().flat_map(cgroups_tables));
             tables.join("\n")
         }
     }
 }
 
-fn as_json(Report { situation, cgroups, fit }: &Report<'_>, warnings: &[Note]) -> String {
+fn as_json(Report { situation, cgroups, account, fit, .. }: &Report<'_>, warnings: &[Note]) -> String {
     #[derive(Serialize)]
     struct Cgroup<'a> {
         #[serde(flatten)]
@@ -51,8 +57,9 @@ fn as_json(Report { situation, cgroups, fit }: &Report<'_>, warnings: &[Note]) -
         #[serde(flatten)]
         hugepages: &'a Hugepages,
         cgroups: Option<Vec<Cgroup<'a>>>,
+        account: Option<&'a [PoolAccount]>,
         #[serde(skip_serializing_if = "Option::is_none")]
-        fit: Option<&'a Fit>,
+        fit: Option<&'a Answer>,
         kubernetes: Option<Accounts>,
     }
     let cgroups = cgroups.map(|usages| {
@@ -64,7 +71,16 @@ fn as_json(Report { situation, cgroups, fit }: &Report<'_>, warnings: &[Note]) -
         });
         cgroups.collect()
     });
-    json(Whole { hugepages: situation.hugepages, cgroups, fit: *fit, kubernetes: Accounts::of(situation) }, warnings)
+    json(
+        Whole {
+            hugepages: situation.hugepages,
+            cgroups,
+            account: *account,
+            fit: *fit,
+            kubernetes: Accounts::of(situation),
+        },
+        warnings,
+    )
 }
 
 fn pools_tables(hugepages: &Hugepages) -> Vec<String> {
@@ -176,14 +192,14 @@ fn cgroups_tables(usages: &[CgroupUsage]) -> Vec<String> {
             !usage.pools.iter().any(PoolUsage::is_active) && usage.pools.iter().any(|pool| pool.limit_bytes == Some(0)),
         );
     }
-    let mut first = if pools.is_empty() { "No cgroup uses the pools.\n".to_owned() } else { pools.render() };
+    let mut first = if pools.is_empty() { String::new() } else { pools.render() };
     if any_inherited {
         first += "* The limit of a cgroup above it, which all that lie in that one share.\n";
     }
     if barred > 0 {
         first += &format!("Cgroups with a limit of 0 and no use, left out: {barred}\n");
     }
-    [first].into_iter().chain(transparent_table(usages)).collect()
+    Some(first).filter(|text| !text.is_empty()).into_iter().chain(transparent_table(usages)).collect()
 }
 
 fn transparent_table(usages: &[CgroupUsage]) -> Option<String> {

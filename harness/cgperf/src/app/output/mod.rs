@@ -1,9 +1,11 @@
 //! Results as tables, JSON and CSV. Nothing here reads the host.
 
+mod allocation;
 pub(crate) mod column;
 pub(crate) mod compare;
 pub(crate) mod doctor;
 mod fit;
+mod holders;
 pub(crate) mod html;
 pub(crate) mod hugepages;
 pub(crate) mod jobs;

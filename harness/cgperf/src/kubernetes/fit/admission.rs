@@ -214,7 +214,7 @@ mod tests {
         let container = |name, pages| {
             format!("{{name: {name}, resources: {{limits: {{cpu: 1, memory: 1Mi, hugepages-2Mi: {pages}}}}}}}")
         };
-        let pod = |spec: String| Pod::from_manifest(&format!("spec: {{{spec}}}")).unwrap();
+        let pod = |spec: String| Pod::from_spec(&serde_saphyr::from_str(&format!("{{{spec}}}")).unwrap()).unwrap();
         let place = |scope, pod: &Pod| nodes(&view(["", ""]), Alignment::SingleNumaNode, scope, pod);
         let (small, large) = (container("a", "16Mi"), container("b", "40Mi"));
 

@@ -21,6 +21,26 @@ pub(crate) struct Fit {
     pub verdict: Option<Verdict>,
 }
 
+/// One of a manifest's pods or templates, judged as if the others were not there.
+#[derive(Debug, Serialize)]
+pub(crate) struct TemplateFit {
+    pub name: String,
+    #[serde(flatten)]
+    pub fit: Fit,
+}
+
+/// The hugepages of which the templates, each of which may fit alone, ask more together than the host has room for.
+pub(crate) fn joint_shortages(templates: &[TemplateFit]) -> Vec<ResourceFit> {
+    let mut sums: Vec<ResourceFit> = Vec::new();
+    let rows = templates.iter().filter(|template| template.fit.fits).flat_map(|template| &template.fit.host);
+    for row in rows.filter(|row| matches!(row.resource, Resource::Hugepages(_))) {
+        let earlier = sums.extract_if(.., |sum| sum.resource == row.resource).next().map_or(0, |sum| sum.requested);
+        sums.push(ResourceFit::new(&row.resource, row.requested.saturating_add(earlier), row.available, &row.reason));
+    }
+    sums.retain(ResourceFit::fails);
+    sums
+}
+
 #[derive(Debug, Serialize)]
 pub(crate) struct Verdict {
     pub outcome: Outcome,

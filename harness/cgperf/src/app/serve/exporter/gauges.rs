@@ -1,8 +1,11 @@
 //! The hugepage metrics.
 
+use std::collections::BTreeMap;
+
 use super::exposition::{Exposition, Labels};
 use super::survey::Survey;
 use super::users::Users;
+use crate::hugepages::account::{Holding, PoolAccount};
 use crate::hugepages::controller::PoolUsage;
 use crate::hugepages::{Node, NodePool, Pool};
 use crate::kubernetes::kubelet::{Answer, Zone};
@@ -64,6 +67,7 @@ pub(super) fn render(page: &mut Exposition, survey: &Survey) {
         }
     }
     render_cgroups(page, &survey.users);
+    render_account(page, &survey.account);
     if let Some(answer) = survey.kubelet.as_ref().filter(|&answer| *answer != Answer::Absent) {
         render_kubelet(page, answer);
     }
@@ -109,6 +113,68 @@ fn render_cgroups(page: &mut Exposition, users: &Users) {
             family.sample(&[user, size, &numa_node(node)], Some(bytes));
         }
     }
+}
+
+/// The kind, name and user of a holder. The pages that have none are `unattributed`.
+type HolderKey<'a> = (&'static str, Option<&'a str>, Option<&'a str>);
+
+const UNATTRIBUTED: HolderKey<'static> = ("unattributed", None, None);
+
+fn holder_key(Holding { holder, .. }: &Holding) -> HolderKey<'_> {
+    (holder.kind.into(), Some(&holder.name), holder.user.as_deref())
+}
+
+/// The series of a pool add up to the kernel's counters at the time of the walk.
+fn render_account(page: &mut Exposition, account: &[PoolAccount]) {
+    let labels = |(kind, name, user): HolderKey<'_>| {
+        Labels::new("holder_kind", kind).with_known("holder", name).with_known("user", user)
+    };
+    let mut render = |name, help, held: fn(&Holding) -> Option<u64>, left: fn(&PoolAccount) -> Option<u64>| {
+        let mut family = page.gauge(name, help);
+        for pool in account {
+            let figures = pool.holdings.iter().map(|it| (holder_key(it), held(it))).chain([(UNATTRIBUTED, left(pool))]);
+            for (key, bytes) in summed(figures.filter_map(|(key, bytes)| Some((key, bytes?)))) {
+                family.sample(&[&labels(key), &size(pool.size_bytes)], Some(bytes));
+            }
+        }
+    };
+    render(
+        "cgperf_hugepages_holder_used_bytes",
+        "A holder's touched pool pages. Each page counts once.",
+        |holding| Some(holding.used_bytes),
+        |pool| pool.unattributed.used_bytes,
+    );
+    render(
+        "cgperf_hugepages_holder_reserved_bytes",
+        "The pool pages that a holder has reserved and not touched.",
+        |holding| holding.reserved_bytes,
+        |pool| pool.unattributed.reserved_bytes,
+    );
+    render(
+        "cgperf_hugepages_holder_abandoned_bytes",
+        "Used and reserved pages of files and segments that no process uses.",
+        |holding| holding.abandoned_bytes(),
+        |_| None,
+    );
+    let mut family = page.gauge("cgperf_numa_hugepages_holder_used_bytes", "A holder's pool pages on one NUMA node.");
+    for pool in account {
+        let placed = pool.holdings.iter().map(|holding| (holder_key(holding), &holding.nodes));
+        let placed = placed.chain(pool.unattributed.nodes.iter().map(|nodes| (UNATTRIBUTED, nodes)));
+        let figures = placed.flat_map(|(key, nodes)| nodes.iter().map(move |(&node, &bytes)| ((key, node), bytes)));
+        for ((key, node), bytes) in summed(figures) {
+            family.sample(&[&labels(key), &size(pool.size_bytes), &numa_node(node)], Some(bytes));
+        }
+    }
+}
+
+/// A holder has a holding for each file, and one series for them all.
+fn summed<K: Ord>(figures: impl Iterator<Item = (K, u64)>) -> BTreeMap<K, u64> {
+    let mut sums: BTreeMap<K, u64> = BTreeMap::new();
+    for (key, bytes) in figures {
+        let sum = sums.entry(key).or_default();
+        *sum = sum.saturating_add(bytes);
+    }
+    sums
 }
 
 fn size(bytes: u64) -> Labels {

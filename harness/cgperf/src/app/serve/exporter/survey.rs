@@ -6,6 +6,7 @@ use super::identity::Naming;
 use super::users::Users;
 use super::{Effort, Shared, thread_cpu};
 use crate::host::Host;
+use crate::hugepages::account::PoolAccount;
 use crate::hugepages::{Hugepages, cgroups};
 use crate::kubernetes::kubelet::{Answer, Kubelet};
 use crate::workload::target::Subject;
@@ -21,6 +22,7 @@ const KUBELET_PAUSE: Duration = Duration::from_secs(30);
 pub(super) struct Survey {
     pub hugepages: Option<Hugepages>,
     pub users: Users,
+    pub account: Vec<PoolAccount>,
     pub kubelet: Option<Answer>,
     pub pool_reads: Effort,
     pub walks: Effort,
@@ -71,8 +73,12 @@ impl Surveyor {
         let start = thread_cpu();
         let walk = self.host.tolerate(cgroups::read_pools(&self.host, hugepages));
         let succeeded = walk.is_some();
-        let usages = walk.flatten().unwrap_or_default();
-        self.shared.update(|state| state.survey.users.replace(usages, &self.naming, Instant::now()));
+        let (usages, account) =
+            walk.map(|usage| (usage.cgroups.unwrap_or_default(), usage.account)).unwrap_or_default();
+        self.shared.update(|state| {
+            state.survey.users.replace(usages, &self.naming, Instant::now());
+            state.survey.account = account;
+        });
         crate::heap::return_freed_memory();
         let cost = thread_cpu() - start;
         self.next_walk = Instant::now() + (cost * PAUSE_PER_WORK).min(MAX_PAUSE);
