@@ -47,15 +47,18 @@ archive() { (cd "$1" && find . | cpio --quiet --create --format newc --owner 0:0
 # ci/lab.d/sicknesses need.
 build_kernel() {
   local arch=$1 kernel=$IMAGES/$2 package
-  ! compgen -G "$kernel/squashfs.ko*" >/dev/null || return 0
+  local wanted='vmlinuz-.*|(overlay|loop|fuse|squashfs|veth|virtio.*|.*failover)\.ko.*'
+  [[ $(cat "$kernel/wanted" 2>/dev/null) != "$wanted" ]] || return 0
   step "Fetching $2"
   package=$(guest_apt "$arch" apt-cache depends "$2" | awk '$1 == "Depends:" && $2 ~ /^linux-image-/ { print $2 }') ||
     die "apt does not know $2 for $arch. The lab takes its guests from the host's sources, which must be Debian 12's."
   (cd "$WORK" && guest_apt "$arch" apt-get download "${package:=$2}" && mv "$package"_*.deb kernel.deb)
   mkdir "$WORK/kernel"
-  dpkg-deb --fsys-tarfile "$WORK/kernel.deb" |
-    tar -x -C "$WORK/kernel" --transform 's|.*/||;s|^vmlinuz.*|vmlinuz|' --wildcards './boot/vmlinuz-*' \
-      '*/overlay.ko*' '*/loop.ko*' '*/fuse.ko*' '*/squashfs.ko*' '*/veth.ko*' '*/virtio*.ko*' '*failover.ko*'
+  # A kernel may have some of them built in.
+  dpkg-deb --extract "$WORK/kernel.deb" "$WORK/$2"
+  find "$WORK/$2" -type f -regextype egrep -regex ".*/($wanted)" -exec mv -t "$WORK/kernel" {} +
+  mv "$WORK"/kernel/vmlinuz-* "$WORK/kernel/vmlinuz"
+  echo "$wanted" >"$WORK/kernel/wanted"
   rm -rf "$kernel"
   mv "$WORK/kernel" "$kernel"
 }
