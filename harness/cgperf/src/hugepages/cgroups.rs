@@ -83,6 +83,7 @@ pub(crate) fn read(host: &Host, hugepages: &Hugepages) -> Result<Usage> {
 }
 
 /// The same without transparent hugepages, whose figures cost the memory controller much work.
+#[cfg(feature = "serve")]
 pub(crate) fn read_pools(host: &Host, hugepages: &Hugepages) -> Result<Usage> {
     let mut usage = read_usage(host, hugepages)?;
     usage.cgroups.iter_mut().for_each(|usages| usages.retain(CgroupUsage::may_use_pools));

@@ -217,6 +217,7 @@ impl Evidence {
 
 impl Holding {
     /// What its command would free.
+    #[cfg(feature = "serve")]
     pub(crate) fn abandoned_bytes(&self) -> Option<u64> {
         self.free_command.as_ref().map(|_| self.used_bytes.saturating_add(self.reserved_bytes.unwrap_or(0)))
     }

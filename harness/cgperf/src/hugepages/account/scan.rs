@@ -354,5 +354,9 @@ fn process_gap(host: &Host, processes: &Processes) -> Option<String> {
         let name = host.process_stat(pid).map(|stat| stat.comm).unwrap_or_default();
         format!(", such as {name} (pid {pid}), which maps {} of pool pages", size(bytes))
     });
-    Some(format!("it takes root to read the mappings of other users' processes{}", example.unwrap_or_default()))
+    let obstacle = match process::own_user() {
+        0 => "the lack of CAP_SYS_PTRACE, or a security module, hides the mappings of some processes",
+        _ => "it takes root to read the mappings of other users' processes",
+    };
+    Some(format!("{obstacle}{}", example.unwrap_or_default()))
 }
