@@ -64,6 +64,7 @@ impl Signals {
     }
 
     /// Sleeps until `end`, or until we are told to stop.
+    #[cfg_attr(not(any(feature = "kube", feature = "serve")), expect(dead_code, reason = "only daemons sleep"))]
     pub(super) fn sleep_until(&self, end: Instant) {
         while let Some(left) = end.checked_duration_since(Instant::now()).filter(|_| !self.stopped()) {
             let _ = poll(&mut [PollFd::new(&self.pipe, PollFlags::IN)], left.try_into().ok().as_ref());

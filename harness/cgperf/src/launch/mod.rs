@@ -10,10 +10,10 @@ mod relay;
 mod witness;
 
 use std::collections::BTreeSet;
-use std::io::{self, Read, Write};
-use std::os::fd::BorrowedFd;
+use std::io::{self, PipeReader, Read, Write};
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, ExitCode, ExitStatus};
+use std::process::{Command, ExitCode, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{SigSet, Signal};
@@ -212,6 +212,20 @@ fn become_command(command: &mut Command) -> io::Error {
     };
     // SAFETY: the hook only makes system calls.
     unsafe { command.pre_exec(restore) }.exec()
+}
+
+/// Runs a helper program after `delay`, unless this process has ended by then, and returns its output to come.
+/// Call it while a [`Launcher`] lives, so that the helper ignores the signals that are meant for the command.
+pub(crate) fn start_helper_later(helper: &mut Command, delay: Duration) -> io::Result<PipeReader> {
+    let (output, writer) = io::pipe()?;
+    process::fork(None, || {
+        process::release_pipes(|fd, _| fd != writer.as_raw_fd());
+        if rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL)).is_ok() {
+            std::thread::sleep(delay);
+            let _ = helper.stdin(Stdio::null()).stdout(writer).stderr(Stdio::null()).exec();
+        }
+    })?;
+    Ok(output)
 }
 
 /// Makes orphans children of this process, so that they can still be found and their usage added.

@@ -132,9 +132,10 @@ impl Monitor {
     /// `None` once every named target is gone or the recording is over.
     pub fn sweep(&mut self) -> Option<Sweep<'_>> {
         self.start_sampling_new_workloads();
-        let sweep = self.engine.sweep()?;
-        self.statistics.iter_mut().for_each(|statistics| statistics.add_rows(sweep.rows));
-        Some(sweep)
+        let Sweep { time_s, since_start, length, .. } = self.engine.sweep()?;
+        let rows = &self.engine.rows;
+        self.statistics.iter_mut().for_each(|statistics| statistics.add_rows(rows, self.engine.living()));
+        Some(Sweep { time_s, rows, since_start, length })
     }
 
     pub(crate) fn layout(&self) -> &Arc<Layout> {

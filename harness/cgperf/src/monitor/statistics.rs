@@ -47,8 +47,15 @@ impl Statistics {
         });
     }
 
-    /// A workload that came and went between two wake-ups has a row, and was never started.
-    pub(super) fn add_rows(&mut self, rows: &[Row]) {
+    /// Starts those of the `living` that came during the interval's end. One that has also gone is listed without samples.
+    pub(super) fn add_rows(&mut self, rows: &[Row], living: impl Iterator<Item = Started>) {
+        let is_new = |row: &&Row| self.takes_all && !self.sampled.contains_key(&row.id);
+        let new_rows: BTreeMap<u64, &Row> = rows.iter().filter(is_new).map(|row| (row.id, row)).collect();
+        for workload in living.take_while(|_| !new_rows.is_empty()) {
+            if let Some(row) = new_rows.get(&workload.id) {
+                self.start(&Started { age: workload.age + row.elapsed(), ..workload });
+            }
+        }
         for row in rows {
             if self.takes_all || self.sampled.contains_key(&row.id) {
                 self.sampled.insert(row.id, (row.subject.clone(), self.sampler.add_row(row)));
@@ -99,5 +106,41 @@ impl Monitor {
             statistics.sampled.remove(&id);
             statistics.sampler.stop(id);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc::{Sender, channel};
+    use std::time::Duration;
+
+    use super::*;
+    use crate::measure::tests::{layout, row};
+
+    /// Tells of each start, with the workload's age.
+    struct Scripted(Sender<(u64, Duration)>);
+
+    impl Sampler for Scripted {
+        fn start(&mut self, workload: &Started) {
+            self.0.send((workload.id, workload.age)).unwrap();
+        }
+
+        fn account(&mut self, _id: u64, _subject: &Subject) -> Account {
+            Account::default()
+        }
+    }
+
+    #[test]
+    fn a_workload_that_is_first_seen_in_a_row_is_sampled_from_that_rows_start() {
+        let (sender, starts) = channel();
+        let sampler = Box::new(Scripted(sender));
+        let mut statistics = Statistics { sampler, takes_all: true, sampled: BTreeMap::new(), turnover: None };
+        let first = Row { id: 7, elapsed: Duration::from_millis(30), ..row(&layout("cycles"), "/a", &[], false) };
+        let (subject, age, origin) = (first.subject.clone(), Duration::ZERO, Origin::Created);
+        let living = Started { id: 7, cgroup_id: None, subject, age, origin, is_container_of_others: false };
+        for _ in 0..2 {
+            statistics.add_rows(std::slice::from_ref(&first), [living.clone()].into_iter());
+        }
+        assert_eq!(starts.try_iter().collect::<Vec<_>>(), [(7, first.elapsed)]);
     }
 }

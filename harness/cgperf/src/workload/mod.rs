@@ -5,7 +5,7 @@
 //! configured to put its cgroups elsewhere. A workload may have no cgroup of its own; `members` then lists its processes.
 
 pub(crate) mod elsewhere;
-mod id;
+pub(crate) mod id;
 mod job;
 pub(crate) mod members;
 pub(crate) mod runtime;
@@ -26,7 +26,6 @@ use crate::host::cgroup::CgroupPath;
 use crate::host::hierarchy::Hierarchy;
 use crate::host::users::FULL_WAIT;
 use crate::note::Code;
-pub(crate) use id::WorkloadId;
 use members::Members;
 use runtime::job_facts::{Group, JobFacts};
 use runtime::{apptainer, container, kubernetes, slurm};

@@ -273,7 +273,9 @@ fn with_reports(set_up: &str, mode: &str) -> Probe {
 
 fn a_job_that_is_killed_leaves_its_report() {
     let at_its_limit = format!("export SLURM_JOB_ID=1 SLURM_JOB_END_TIME=$((EPOCHSECONDS + 5)); {PLAIN}");
-    for (set_up, signal) in [(PLAIN, Some(Signal::SIGTERM)), (&at_its_limit, None)] {
+    let squeue = r#"echo 'echo 2 1; echo 1 $(($(date "+$SLURM_TIME_FORMAT") + 5))' > squeue; chmod +x squeue"#;
+    let under_an_older_slurm = format!("{squeue}; export SLURM_JOB_ID=1 PATH=$PWD:$PATH; {PLAIN}");
+    for (set_up, signal) in [(PLAIN, Some(Signal::SIGTERM)), (&at_its_limit, None), (&under_an_older_slurm, None)] {
         let mut probe = with_reports(set_up, "cleans-up");
         killpg(probe.pid(), signal).unwrap();
         wait_until("the report so far is shown", || !reports(&probe, "shown").is_empty());

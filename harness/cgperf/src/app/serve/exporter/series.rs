@@ -17,8 +17,9 @@ use super::moment::Moment;
 use super::pods::Pods;
 use super::totals::Totals;
 use crate::measure::{Layout, Row, Status};
+use crate::workload::id::WorkloadId;
 use crate::workload::target::Subject;
-use crate::workload::{Kind, Workload, WorkloadId};
+use crate::workload::{Kind, Workload};
 
 /// How many ended cgroups keep their totals. One that returns then goes on from where it was: Prometheus notices a
 /// reset only in a counter that is lower than at the last scrape, which may hold for cycles and not for instructions.
