@@ -133,7 +133,7 @@ fn a_job_that_fails_fails_the_block_that_started_it() {
         ("ls --no-such | cat &", "wait"),
         ("(ls --no-such &)", "true"),
         ("ls --no-such & disown", "true"),
-        ("echo a | tee >(ls --no-such)", "true"),
+        ("echo a | tee >(read -r; ls --no-such)", "true"),
         ("{ ls --no-such; true; } &", "wait"),
         ("f() { ls --no-such & }; f", "wait"),
         ("mkfifo go; sh -c 'read x <go; exit 2' &", "echo >go; wait"),
