@@ -1,5 +1,6 @@
 //! Adds up one workload's samples over an interval, and scales them for multiplexing.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use super::{Fault, Layout, Sample, TIMES};
@@ -95,6 +96,8 @@ fn add_fault(faults: &mut Vec<Fault>, fault: Fault) {
 pub(super) struct GroupTimes {
     pub enabled: u128,
     pub running: u128,
+    /// On how many CPUs or threads it was enabled.
+    pub places: u32,
     /// Enabled time on the CPUs where the group ran too little to tell what happened.
     pub unscheduled: u128,
     /// Enabled time of nested workloads, whose counts have been taken out.
@@ -120,6 +123,8 @@ pub(super) struct Sums {
     pub groups: Vec<GroupTimes>,
     /// One for each event of each group. `None` if it overflowed.
     pub counts: Vec<Option<u64>>,
+    /// Where in `counts` a clock is, if one was counted.
+    clock: Option<usize>,
 }
 
 fn is_sliver(enabled: u64, running: u64) -> bool {
@@ -142,6 +147,7 @@ impl Sums {
             let (enabled, running) = times(words);
             self.groups[group].enabled += u128::from(enabled);
             self.groups[group].running += u128::from(running);
+            self.groups[group].places += u32::from(enabled > 0);
             missed_ns[group] += if missed_its_turn((enabled, running)) { enabled - running } else { 0 };
         }
         for (_, group, words) in readings() {
@@ -161,6 +167,9 @@ impl Sums {
                 *sum = sum.and_then(|sum| sum.checked_add(own?)?.checked_add(for_others.try_into().ok()?));
             }
         }
+        let groups = layout.events.groups.iter().zip(&self.groups);
+        let counted = groups.filter(|(_, times)| times.running > 0 && !times.was_starved());
+        self.clock = counted.flat_map(|(events, _)| events.clone()).find(|&place| layout.events.list[place].is_clock());
     }
 
     fn subtract(&mut self, inner: &Self) {
@@ -174,9 +183,14 @@ impl Sums {
         }
     }
 
-    /// Time on CPUs, by the group that saw the most of it.
+    /// Time on CPUs. A clock event tells it best: on Linux 7.3, a cgroup's enabled time runs ahead while a task in it has
+    /// counters of its own. Otherwise it goes by the first of the groups that saw the most CPUs. Groups are read one
+    /// after another, so the longest time would be that of a late read, in every interval anew.
     pub(super) fn busy_ns(&self) -> u128 {
-        self.groups.iter().map(GroupTimes::own).max().unwrap_or(0)
+        match self.clock.and_then(|place| self.counts[place]) {
+            Some(clock_ns) => clock_ns.into(),
+            None => self.groups.iter().min_by_key(|times| Reverse(times.places)).map_or(0, GroupTimes::own),
+        }
     }
 }
 

@@ -80,6 +80,23 @@ fn every_name_for_a_metric_picks_a_group_that_gives_it() {
 }
 
 #[test]
+fn a_late_read_of_one_group_adds_no_cpu_time() {
+    let layout = layout("{context-switches},{page-faults}");
+    let cpus = |first: u64, second: u64| {
+        let counted = [(0, 0, vec![first, first, 7]), (0, 1, vec![second, second, 7])];
+        row(&layout, "/a", &counted, false).cpus()
+    };
+    assert_eq!(cpus(1_000_000_000, 1_300_000_000), Some(1.0));
+    assert_eq!(cpus(1_000_000_000, 700_000_000), Some(1.0));
+}
+
+#[test]
+fn a_clock_event_overrules_enabled_time_that_runs_ahead() {
+    let counted = [(0, 0, vec![6_700_000_000, 6_700_000_000, 7, 500_000_000])];
+    assert_eq!(row(&layout("{page-faults,task-clock}"), "/a", &counted, false).cpus(), Some(0.5));
+}
+
+#[test]
 fn a_sliver_does_not_decide_the_result() {
     let layout = layout("cycles,instructions");
     let (whole, sliver) = (vec![3_000_000, 3_000_000, 3_000_000, 6_000_000], vec![3_000_000, 5_000, 5_000, 500]);
