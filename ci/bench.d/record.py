@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from scale import EVENTS, MOUNT, memory_mib, ms_per_second
+from scale import EVENTS, MOUNT, memory_mib, ms_per_second, running
 
 SCOPE = MOUNT / "slurmstepd.scope"
 # Four processes, each of which wakes ten times a second.
@@ -50,21 +50,18 @@ def jobs(count: int) -> Iterator[list[str]]:
 
 
 @contextlib.contextmanager
-def running(command: list[str]) -> Iterator[int]:
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+def started(command: list[str]) -> Iterator[int]:
+    with running(command) as process:
         time.sleep(1)
         yield process.pid
-        if process.poll() is not None:
-            sys.exit(f"error: {' '.join(command[:3])} ended early")
-        process.terminate()
 
 
 def recorder_rows(cgperf: str, folder: Path, count: int, seconds: int) -> list[str]:
-    with running([cgperf, "record", *EVENTS, str(folder)]) as recorder, jobs(count) as cgroups:
+    with started([cgperf, "record", *EVENTS, str(folder)]) as recorder, jobs(count) as cgroups:
         at_births = ms_per_second(recorder, 10) * 10
         ours, our_mib = ms_per_second(recorder, seconds) / 10, memory_mib(recorder)
         peer = ["perf", "stat", "-a", "-I", "1000", "-x,", "-o", os.devnull, *EVENTS]
-        with running([*peer, "--for-each-cgroup", ",".join(cgroups)]) as perf:
+        with started([*peer, "--for-each-cgroup", ",".join(cgroups)]) as perf:
             theirs = ms_per_second(perf, min(seconds, 20)) / 10
     return [
         f"| `record` beside {count} jobs | {ours:.3f}% of a CPU, {our_mib:.0f} MiB "

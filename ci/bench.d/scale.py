@@ -18,13 +18,16 @@ import tempfile
 import threading
 import time
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import IO
 
 MOUNT = Path("/sys/fs/cgroup")
 EVENTS = ["-e", "task-clock,page-faults"]
 CHANGES_PER_SECOND = 10
 SYNTHETIC_CPUS = 256
+
+Process = subprocess.Popen[str]
 
 
 def container_id(number: int) -> str:
@@ -69,37 +72,55 @@ def churn(first_number: int) -> Iterator[None]:
 
     thread = threading.Thread(target=change)
     thread.start()
-    yield
-    stop.set()
-    thread.join()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+def read_each(paths: Iterable[Path]) -> Iterator[str]:
+    """Leaves out the threads and descriptors that have gone since they were listed."""
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            yield path.read_text()
 
 
 def cpu_ms(pid: int) -> float:
-    threads = Path(f"/proc/{pid}/task").iterdir()
-    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e6
+    accounts = read_each(thread / "schedstat" for thread in Path(f"/proc/{pid}/task").iterdir())
+    return sum(int(account.split()[0]) for account in accounts) / 1e6
 
 
 def memory_mib(pid: int) -> float:
     """Peak resident memory, and BPF maps."""
     (peak_kib,) = re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
-    infos = [path.read_text() for path in Path(f"/proc/{pid}/fdinfo").iterdir()]
+    infos = read_each(Path(f"/proc/{pid}/fdinfo").iterdir())
     map_bytes = sum(int(re.findall(r"memlock:\s+(\d+)", info)[0]) for info in infos if "map_type" in info)
     return int(peak_kib) / 2**10 + map_bytes / 2**20
+
+
+@contextlib.contextmanager
+def running(command: list[str], stdout: int = subprocess.DEVNULL, stdin: IO[str] | None = None) -> Iterator[Process]:
+    """A program that must last as long as the block. It is ended even if the block fails."""
+    with subprocess.Popen(command, stdin=stdin, stdout=stdout, text=True) as process:
+        try:
+            yield process
+            if process.poll() is not None:
+                sys.exit(f"error: {' '.join(command[:3])} ended early")
+        finally:
+            process.terminate()
 
 
 @contextlib.contextmanager
 def stat_all(cgperf: str, backend: str) -> Iterator[int]:
     """The id of a `stat --all` that has printed its first row, and whose output goes to a pipe."""
     command = [cgperf, "stat", "--all", "-I", "1s", "--format", "json", "--backend", backend, *EVENTS]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as stat:
+    with running(command, stdout=subprocess.PIPE) as stat:
         if not stat.stdout or not stat.stdout.readline():
             sys.exit(f"error: {' '.join(command)} printed nothing")
-        with subprocess.Popen(["cat"], stdin=stat.stdout, stdout=subprocess.DEVNULL):
+        with running(["cat"], stdin=stat.stdout):
             time.sleep(0.5)
             yield stat.pid
-            if stat.poll() is not None:
-                sys.exit(f"error: {' '.join(command)} ended early")
-            stat.terminate()
 
 
 def ms_per_second(pid: int, seconds: int) -> float:
@@ -163,16 +184,13 @@ def synthetic_host_row(cgperf: str, count: int, cpus_each: int) -> str:
 def serve_ms(cgperf: str) -> float:
     """The CPU time up to the end of a scrape after the first interval."""
     command = [cgperf, "serve", "--listen", "127.0.0.1:0", *EVENTS]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+    with running(command, stdout=subprocess.PIPE) as server:
         url = server.stdout.readline().strip() if server.stdout else ""
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        try:
-            time.sleep(1.5)
-            while b"cgperf_events_total{" not in opener.open(url).read():
-                time.sleep(0.5)
-            return cpu_ms(server.pid)
-        finally:
-            server.terminate()
+        time.sleep(1.5)
+        while b"cgperf_events_total{" not in opener.open(url).read():
+            time.sleep(0.5)
+        return cpu_ms(server.pid)
 
 
 def command_costs(cgperf: str, count: int) -> dict[str, float]:
