@@ -77,14 +77,12 @@ impl Facts {
         // The caller is this process, whichever host it looks at.
         let own = if host.is_live() { Host::open("/")? } else { host.clone() };
         let settings = if host.exists(PARANOID) { host } else { &own };
-        let release = settings.kernel_text("osrelease").unwrap_or_default();
-        let mut numbers = release.split(['.', '-']).map(|number| number.parse().ok());
         let system = settings.read("/etc/os-release").ok().flatten().unwrap_or_default();
         let system = system.lines().find(|line| line.starts_with("ID=")).map(str::to_owned);
         let vendor = [settings.kernel_text("version"), settings.read("/proc/version").ok().flatten(), system];
         Ok(Self {
             paranoid: settings.parse(PARANOID, "a level such as 2", |text| text.parse().ok())?,
-            kernel: numbers.next().flatten().zip(numbers.next().flatten()),
+            kernel: settings.kernel_version(),
             has_perfmon: settings
                 .kernel_text("cap_last_cap")
                 .and_then(|last| Some(last.parse::<u32>().ok()? >= CAP_PERFMON)),

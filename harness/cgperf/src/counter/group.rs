@@ -21,9 +21,12 @@ const SPARE_DESCRIPTORS: u64 = 64;
 const FIRST_PAUSE: Duration = Duration::from_micros(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
+/// The events, and a clock that may be added to them.
+const MAX_MEMBERS: usize = MAX_EVENTS + 1;
+
 /// Room for any group: the number of members, both times and the values.
-pub(crate) type Buffer = [[u8; 8]; 1 + TIMES + MAX_EVENTS];
-pub(crate) type Words = [u64; TIMES + MAX_EVENTS];
+pub(crate) type Buffer = [[u8; 8]; 1 + TIMES + MAX_MEMBERS];
+pub(crate) type Words = [u64; TIMES + MAX_MEMBERS];
 
 /// The leader's descriptor, then the members'.
 #[derive(Debug)]

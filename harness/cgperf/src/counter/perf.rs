@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 
-use super::cgroup_clock::{self, Clock};
+use super::cgroup_clock::{self, Clock, TrueTimes};
 use super::cpus::{CpuWatch, DESCRIPTORS_PER_CPU};
 use super::group::{OpenGroup, Words, reserve_descriptors};
 use super::{Counters, Sink, Slot, Trouble};
@@ -20,13 +20,16 @@ struct Placement {
     cpu: u32,
     group: usize,
     attributes: Group,
+    /// How many of those were asked for. A reference clock may follow them.
+    events: usize,
+    reference_clock: Option<usize>,
 }
 
 struct CgroupCounters {
     cgroup: CgroupPath,
     id: u64,
     /// One for each placement.
-    groups: Vec<(OpenGroup, Clock)>,
+    groups: Vec<(OpenGroup, Clock, TrueTimes)>,
     differences: Differences,
 }
 
@@ -45,10 +48,13 @@ impl PerfCounters {
     /// Fails unless there is room for this many cgroups.
     pub(crate) fn new(hierarchy: &Hierarchy, plan: &Plan, cgroups: usize) -> Result<Self> {
         let cpus = CpuWatch::new(hierarchy.host())?;
+        let may_run_ahead = cgroup_clock::may_run_ahead(hierarchy.host());
         let mut placements = Vec::new();
         for &cpu in &cpus.cpus {
             for (group, attributes) in plan.groups_on(cpu)? {
-                placements.push(Placement { cpu, group, attributes: attributes.clone() });
+                let (events, mut attributes) = (attributes.len(), attributes.clone());
+                let reference_clock = may_run_ahead.then(|| cgroup_clock::add_reference_clock(&mut attributes));
+                placements.push(Placement { cpu, group, attributes, events, reference_clock });
             }
         }
         let counters = Self {
@@ -106,15 +112,19 @@ fn open_witness(dir: &File, cpu: u32) -> Option<OpenGroup> {
 impl CgroupCounters {
     fn read(&mut self, hierarchy: &Hierarchy, placements: &[Placement], mut emit: impl FnMut(Sample<'_>)) {
         let mut words: Words = [0; _];
-        for (placement, (open, clock)) in placements.iter().zip(&mut self.groups) {
-            let length = open.read(&mut words).map(<[u64]>::len);
-            if length.is_some() {
+        for (placement, (open, clock, true_times)) in placements.iter().zip(&mut self.groups) {
+            let was_read = open.read(&mut words).is_some();
+            if was_read {
                 let witness = || open_witness(&open_folder(hierarchy, &self.cgroup, self.id).ok()?, placement.cpu);
                 words[0] = clock.correct(words[0], words[1], witness);
+                if let Some(place) = placement.reference_clock {
+                    [words[0], words[1]] = true_times.correct([words[0], words[1]], words[TIMES + place]);
+                }
             }
-            let words = length.map(|length| &words[..length]);
+            let length = TIMES + placement.events;
+            let words = was_read.then(|| &words[..length]);
             let reading = Reading { cpu_or_thread: placement.cpu, group: placement.group, words };
-            self.differences.observe(reading, TIMES + placement.attributes.len(), &mut emit);
+            self.differences.observe(reading, length, &mut emit);
         }
         self.differences.end_round(emit);
     }
@@ -138,7 +148,7 @@ impl Counters for PerfCounters {
         if self.watched == 1 {
             cgroup_clock::force_cgroup_switch(self.cpus.cpus.iter().copied());
         }
-        let groups = groups.into_iter().map(|group| (group, Clock::default())).collect();
+        let groups = groups.into_iter().map(|group| (group, Clock::default(), TrueTimes::default())).collect();
         let mut counters = CgroupCounters { cgroup: cgroup.clone(), id, groups, differences: Differences::default() };
         // A read that fails here spoils the next difference, and is reported with that.
         counters.read(&self.hierarchy, &self.placements, |_| {});

@@ -247,6 +247,13 @@ impl Host {
         self.tolerate(self.read(Path::new("/proc/sys/kernel").join(name))).flatten()
     }
 
+    /// The first two numbers of its release.
+    pub(crate) fn kernel_version(&self) -> Option<(u32, u32)> {
+        let release = self.kernel_text("osrelease")?;
+        let mut numbers = release.split(['.', '-']).map(|number| number.parse().ok());
+        numbers.next()?.zip(numbers.next()?)
+    }
+
     pub(crate) fn hostname(&self) -> Option<String> {
         self.kernel_text("hostname")
     }

@@ -1,12 +1,13 @@
 //! Starts a command as if nothing stood between it and its caller, waits for it, and ends as it did.
 //!
-//! `inherited` keeps what the command must get back, `relay` passes signals on, and `cgroup` gives the command a cgroup.
-//! This process blocks every signal and reads them from a descriptor.
+//! `inherited` keeps what the command must get back, `relay` passes signals on, `terminal` keeps the command in the
+//! foreground, and `cgroup` gives it a cgroup. This process blocks every signal and reads them from a descriptor.
 
 pub(crate) mod cgroup;
 pub(crate) mod inherited;
 mod process;
 mod relay;
+mod terminal;
 mod witness;
 
 use std::collections::BTreeSet;
@@ -25,6 +26,7 @@ use inherited::{Inherited, set_blocked, set_ignored};
 pub(crate) use process::Usage;
 pub(crate) use relay::Relay;
 use relay::STOP_SIGNALS;
+use terminal::Terminal;
 
 /// The signals with which people and supervisors end a program.
 const END_SIGNALS: [Signal; 4] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT];
@@ -62,6 +64,7 @@ pub(crate) struct Child {
     /// With orphans adopted: the children of this process that are not the command's.
     others: Option<BTreeSet<u32>>,
     relay: Relay,
+    terminal: Option<Terminal>,
 }
 
 impl Launcher {
@@ -111,6 +114,7 @@ impl Launcher {
                     stopped_by: None,
                     others: None,
                     relay,
+                    terminal: Terminal::open(pid.as_raw_pid()),
                 });
             }
             [_, a, b, c, d] => Refusal::NoProgram(io::Error::from_raw_os_error(i32::from_ne_bytes([a, b, c, d]))),
@@ -123,20 +127,25 @@ impl Launcher {
     /// Passes signals on until the command has ended, `deadline` has come, or a signal asks for an end.
     pub(crate) fn wait(&mut self, child: &mut Child, deadline: Option<Instant>) {
         while child.status.is_none() {
-            let wake = [deadline, child.relay.due()].into_iter().flatten().min();
+            let wake =
+                [deadline, child.relay.due(), child.terminal.as_ref().map(Terminal::due)].into_iter().flatten().min();
             let timeout = wake.and_then(|wake| wake.saturating_duration_since(Instant::now()).try_into().ok());
             let mut ready: Vec<_> = child.relay.fds().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
             ready.push(PollFd::new(&self.signals, PollFlags::IN));
             let _ = poll(&mut ready, timeout.as_ref());
 
-            let mut is_told_to_end = self.take_signals(&mut child.relay);
+            let mut is_told_to_end = self.take_signals(child);
             child.reap();
-            if child.status.is_some() {
-                is_told_to_end |= self.take_signals(&mut child.relay);
+            if let Some(status) = child.status {
+                // Ctrl-C has reached only the group that has the terminal.
+                let had_terminal = child.terminal.take().is_some_and(|terminal| terminal.is_lent());
+                self.is_told_to_end |= had_terminal && matches!(status.signal(), Some(libc::SIGINT | libc::SIGQUIT));
+                is_told_to_end |= self.take_signals(child);
                 child.relay.finish(child.pid);
             } else {
                 child.relay.pass_on_due(child.pid);
                 self.stop_with(child);
+                child.terminal.iter().for_each(Terminal::follow_command);
             }
             if is_told_to_end || deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                 return;
@@ -145,13 +154,15 @@ impl Launcher {
     }
 
     /// Returns whether any of them asks for an end.
-    fn take_signals(&mut self, relay: &mut Relay) -> bool {
+    fn take_signals(&mut self, child: &mut Child) -> bool {
         let mut is_told_to_end = false;
         while let Ok(Some(info)) = self.signals.read_signal() {
-            if is_about_this_process(&info) {
+            let signal = info.ssi_signo as i32;
+            let wants_terminal = matches!(signal, libc::SIGTTIN | libc::SIGTTOU) && info.ssi_code == libc::SI_KERNEL;
+            if is_about_this_process(&info) || (wants_terminal && child.terminal.as_mut().is_some_and(Terminal::share))
+            {
                 continue;
             }
-            let signal = info.ssi_signo as i32;
             if END_SIGNALS.iter().any(|&end| end as i32 == signal) && !Inherited::get().ignores(signal) {
                 is_told_to_end = true;
             }
@@ -161,21 +172,27 @@ impl Launcher {
                 _ if STOP_SIGNALS.contains(&signal) => self.told_to_stop = Some(Instant::now()),
                 _ => {}
             }
-            relay.hold(info);
+            child.relay.hold(info);
         }
         self.is_told_to_end |= is_told_to_end;
         is_told_to_end
     }
 
     /// A shell watches this process, and must see it stop when the command does.
-    fn stop_with(&mut self, child: &Child) {
+    fn stop_with(&mut self, child: &mut Child) {
         let Some(signal) = child.stopped_by.and_then(|signal| Signal::try_from(signal).ok()) else { return };
-        if self.told_to_stop.take().is_some_and(|told| told.elapsed() < TIME_TO_STOP) {
-            let only = SigSet::from(signal);
-            let _ = only.thread_unblock();
+        let only = SigSet::from(signal);
+        if signal == Signal::SIGTSTP && child.terminal.as_ref().is_some_and(Terminal::is_lent) {
+            // Ctrl-Z has reached only the group that has the terminal.
+            process::send(0, libc::SIGTSTP, None);
+        } else if self.told_to_stop.take().is_some_and(|told| told.elapsed() < TIME_TO_STOP) {
             let _ = nix::sys::signal::raise(signal);
-            let _ = only.thread_block();
+        } else {
+            return;
         }
+        child.stopped_by = None;
+        let _ = only.thread_unblock();
+        let _ = only.thread_block();
     }
 
     /// Once the last command has started, only it should hold the caller's pipes open. Standard error is still needed.

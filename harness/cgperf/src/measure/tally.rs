@@ -183,8 +183,8 @@ impl Sums {
         }
     }
 
-    /// Time on CPUs. A clock event tells it best: on Linux 7.3, a cgroup's enabled time runs ahead while a task in it has
-    /// counters of its own. Otherwise it goes by the first of the groups that saw the most CPUs. Groups are read one
+    /// Time on CPUs. A clock event tells it best, since a recording may hold enabled times that ran ahead.
+    /// Otherwise it goes by the first of the groups that saw the most CPUs. Groups are read one
     /// after another, so the longest time would be that of a late read, in every interval anew.
     pub(super) fn busy_ns(&self) -> u128 {
         match self.clock.and_then(|place| self.counts[place]) {

@@ -316,6 +316,17 @@ impl Facts {
 }
 
 impl Memory {
+    /// A sample of processes says nothing if it found none. And it holds the pages of files that other cgroups were
+    /// charged for, which only a peak above the limit gives away.
+    pub(super) fn peak(&self) -> Option<u64> {
+        let is_possible =
+            |bytes: &u64| (1..=self.tightest_limit().map_or(u64::MAX, |limit| limit.bytes)).contains(bytes);
+        match self.peak_bytes? {
+            bytes if self.peak_is_exact || is_possible(&bytes) => Some(bytes),
+            _ => self.anon_bytes.filter(is_possible),
+        }
+    }
+
     pub(super) fn pages_in_use(&self) -> Option<Pages> {
         self.in_use.or(Some(Pages { private_bytes: self.anon_bytes?, shared_bytes: 0, huge_bytes: self.huge_bytes }))
     }

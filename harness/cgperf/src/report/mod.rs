@@ -306,8 +306,8 @@ impl Report {
                 is_reserved: facts.reservation != Reservation::None,
             },
             memory: Memory {
-                peak_bytes: facts.memory.peak_bytes,
-                peak_is_exact: facts.memory.peak_bytes.map(|_| facts.memory.peak_is_exact),
+                peak_bytes: facts.memory.peak(),
+                peak_is_exact: facts.memory.peak().map(|_| facts.memory.peak_is_exact),
                 limit_bytes: facts.memory.tightest_limit().map(|limit| limit.bytes),
                 oom_kills: facts.memory.oom_kills,
                 huge_share: facts.huge_share(),

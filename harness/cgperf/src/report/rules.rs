@@ -153,7 +153,7 @@ fn oom_killed(facts: &Facts, _: &Metrics) -> Verdict {
     found(
         format!("the kernel killed {kills} of its processes for lack of memory{when}"),
         is_recent.then_some(1.0),
-        json!({"oom_kills": kills, "peak_bytes": memory.peak_bytes, "limit_bytes": limit.map(|limit| limit.bytes),
+        json!({"oom_kills": kills, "peak_bytes": memory.peak(), "limit_bytes": limit.map(|limit| limit.bytes),
             "limit_of": limit.map(|limit| &limit.cgroup)}),
         advice::more_memory(limit),
     )

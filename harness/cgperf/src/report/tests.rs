@@ -275,3 +275,14 @@ fn a_comparison_says_when_its_sides_are_unlike() {
     assert_eq!((unlike.measures[2].name.as_str(), unlike.measures[2].a), ("cpi", None));
     assert_eq!(compare::compare(&on("Zen 4", "user"), &on("Zen 4", "user")).doubts, []);
 }
+
+#[test]
+fn a_sampled_peak_is_neither_0_nor_above_the_limit() {
+    let peak = |peak_mib: u64, anon_mib: u64, peak_is_exact| {
+        let limits = vec![MemoryLimit { bytes: 100 * MIB, holds_all: true, ..MemoryLimit::default() }];
+        let (peak_bytes, anon_bytes) = (Some(peak_mib * MIB), Some(anon_mib * MIB));
+        Memory { peak_bytes, peak_is_exact, anon_bytes, limits, ..Memory::default() }.peak().map(|bytes| bytes / MIB)
+    };
+    assert_eq!([peak(90, 60, false), peak(130, 60, false), peak(101, 60, true)], [Some(90), Some(60), Some(101)]);
+    assert_eq!([peak(0, 0, false), peak(130, 120, false)], [None, None]);
+}

@@ -10,7 +10,12 @@ use crate::rig::{Cgroup, Process, Stream, cgperf, count, program, run, through, 
 use crate::scale::Test;
 use crate::workload::{self, FAULTS, SLACK};
 
-pub(crate) const TESTS: [Test; 9] = [
+pub(crate) const TESTS: [Test; 10] = [
+    (
+        "a_task_with_counters_of_its_own_adds_no_cpu_time",
+        &["cgroup-perf", "perf", "util-linux"],
+        counted_task_adds_no_cpu_time,
+    ),
     ("a_clock_that_an_earlier_count_left_running_adds_nothing", &[], a_clock_left_running_adds_nothing),
     ("bpf_counts_what_came_and_went_while_it_was_stopped", &["bpf"], bpf_counts_what_came_and_went_while_stopped),
     ("perf_says_what_it_missed_while_it_was_stopped", &["cgroup-perf"], perf_says_what_it_missed_while_stopped),
@@ -190,6 +195,19 @@ fn a_clock_left_running_adds_nothing() {
         workload::command(Some(&cgroup), "faults").status().unwrap();
         assert!((FAULTS..FAULTS + SLACK).contains(&faults_of(&stop(stat), &cgroup)));
     }
+}
+
+/// On Linux 7.3, each switch to such a task puts the cgroup's clock ahead.
+fn counted_task_adds_no_cpu_time() {
+    let cgroup = Cgroup::new();
+    // Of the two processes that take turns on one CPU, only the parent is counted.
+    let load = "taskset -c 0 perf stat --no-inherit -o /dev/null -e page-faults perf bench sched pipe -l 3000";
+    let script = format!("echo $$ > {}/cgroup.procs; exec {load} >&2", cgroup.dir().display());
+    let mut stat = cgperf(&format!("stat {cgroup} -e page-faults --backend perf --"));
+    let (rows, _) = run(stat.args(["sh", "-c", &script]), 0);
+    let counted_ns = rows[0]["cpus"].as_f64().unwrap() * rows[0]["elapsed_s"].as_f64().unwrap() * 1e9;
+    let ratio = counted_ns / cgroup.cpu_time_ns() as f64;
+    assert!((0.2..2.0).contains(&ratio), "{ratio} times cpu.stat: {rows:?}");
 }
 
 /// As lxcfs does, in a mount namespace of the test's own.

@@ -3,6 +3,7 @@
 #[path = "../needs/mod.rs"]
 mod needs;
 mod probe;
+mod terminal;
 
 use std::io::Read;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -317,6 +318,10 @@ fn main() {
             let needs: &[&str] = if wrapper == Stat { &["cgroup-perf"] } else { &[] };
             trials.push(host.trial(format!("{wrapper:?}::{name}").to_lowercase(), needs, move || test(wrapper)));
         }
+    }
+    for (wrapper, needs) in [(Run, &["util-linux"][..]), (Stat, &["util-linux", "cgroup-perf"])] {
+        let name = format!("{wrapper:?}::a_group_of_its_own_keeps_the_terminal").to_lowercase();
+        trials.push(host.trial(name, needs, move || terminal::a_group_of_its_own_keeps_the_terminal(wrapper)));
     }
     for (name, test) in [
         ("a_signal_to_cgperf_by_name_is_passed_on", a_signal_to_cgperf_by_name_is_passed_on as fn()),

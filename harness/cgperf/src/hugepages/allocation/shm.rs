@@ -61,7 +61,7 @@ fn group(attempt: &Attempt<'_>) -> Check {
         return Check::new(GROUP_CHECK, Some(true), format!("it is in group {group}"), Failure::Eperm);
     }
     let reason = format!("it is not in group {group}, and lacks CAP_IPC_LOCK");
-    let check = if kernel_version(attempt).is_some_and(|version| version < GROUP_ONLY_SINCE) {
+    let check = if attempt.host.kernel_version().is_some_and(|version| version < GROUP_ONLY_SINCE) {
         Check::unknown(GROUP_CHECK, reason + "; this older kernel may accept a `ulimit -l` that is high enough")
     } else {
         Check::new(GROUP_CHECK, Some(false), reason, Failure::Eperm)
@@ -71,10 +71,4 @@ fn group(attempt: &Attempt<'_>) -> Check {
         0 => sysctl_cure("vm.hugetlb_shm_group", identity.gid.into()),
         _ => attempt.program.join_group(group),
     })
-}
-
-fn kernel_version(attempt: &Attempt<'_>) -> Option<(u32, u32)> {
-    let release = attempt.host.kernel_text("osrelease")?;
-    let mut numbers = release.split(['.', '-']).map(|number| number.parse().ok());
-    numbers.next()?.zip(numbers.next()?)
 }
