@@ -18,7 +18,7 @@ use crate::error::{Error, Result, Topic};
 use crate::host::{Host, users};
 use crate::note::Code;
 use crate::report::{Report, merge, runs};
-use crate::workload::Kind;
+use crate::workload::job::is_job_kind;
 
 /// How many lines a list has, unless it is for a program.
 const LISTED: usize = 20;
@@ -117,9 +117,7 @@ fn from_files(host: &Host, files: &[PathBuf], filter: &Filter) -> Result<Vec<Rep
 fn runs_of_target(host: &Host, dir: &Path, filter: &Filter, target: &str) -> Result<Option<Vec<Report>>> {
     let (mut found, mut has_several_jobs) = (Vec::<Report>::new(), false);
     let has_others = each_run(host, dir, filter, |run| match found.first() {
-        Some(first) if first.id != run.id && run.kind.as_deref() == Some(Kind::Slurm.as_str()) => {
-            has_several_jobs = true
-        }
+        Some(first) if first.id != run.id && run.kind.as_deref().is_some_and(is_job_kind) => has_several_jobs = true,
         _ => found.push(run),
     })?;
     if has_several_jobs {

@@ -22,7 +22,6 @@ use crate::monitor::replay::Replay;
 use crate::text;
 use crate::workload::runtime::{apptainer, kubernetes, slurm};
 use crate::workload::selection::Selection;
-use crate::workload::shapes;
 use crate::workload::target::Target;
 
 /// What people type: events, targets, quantities and annotations. What is printed of them must read back the same.
@@ -71,7 +70,7 @@ pub fn host_files(bytes: &[u8]) {
     if let Some(cgroup) = CgroupPath::new(OsStr::from_bytes(bytes)) {
         assert_eq!(CgroupPath::from_text(&cgroup.text()).as_ref(), Some(&cgroup));
         assert_eq!(CgroupPath::from_text(&text::printable(&cgroup.text())).as_ref(), Some(&cgroup));
-        let _ = shapes::classify(&cgroup);
+        let _ = crate::workload::identify(&cgroup);
     }
 }
 

@@ -201,7 +201,9 @@ impl Setup<'_> {
             (None, Some(instance)) if instance.is_instance() => {
                 format!("{target} has no cgroup of its own ({})", apptainer::why_no_cgroup(host, instance))
             }
-            (None, _) => format!("{target} has no cgroup of its own (Slurm makes none for perf_event on cgroup v1)"),
+            (None, _) => {
+                format!("{target} has no cgroup of its own (its scheduler has made none for perf_event on cgroup v1)")
+            }
             (Some(_), _) => format!("you may not count the cgroup of {target}"),
         };
         if self.options.record || self.options.backend == Backend::Bpf {

@@ -35,7 +35,7 @@ impl Rule {
             if target.is_name() {
                 followed.push((target.as_resolved_to(subject), rank));
             }
-            steps.extend(subject.workload.clone().filter(Workload::is_step));
+            steps.extend(subject.workload.clone().filter(|workload| workload.is_step));
         }
         Self::Named { ranks, followed, steps }
     }

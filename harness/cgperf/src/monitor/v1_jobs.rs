@@ -1,6 +1,6 @@
-//! Finds Slurm's jobs on cgroup v1 as they start. They have no cgroup in perf_event's tree, which `follower` watches.
+//! Finds jobs on cgroup v1 as they start. They have no cgroup in perf_event's tree, which `follower` watches.
 //!
-//! inotify watches the few folders on the way to the jobs, in each tree that Slurm may use, and any change in them has
+//! inotify watches the few folders on the way to the jobs, in each tree that a scheduler may use, and any change in them has
 //! the jobs listed again. A job has the same path in several trees, and is known by the first in which it is seen.
 
 use std::collections::{HashMap, HashSet};
@@ -12,10 +12,10 @@ use crate::host::cgroup::CgroupPath;
 use crate::host::hierarchy::Hierarchy;
 use crate::host::notify::{Inotify, Notice, Notifier};
 use crate::note::Code;
-use crate::workload::runtime::slurm;
-use crate::workload::{self, Kind, Workload};
+use crate::workload::job::v1;
+use crate::workload::{self, Workload};
 
-/// The depth of `/slurm/uid_N/job_N`.
+/// The depth of `/slurm/uid_N/job_N`. No scheduler's jobs lie deeper.
 const JOB_DEPTH: usize = 3;
 
 pub(super) enum JobNews {
@@ -32,13 +32,17 @@ fn folder_id(tree: usize, inode: u64) -> FolderId {
     ((tree as u64) << 60) | inode
 }
 
+fn job_at(cgroup: &CgroupPath) -> Option<Workload> {
+    workload::identify(cgroup).filter(Workload::is_job)
+}
+
 pub(super) struct V1Jobs {
     host: Host,
     trees: Vec<Hierarchy>,
     /// Without it, the jobs are listed at every look.
     inotify: Option<Inotify>,
-    /// The folders that are watched, each with its number if it is a job's.
-    watched: HashMap<FolderId, Option<String>>,
+    /// The folders that are watched, each with its cgroup, and its number if it is a job's.
+    watched: HashMap<FolderId, (CgroupPath, Option<String>)>,
     /// The tree and the folder by which each job is known, until it has left every tree.
     known: HashMap<String, (usize, FolderId)>,
     needs_listing: bool,
@@ -53,9 +57,9 @@ struct Sighting {
 }
 
 impl V1Jobs {
-    /// `None` if the host has no v1 tree that Slurm could use.
+    /// `None` if the host has no v1 tree that a scheduler could use.
     pub(super) fn new(host: &Host) -> Result<Option<Self>> {
-        let trees = slurm::v1_trees(host)?;
+        let trees = v1::trees(host)?;
         let (watched, known) = Default::default();
         Ok((!trees.is_empty()).then(|| Self {
             host: host.clone(),
@@ -81,11 +85,12 @@ impl V1Jobs {
                 continue;
             };
             match self.watched.get(&parent) {
-                Some(Some(_)) if was_removed => {}
-                Some(Some(number)) => news.push(JobNews::Step(number.clone())),
-                _ => {
-                    let number = name.to_str().and_then(|name| name.strip_prefix("job_")).filter(|_| !was_removed);
-                    announced.extend(number.filter(|number| !self.known.contains_key(*number)).map(str::to_owned));
+                Some((_, Some(_))) if was_removed => {}
+                Some((_, Some(number))) => news.push(JobNews::Step(number.clone())),
+                above => {
+                    let child = above.and_then(|(above, _)| CgroupPath::new(above.as_path().join(&name)));
+                    let number = child.filter(|_| !was_removed).and_then(|child| job_at(&child)).map(|job| job.id);
+                    announced.extend(number.filter(|number| !self.known.contains_key(number)));
                     self.needs_listing = true;
                 }
             }
@@ -120,7 +125,7 @@ impl V1Jobs {
             self.known.insert(number.clone(), (tree, folder));
             // Where perf_event's tree has it too, it is counted there.
             if counted_tree.as_ref().is_none_or(|counted| !counted.exists(&cgroup)) {
-                news.push(JobNews::Started(Box::new(slurm::v1_job(number, &self.trees[tree], cgroup))));
+                news.extend(job_at(&cgroup).map(|job| JobNews::Started(Box::new(v1::in_tree(&self.trees[tree], job)))));
             }
         }
         news
@@ -134,16 +139,16 @@ impl V1Jobs {
             let mut pending = Vec::from_iter(self.trees[tree].id(&top)?.map(|inode| (top.clone(), inode)));
             while let Some((cgroup, inode)) = pending.pop() {
                 let folder = folder_id(tree, inode);
-                let number = workload::identify(&cgroup).filter(|it| it.kind == Kind::Slurm).map(|job| job.id);
+                let number = job_at(&cgroup).map(|job| job.id);
                 seen.insert(folder);
-                if self.watched.insert(folder, number.clone()).is_none() {
+                if self.watched.insert(folder, (cgroup.clone(), number.clone())).is_none() {
                     self.watch(tree, &cgroup, folder);
                 }
                 if let Some(number) = number {
                     sightings.push(Sighting { number, tree, folder, cgroup });
                 } else if cgroup.depth() < top.depth() + JOB_DEPTH {
                     let children = self.trees[tree].children(&cgroup)?.into_iter().rev();
-                    pending.extend(children.filter(|(child, _)| child.text().contains("slurm")));
+                    pending.extend(children.filter(|(child, _)| v1::leads_to_jobs(child)));
                 }
             }
         }
@@ -158,7 +163,7 @@ impl V1Jobs {
         if let Err(error) = inotify.watch(folder, &self.host.absolute(&path)) {
             self.inotify = None;
             let fix = "raise fs.inotify.max_user_watches";
-            self.host.warn(Code::InotifyFailed, format_args!("inotify cannot follow Slurm's jobs ({error}); {fix}"));
+            self.host.warn(Code::InotifyFailed, format_args!("inotify cannot follow jobs ({error}); {fix}"));
         }
     }
 }

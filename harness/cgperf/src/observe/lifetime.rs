@@ -11,7 +11,6 @@ use super::pacing::FEWEST_SAMPLES;
 use super::place::{Machine, Who};
 use crate::measure::Row;
 use crate::report::account::{Account, Origin, Progress};
-use crate::workload::Kind;
 use crate::workload::target::Subject;
 
 /// For this long after its start and after its first work, the pause between two samples is half the time since.
@@ -172,7 +171,7 @@ impl Lifetime {
     fn note_processes(&mut self, machine: &Machine, exits: &ExitPoll, now: Instant) {
         let none = BTreeSet::new();
         let pids = if self.observer.has_ended { &none } else { &self.observer.pids };
-        let is_job = self.subject.workload.as_ref().is_some_and(|workload| workload.kind == Kind::Slurm);
+        let is_job = self.subject.workload.as_ref().is_some_and(|workload| workload.is_job());
         let is_working = self.exit_watch.choose(&machine.host, exits, self.id, pids, is_job);
         self.has_worked |= is_working;
         self.has_had_process |= !pids.is_empty();

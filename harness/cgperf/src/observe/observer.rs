@@ -321,7 +321,7 @@ impl Observer {
         let is_narrow = machine.online.as_ref().is_some_and(|online| cpus.len() < online.len());
         let Who::Workload(subject) = &self.who else { return Reservation::Cpus };
         let is_reserved = match subject.workload.as_ref().map(|workload| workload.kind) {
-            Some(Kind::Slurm) => return Reservation::Job,
+            Some(kind) if kind.is_job() => return Reservation::Job,
             // The kubelet also writes the shared pool into the cpuset of every container that has no CPUs of its own.
             Some(Kind::Kubernetes) => {
                 let path = subject.cgroup.as_ref().map(ToString::to_string).unwrap_or_default();
@@ -343,9 +343,9 @@ impl Observer {
     }
 }
 
-/// The CPUs of the Slurm job that a cgroup lies in, unless its step has other tasks to share them with.
+/// The CPUs of the job that a cgroup lies in, unless its step has other tasks to share them with.
 fn cpus_of_job(Place { tree, cgroup }: &Place) -> Option<CpuSet> {
-    let is_job = |cgroup: &_| workload::identify(cgroup).is_some_and(|workload| workload.kind == Kind::Slurm);
+    let is_job = |cgroup: &_| workload::identify(cgroup).is_some_and(|workload| workload.is_job());
     let is_alone = std::env::var("SLURM_STEP_NUM_TASKS").ok().is_none_or(|tasks| tasks == "1");
     tree.own_cpus(&cgroup.and_ancestors().find(is_job).filter(|_| is_alone)?)
 }

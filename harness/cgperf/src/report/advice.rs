@@ -3,6 +3,7 @@
 use super::facts::{Facts, Hugetlb, Memory, MemoryLimit, Pages, Quota, Threads};
 use crate::text::size;
 use crate::workload::Kind::{self, Apptainer, Container, Docker, Kubernetes, Podman, Singularity, Slurm};
+use crate::workload::job::JobOptions;
 
 pub(super) const HUGEPAGES_SHORT: &str = "Enlarge the pool on its NUMA nodes, or free pages there. \
     `cgperf hugepages --cgroups` shows who holds them.";
@@ -13,12 +14,21 @@ pub(super) const IMBALANCE: &str = "Share the work out more evenly, or ask for f
 pub(super) const FAULT_STORM: &str = "Reuse memory instead of freeing and mapping it again, and start fewer short \
     processes. With glibc's malloc, try MALLOC_TRIM_THRESHOLD_=1000000000 MALLOC_MMAP_MAX_=0.";
 
+/// How a job asks for resources, if the runtime is a batch system.
+fn job(runtime: Option<Kind>) -> Option<JobOptions> {
+    runtime?.job_options()
+}
+
 pub(super) fn throttled(quota: &Quota, threads: Option<&Threads>) -> String {
     let raise = match quota.owner {
         Some(Kubernetes) => "Raise resources.limits.cpu, or remove it and keep the request".to_owned(),
         Some(Docker | Podman | Container | Apptainer | Singularity) => "Raise --cpus".to_owned(),
-        Some(Slurm) => "Ask for more CPUs with -c, or ask the administrator about the quota".to_owned(),
-        None => format!("Raise the quota of {} (cpu.max, v1's cpu.cfs_quota_us, or systemd's CPUQuota=)", quota.cgroup),
+        other => match job(other) {
+            Some(job) => format!("Ask for more CPUs with {}, or ask the administrator about the quota", job.cpus),
+            None => {
+                format!("Raise the quota of {} (cpu.max, v1's cpu.cfs_quota_us, or systemd's CPUQuota=)", quota.cgroup)
+            }
+        },
     };
     let fitting = quota.cpus.ceil();
     if threads.is_some_and(|threads| threads.cpus_when_awake > fitting + 0.5) {
@@ -29,15 +39,15 @@ pub(super) fn throttled(quota: &Quota, threads: Option<&Threads>) -> String {
 }
 
 pub(super) fn starved(runtime: Option<Kind>) -> String {
+    if let Some(job) = job(runtime) {
+        return format!("Use {}, or tell the administrator who else runs on the job's CPUs.", job.exclusive);
+    }
     let remedy = match runtime {
-        Some(Slurm) => "Use --exclusive, or tell the administrator who else runs on the job's CPUs",
         Some(Kubernetes) => "Raise resources.requests.cpu, which sets its weight, or move a neighbour to another node",
         Some(Docker | Podman | Container | Apptainer | Singularity) => {
             "Give it other CPUs with --cpuset-cpus, or raise --cpu-shares"
         }
-        None => {
-            "Move it or a neighbour to other CPUs (taskset, cpuset.cpus), or raise its cpu.weight (v1's cpu.shares)"
-        }
+        _ => "Move it or a neighbour to other CPUs (taskset, cpuset.cpus), or raise its cpu.weight (v1's cpu.shares)",
     };
     format!("{remedy}.")
 }
@@ -49,20 +59,24 @@ pub(super) fn oversubscribed(facts: &Facts, threads: &Threads) -> String {
             .to_owned();
     }
     let more = match facts.runtime {
-        Some(Slurm) => format!("ask for -c{wanted}"),
         Some(Kubernetes) => "raise the pod's CPU request and limit".to_owned(),
         Some(Docker | Podman | Container | Apptainer | Singularity) => "widen --cpuset-cpus".to_owned(),
-        None => "give it more CPUs".to_owned(),
+        other => match job(other) {
+            Some(job) => format!("ask for {}{wanted}", job.cpus),
+            None => "give it more CPUs".to_owned(),
+        },
     };
     format!("Run one thread for each CPU, as with OMP_NUM_THREADS={cpus}, or {more}.")
 }
 
 pub(super) fn idle_cpus(runtime: Option<Kind>, needed: f64, allocated: f64) -> String {
     let fewer = match runtime {
-        Some(Slurm) => format!("Ask for -c{needed}"),
         Some(Kubernetes) => format!("Lower the pod's CPU request and limit to {needed}"),
         Some(Docker | Podman | Container | Apptainer | Singularity) => "Narrow --cpuset-cpus".to_owned(),
-        None => "Narrow its cpuset.cpus".to_owned(),
+        other => match job(other) {
+            Some(job) => format!("Ask for {}{needed}", job.cpus),
+            None => "Narrow its cpuset.cpus".to_owned(),
+        },
     };
     format!("{fewer}, or run more threads, as with OMP_NUM_THREADS={allocated}.")
 }
@@ -73,17 +87,19 @@ pub(super) fn more_memory(limit: Option<&MemoryLimit>) -> String {
         return "No limit of its own was reached, so the host is short of memory. Run less on it.".to_owned();
     };
     let setting = match limit.owner {
-        Some(Slurm) => "--mem".to_owned(),
         Some(Kubernetes) => "resources.limits.memory".to_owned(),
         Some(Docker | Podman | Container | Apptainer | Singularity) => "--memory".to_owned(),
-        None => format!("the memory limit of {}", limit.cgroup),
+        other => match job(other) {
+            Some(job) => job.memory.to_owned(),
+            None => format!("the memory limit of {}", limit.cgroup),
+        },
     };
     format!("Raise {setting} above {}, or work on less data at a time.", size(limit.bytes))
 }
 
 pub(super) fn io_wait(runtime: Option<Kind>) -> String {
     let storage = match runtime {
-        Some(Slurm | Apptainer | Singularity) => "the node's own scratch space",
+        Some(kind) if kind.is_job() || matches!(kind, Apptainer | Singularity) => "the node's own scratch space",
         Some(Kubernetes) => "a faster volume or an emptyDir",
         _ => "faster storage",
     };
@@ -97,7 +113,7 @@ pub(super) fn remote_memory(runtime: Option<Kind>) -> String {
         Some(Docker | Podman | Container | Apptainer | Singularity) => {
             "Give --cpuset-cpus and --cpuset-mems the same node"
         }
-        None => "Start it with numactl --cpunodebind=N --membind=N",
+        _ => "Start it with numactl --cpunodebind=N --membind=N",
     };
     format!("{bind}, and have each thread be the first to touch its own data.")
 }
@@ -172,12 +188,13 @@ pub(super) fn hugetlb_limit(runtime: Option<Kind>, pool: &Hugetlb) -> String {
     }
 }
 
-pub(super) fn top_down(metric: &str) -> &'static str {
+pub(super) fn top_down(runtime: Option<Kind>, metric: &str) -> &'static str {
     match metric {
         "memory_bound" => "Keep data compact, read it in order, and try hugepages.",
         "core_bound" => "Build for this processor (-march=native), and break up long chains such as divisions.",
         "frontend_bound" => "Try profile-guided and link-time optimisation, which bring hot code together.",
         "bad_speculation" => "Find the branches with `perf record -e branch-misses`, and sort or simplify their data.",
-        _ => "Run one thread on each core, as with Slurm's --hint=nomultithread.",
+        _ if runtime == Some(Slurm) => "Run one thread on each core, as with --hint=nomultithread.",
+        _ => "Run one thread on each core, as with OMP_PLACES=cores and no more threads than cores.",
     }
 }

@@ -10,8 +10,8 @@ use super::timeline::Steps;
 use super::{Job, Life, Report};
 use crate::measure::Row;
 use crate::note::{Code, Note};
+use crate::workload::Workload;
 use crate::workload::target::Subject;
-use crate::workload::{Kind, Workload};
 
 /// The kernel's accounting speaks for a workload if it covers this share of the time.
 const LEAST_READ: f64 = 0.99;
@@ -65,7 +65,7 @@ impl Totals {
     pub(crate) fn report(&self, account: Account, hostname: &str) -> Option<Report> {
         let Account { mut facts, progress, why_timeless, unread, cgroup_id, since_creation } = account;
         let workload = self.subject.workload.as_ref()?;
-        let is_job = workload.kind == Kind::Slurm;
+        let is_job = workload.is_job();
         let was_used = progress.is_some_and(|progress| progress.has_worked || (is_job && progress.has_had_process));
         if !was_used && self.rows.cpu_s() == Some(0.0) {
             return None;

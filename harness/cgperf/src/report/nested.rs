@@ -34,7 +34,7 @@ fn inner_by_outer(reports: &[(Arc<Subject>, Report)]) -> HashMap<usize, Vec<usiz
     let subjects = || reports.iter().map(|(subject, _)| subject).zip(0..);
     let by_cgroup: HashMap<_, _> =
         subjects().filter_map(|(subject, place)| Some((subject.cgroup.clone()?, place))).collect();
-    let is_job = |workload: &&Workload| workload.kind == crate::workload::Kind::Slurm;
+    let is_job = |workload: &&Workload| workload.is_job();
     let jobs: HashMap<&str, usize> = subjects()
         .filter_map(|(subject, place)| Some((subject.workload.as_ref().filter(is_job)?.id.as_str(), place)))
         .collect();

@@ -432,7 +432,7 @@ fn backend(facts: &Facts, metrics: &Metrics, is_memory: bool) -> Verdict {
         (Some(false), false) => ("backend_bound", BACKEND_BOUND, "wait in the backend, with few cache misses"),
         (Some(_), _) => return Ok(None),
     };
-    let advice = advice::top_down(if is_memory { "memory_bound" } else { "core_bound" }).to_owned();
+    let advice = advice::top_down(facts.runtime, if is_memory { "memory_bound" } else { "core_bound" }).to_owned();
     Ok(slots(facts, metrics, name, threshold, fate)?.map(|finding| Finding { advice, ..finding }))
 }
 
@@ -457,7 +457,7 @@ fn slots(facts: &Facts, metrics: &Metrics, name: &str, threshold: f64, fate: &st
         format!("{} of the processor's slots {fate}", percent(share)),
         Some(share * used.min(1.0)),
         json!({name: share, "cpi": metric(metrics, "cpi"), "l2_mpki": misses("l2_mpki"), "llc_mpki": misses("llc_mpki")}),
-        advice::top_down(name).to_owned(),
+        advice::top_down(facts.runtime, name).to_owned(),
     )
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::Report;
-use crate::workload::Kind;
+use crate::workload::job::is_job_kind;
 
 /// A job's part on another host may begin this long after the others have ended, as clocks differ.
 pub(crate) const LONGEST_GAP_S: f64 = 300.0;
@@ -109,7 +109,7 @@ fn runs_of_one(mut parts: Vec<Report>) -> Vec<Vec<Report>> {
         if run == runs.len() {
             runs.push(Run::default());
         }
-        if part.kind.as_deref() == Some(Kind::Slurm.as_str()) && !recent.contains(&run) {
+        if part.kind.as_deref().is_some_and(is_job_kind) && !recent.contains(&run) {
             recent.push(run);
         }
         runs[run].add(part);

@@ -1,12 +1,13 @@
 //! Work that is done for a workload outside its cgroup, and that the cgroup's figures therefore lack.
 //!
-//! There are two kinds: a container that a Slurm job has started in a cgroup elsewhere, and the FUSE helpers that serve
+//! There are two kinds: a container that a job has started in a cgroup elsewhere, and the FUSE helpers that serve
 //! a container's image. Their CPU time is measured, so that one which is idle leaves the figures complete.
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
-use super::runtime::{apptainer, slurm};
+use super::job::{self, Origin};
+use super::runtime::apptainer;
 use super::{Kind, Search, Workload};
 use crate::error::listing;
 use crate::host::cgroup::CgroupPath;
@@ -87,7 +88,7 @@ fn owner(workload: &Workload) -> Owner {
 
 /// Whether work may be done for it outside its cgroup.
 pub(crate) fn may_have_any(workload: &Workload) -> bool {
-    workload.kind == Kind::Slurm || (workload.is_instance() && workload.cgroup.is_some())
+    workload.is_job() || (workload.is_instance() && workload.cgroup.is_some())
 }
 
 /// Whether it is a container that may have been started in a job, or have helpers.
@@ -108,11 +109,8 @@ fn is_outside(container: &Workload, job: &Workload) -> bool {
     container.cgroup.as_ref().is_some_and(|cgroup| job.cgroup.as_ref().is_none_or(|own| !own.contains(cgroup)))
 }
 
-fn is_origin(job: &Workload, origin: &slurm::Origin) -> bool {
-    match job.id.split_once('.') {
-        Some((number, step)) => origin.job == number && origin.step.as_deref() == Some(step),
-        None => origin.job == job.id,
-    }
+fn is_origin(job: &Workload, origin: &Origin) -> bool {
+    job.id == origin.job || origin.step.as_ref().is_some_and(|step| job.id == format!("{}.{step}", origin.job))
 }
 
 impl Tracker {
@@ -125,7 +123,7 @@ impl Tracker {
         self.next_search
     }
 
-    /// If a search is due, looks through the host for what works for `workloads`.
+    /// If a search is due, searches the host for what works for `workloads`.
     pub(crate) fn search_host(&mut self, workloads: &[&Workload]) {
         let start = Instant::now();
         // A replay's workloads appear with its first interval.
@@ -133,7 +131,7 @@ impl Tracker {
             return;
         }
         let mut containers = Vec::new();
-        if workloads.iter().any(|workload| workload.kind == Kind::Slurm)
+        if workloads.iter().any(|workload| workload.is_job())
             && let Ok(tree) = self.host.perf_hierarchy()
         {
             let mut cgroups = tree.subtree(&tree.top);
@@ -150,7 +148,7 @@ impl Tracker {
         let clients = std::cell::LazyCell::new(|| clients(&self.host, containers));
         let mut found = Vec::new();
         for &workload in workloads {
-            if workload.kind == Kind::Slurm {
+            if workload.is_job() {
                 for container in containers.iter().filter(|container| has_left(container, workload)) {
                     let meter = container.cgroup.clone().map(Meter::Container);
                     found.extend(meter.map(|meter| (owner(workload), meter, container.usual_target())));
@@ -220,7 +218,7 @@ fn cpu_time(host: &Host, meter: &Meter) -> Option<Duration> {
 }
 
 /// The jobs' Docker and Podman commands that may be waiting for a container whose origin is unknown.
-fn clients(host: &Host, containers: &[&Workload]) -> Vec<(u32, Kind, slurm::Origin)> {
+fn clients(host: &Host, containers: &[&Workload]) -> Vec<(u32, Kind, Origin)> {
     let mut clients = Vec::new();
     for kind in [Kind::Docker, Kind::Podman] {
         if !containers.iter().any(|container| container.kind == kind && container.origin.is_none()) {
@@ -228,7 +226,7 @@ fn clients(host: &Host, containers: &[&Workload]) -> Vec<(u32, Kind, slurm::Orig
         }
         for pid in host.processes_running(kind.as_str()) {
             if host.arguments(pid).iter().any(|argument| CLIENT_COMMANDS.contains(&argument.as_str())) {
-                clients.extend(slurm::job_that_started(host, pid).map(|origin| (pid, kind, origin)));
+                clients.extend(job::that_started(host, pid).map(|origin| (pid, kind, origin)));
             }
         }
     }

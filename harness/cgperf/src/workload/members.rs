@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::error::Result;
 use crate::host::cgroup::CgroupPath;
+use crate::host::hierarchy::Hierarchy;
 use crate::host::{Host, process};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -16,6 +17,12 @@ pub(crate) enum Members {
 }
 
 impl Members {
+    /// The tree and the cgroup that list them, if any does.
+    pub(super) fn home(&self, host: &Host) -> Option<(Hierarchy, CgroupPath)> {
+        let Self::Cgroup { controller, cgroup } = self else { return None };
+        Some((host.hierarchy(controller).ok()??, cgroup.clone()))
+    }
+
     /// The processes now, or `None` if the host does not list them.
     pub(crate) fn pids(&self, host: &Host) -> Result<Option<BTreeSet<u32>>> {
         match self {
@@ -44,9 +51,7 @@ impl Members {
     /// Whether the workload has ended. Cheap enough to ask several times a second.
     pub(crate) fn ended(&self, host: &Host) -> bool {
         match self {
-            Self::Cgroup { controller, cgroup } => {
-                matches!(host.hierarchy(controller), Ok(Some(tree)) if !tree.exists(cgroup))
-            }
+            Self::Cgroup { .. } => self.home(host).is_some_and(|(tree, cgroup)| !tree.exists(&cgroup)),
             Self::Instance { init, .. } => host.status(*init).is_none_or(|status| {
                 process::status_field(&status, "State").is_some_and(|state| state.starts_with('Z'))
             }),

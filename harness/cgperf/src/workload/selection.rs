@@ -86,7 +86,7 @@ pub(crate) fn subjects(host: &Host, selection: &Selection) -> Result<Vec<Subject
     }
 }
 
-/// The workloads that `targets` can name. Paths need only their own cgroups looked at, which spares a walk.
+/// The workloads that `targets` can name. Paths need only their own cgroups read, which spares a walk.
 pub(crate) fn workloads_for(host: &Host, targets: &[Target]) -> Result<Vec<Workload>> {
     let cgroup_of = |target: &Target| target.cgroup(host).map_err(|error| host.mention_hidepid(error));
     let Some(cgroups) = targets.iter().map(cgroup_of).collect::<Result<Option<Vec<_>>>>()? else {

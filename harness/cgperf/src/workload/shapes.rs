@@ -1,110 +1,28 @@
-//! What a cgroup's path says about its owner. Only the last name decides, so nested runtimes give the innermost.
+//! What the names in a cgroup's path look like.
 
-use super::Kind;
 use crate::host::cgroup::CgroupPath;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Shape {
-    Pod {
-        uid: String,
-    },
-    PodContainer {
-        uid: String,
-        id: String,
-        runtime: Option<&'static str>,
-    },
-    Container {
-        kind: Kind,
-        id: String,
-    },
-    /// `id` is a job number or a SLUID.
-    Job {
-        id: String,
-    },
-    /// Made by Apptainer or SingularityCE, for an instance or not.
-    Instance {
-        kind: Kind,
-        pid: String,
-    },
+/// A cgroup's path, taken apart. Runtimes decide by its last name, so nested ones give the innermost.
+pub(super) struct CgroupName<'a> {
+    /// The parent's path.
+    pub above: &'a str,
+    /// The parent's name.
+    pub parent: &'a str,
+    /// Its own name, without `.scope`.
+    pub stem: &'a str,
 }
 
-/// The prefixes that runtimes give a pod's containers, with the scheme of their ids.
-const POD_RUNTIMES: [(&str, &str); 4] =
-    [("cri-containerd", "containerd"), ("crio", "cri-o"), ("docker", "docker"), ("pouch", "pouch")];
-
-pub(crate) fn classify(cgroup: &CgroupPath) -> Option<Shape> {
-    let path = cgroup.text();
-    let (above, name) = path.rsplit_once('/')?;
-    let parent = above.rsplit('/').next()?;
-    let stem = name.strip_suffix(".scope").unwrap_or(name);
-    let in_kubernetes = path.contains("kubepods");
-    in_kubernetes
-        .then(|| kubernetes(parent, stem))
-        .flatten()
-        .or_else(|| container(parent, stem))
-        .or_else(|| instance(parent, stem))
-        .or_else(|| above.contains("slurm").then(|| job(parent, stem)).flatten())
-        .or_else(|| other_container(parent, stem))
-}
-
-fn kubernetes(parent: &str, stem: &str) -> Option<Shape> {
-    // A cgroupfs runtime under a systemd kubelet takes `SLICE:PREFIX:ID` for a plain name.
-    let (pod, container) = stem.split_once(':').unwrap_or((parent, stem));
-    if let Some(uid) = pod_uid(pod) {
-        let known = POD_RUNTIMES
-            .iter()
-            .find_map(|(prefix, scheme)| Some((container.strip_prefix(prefix)?.strip_prefix(['-', ':'])?, *scheme)));
-        let unlisted = || (whole_id_in(container).unwrap_or(container), None);
-        let (id, runtime) =
-            known.filter(|(id, _)| is_container_id(id)).map_or_else(unlisted, |(id, scheme)| (id, Some(scheme)));
-        return is_container_id(id).then(|| Shape::PodContainer { uid, id: id.to_owned(), runtime });
+impl<'a> CgroupName<'a> {
+    pub(super) fn new(path: &'a str) -> Option<Self> {
+        let (above, name) = path.rsplit_once('/')?;
+        Some(Self { above, parent: above.rsplit('/').next()?, stem: name.strip_suffix(".scope").unwrap_or(name) })
     }
-    pod_uid(stem).map(|uid| Shape::Pod { uid })
-}
-
-fn pod_uid(name: &str) -> Option<String> {
-    let uid = match name.strip_suffix(".slice") {
-        Some(slice) => slice.rsplit_once("-pod")?.1,
-        None => name.strip_prefix("pod")?,
-    };
-    let valid = uid.len() >= 8 && uid.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-' || byte == b'_');
-    valid.then(|| uid.replace('_', "-"))
-}
-
-fn container(parent: &str, stem: &str) -> Option<Shape> {
-    let (kind, id) = if let Some(id) = stem.strip_prefix("libpod-") {
-        (Kind::Podman, id.strip_prefix("payload-").unwrap_or(id))
-    } else {
-        (Kind::Docker, if parent == "docker" { stem } else { stem.strip_prefix("docker-")? })
-    };
-    is_container_id(id).then(|| Shape::Container { kind, id: id.to_owned() })
-}
-
-/// Any runtime, under any parent. Podman names a pod's cgroup with an id too, and that is no container.
-fn other_container(parent: &str, stem: &str) -> Option<Shape> {
-    let id = whole_id_in(stem).filter(|_| parent != "libpod_parent")?;
-    Some(Shape::Container { kind: Kind::Container, id: id.to_owned() })
 }
 
 /// The id of 64 digits that ends a name, alone or after any prefix but that of a container's monitor.
-fn whole_id_in(name: &str) -> Option<&str> {
+pub(super) fn whole_id_in(name: &str) -> Option<&str> {
     let id = name.rsplit(['-', '_', ':']).next()?;
     (id.len() == 64 && is_container_id(id) && !name.contains("conmon")).then_some(id)
-}
-
-fn instance(parent: &str, stem: &str) -> Option<Shape> {
-    [Kind::Apptainer, Kind::Singularity].into_iter().find_map(|kind| {
-        let pid = if parent == kind.as_str() { stem } else { stem.strip_prefix(kind.as_str())?.strip_prefix('-')? };
-        is_number(pid).then(|| Shape::Instance { kind, pid: pid.to_owned() })
-    })
-}
-
-fn job(parent: &str, stem: &str) -> Option<Shape> {
-    let id = match stem.strip_prefix("job_") {
-        Some(number) => is_number(number).then_some(number)?,
-        None => (parent.ends_with("slurmstepd.scope") && is_sluid(stem)).then_some(stem)?,
-    };
-    Some(Shape::Job { id: id.to_owned() })
 }
 
 /// Whether it is a service in `system.slice`, with only slices between.
@@ -115,7 +33,7 @@ pub(crate) fn is_system_service(cgroup: &CgroupPath) -> bool {
     name.ends_with(".service") && slices.next() == Some("system.slice") && slices.all(|slice| slice.ends_with(".slice"))
 }
 
-fn is_container_id(text: &str) -> bool {
+pub(super) fn is_container_id(text: &str) -> bool {
     text.len() >= 12 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
@@ -123,22 +41,21 @@ pub(crate) fn is_number(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-/// Slurm's unique job name: `s` and 13 characters of Crockford's base 32.
-pub(crate) fn is_sluid(text: &str) -> bool {
-    let is_digit = |byte: u8| byte.is_ascii_digit() || (byte.is_ascii_uppercase() && !b"ILOU".contains(&byte));
-    text.strip_prefix('s').is_some_and(|digits| digits.len() == 13 && digits.bytes().all(is_digit))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::workload::{Kind, Workload, identify};
 
     const ID: &str = "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef";
     const UID: &str = "2fc932ce-fdcc-454b-97bd-aadfdeb4c340";
 
-    fn shape(template: &str) -> Option<Shape> {
+    fn shape(template: &str) -> Option<Workload> {
         let path = template.replace("{id}", ID).replace("{uid}", UID).replace("{u_}", &UID.replace('-', "_"));
-        classify(&CgroupPath::new(path).unwrap())
+        identify(&CgroupPath::new(path).unwrap()).map(|workload| Workload { cgroup: None, ..workload })
+    }
+
+    fn in_pod(uid: &str, id: &str, runtime: Option<&'static str>) -> Option<Workload> {
+        Some(Workload { pod_uid: Some(uid.into()), runtime, ..Workload::new(Kind::Kubernetes, id) })
     }
 
     #[test]
@@ -149,9 +66,9 @@ mod tests {
             "/kubepods/besteffort/pod{uid}",
             "/kubelet.slice/kubelet-kubepods.slice/kubelet-kubepods-pod{u_}.slice",
         ] {
-            assert_eq!(shape(path), Some(Shape::Pod { uid: UID.into() }), "{path}");
+            assert_eq!(shape(path), in_pod(UID, UID, None), "{path}");
         }
-        assert_eq!(shape(&format!("/kubepods/pod{:.32}", ID)), Some(Shape::Pod { uid: ID[..32].into() }));
+        assert_eq!(shape(&format!("/kubepods/pod{:.32}", ID)), in_pod(&ID[..32], &ID[..32], None));
     }
 
     #[test]
@@ -171,13 +88,13 @@ mod tests {
             ),
             ("/machine.slice/libpod-aaaaaaaaaaaaaaaa.scope/container/kubelet/kubepods/pod{uid}/{id}", None),
         ] {
-            assert_eq!(shape(path), Some(Shape::PodContainer { uid: UID.into(), id: ID.into(), runtime }), "{path}");
+            assert_eq!(shape(path), in_pod(UID, ID, runtime), "{path}");
         }
     }
 
     #[test]
     fn containers_jobs_and_instances() {
-        let container = |kind| Some(Shape::Container { kind, id: ID.into() });
+        let container = |kind| Some(Workload::new(kind, ID));
         assert_eq!(shape("/system.slice/docker-{id}.scope"), container(Kind::Docker));
         assert_eq!(shape("/docker/{id}"), container(Kind::Docker));
         assert_eq!(shape("/machine.slice/libpod-{id}.scope"), container(Kind::Podman));
@@ -193,12 +110,12 @@ mod tests {
         ] {
             assert_eq!(shape(path), container(Kind::Container), "{path}");
         }
-        let job = |id: &str| Some(Shape::Job { id: id.into() });
+        let job = |id: &str| Some(Workload::new(Kind::Slurm, id));
         assert_eq!(shape("/system.slice/NODE_slurmstepd.scope/job_7"), job("7"));
         assert_eq!(shape("/slurm_n1/uid_1000/job_7"), job("7"));
         assert_eq!(shape("/system.slice/slurmstepd.scope/sEKNKTV3WPV500"), job("sEKNKTV3WPV500"));
-        assert_eq!(shape("/apptainer/12"), Some(Shape::Instance { kind: Kind::Apptainer, pid: "12".into() }));
-        assert_eq!(shape("/singularity-12.scope"), Some(Shape::Instance { kind: Kind::Singularity, pid: "12".into() }));
+        assert_eq!(shape("/apptainer/12"), Some(Workload::new(Kind::Apptainer, "12")));
+        assert_eq!(shape("/singularity-12.scope"), Some(Workload::new(Kind::Singularity, "12")));
     }
 
     #[test]

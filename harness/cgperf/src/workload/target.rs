@@ -5,9 +5,8 @@ use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
 
-use super::job::JobName;
+use super::job::name::JobName;
 use super::members::Members;
-use super::shapes::is_sluid;
 use super::{Kind, Workload};
 use crate::error::{Error, ErrorKind, Result, listing};
 use crate::host::Host;
@@ -95,7 +94,7 @@ impl<'a> Directory<'a> {
             Form::Instance(name) | Form::Pod(name) | Form::Container(name) | Form::ContainerName(name) => {
                 name.split('/').nth(1).unwrap_or(name)
             }
-            Form::Job(_) => return self.workloads.iter().filter(|workload| workload.kind == Kind::Slurm).collect(),
+            Form::Job(_) => return self.workloads.iter().filter(|workload| workload.is_job()).collect(),
             Form::Pid(_) | Form::Path(_) => return Vec::new(),
         };
         let is_prefix = matches!(target.0, Form::Container(_));
@@ -193,7 +192,9 @@ impl Target {
             Form::Instance(_) => workload.is_instance(),
             Form::Pod(name) => self.is_of_kind(workload) && names_whole_pod(name) == workload.is_pod(),
             Form::Job(job) => {
-                self.is_of_kind(workload) && !job.is_step() && (job.may_need_environment() || is_sluid(&workload.id))
+                self.is_of_kind(workload)
+                    && !job.is_step()
+                    && (job.may_need_environment() || workload.has_provisional_id())
             }
             _ => self.is_of_kind(workload),
         }
@@ -243,7 +244,7 @@ impl Target {
         }
         match &self.0 {
             Form::Job(job) if found.iter().any(|part| job.names_group_of(part)) => {
-                found.sort_by_key(|part| part.job.as_ref().and_then(|facts| facts.group));
+                found.sort_by_key(|part| part.group);
                 return Ok(found);
             }
             // As with Docker and Podman, a whole name goes before the start of an id.
@@ -304,7 +305,7 @@ impl Target {
             Form::Container(_) | Form::ContainerName(_) => {
                 (workload.kind == Kind::Kubernetes && !workload.is_pod()) || workload.kind.is_lone_container()
             }
-            Form::Job(_) => workload.kind == Kind::Slurm,
+            Form::Job(_) => workload.is_job(),
             Form::Pid(_) | Form::Path(_) => false,
         }
     }
@@ -365,7 +366,7 @@ fn distinct(workload: &Workload, namesakes: &[&Workload]) -> String {
         }
         (Some(user), _) => format!("instance://{user}/{} ({})", workload.id, workload.kind.as_str()),
         _ if workload.is_pod() => format!("pod:{} ({})", workload.id, workload.target()),
-        (_, Some(cgroup)) if workload.kind == Kind::Slurm => cgroup.to_string(),
+        (_, Some(cgroup)) if workload.is_job() => cgroup.to_string(),
         _ => {
             let what = match (&workload.name, workload.owner()) {
                 (Some(name), Some(owner)) => format!("container:{owner}/{name}, {}", workload.kind.as_str()),

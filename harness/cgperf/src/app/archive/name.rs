@@ -3,18 +3,17 @@
 use std::fmt;
 use std::str::FromStr;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use super::EXTENSION;
 use crate::error::{Error, Result};
-use crate::workload::shapes::{is_number, is_sluid};
+use crate::workload::job::name::{JobName, Part};
 use crate::workload::{Kind, Workload};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 /// With an id of 64 digits, that leaves a directory's name under the 255 bytes that file systems allow.
 const LONGEST_FIELD: usize = 160;
 const SEPARATOR: char = '+';
-const PLUS: &str = "%2B";
 const SLASH: &str = "%2F";
 
 fn escape(text: &str) -> String {
@@ -45,11 +44,11 @@ impl DirectoryName {
     pub(in crate::app) fn of(workload: &Workload) -> Self {
         let (target, job_alias) = (workload.target(), workload.job_alias());
         let (sort, alias) = match workload.kind {
-            Kind::Slurm => (Sort::Job, job_alias.as_deref()),
-            Kind::Apptainer | Kind::Singularity => (Sort::Instance, workload.name.as_deref()),
-            Kind::Kubernetes if workload.is_pod() => (Sort::Pod, target.strip_prefix("pod:")),
+            _ if workload.is_job() => (Sort::Job, job_alias.as_deref()),
+            _ if workload.is_instance() => (Sort::Instance, workload.name.as_deref()),
+            _ if workload.is_pod() => (Sort::Pod, target.strip_prefix("pod:")),
             Kind::Kubernetes => (Sort::Container, target.strip_prefix("pod:")),
-            Kind::Docker | Kind::Podman | Kind::Container => (Sort::Container, workload.name.as_deref()),
+            _ => (Sort::Container, workload.name.as_deref()),
         };
         Self { sort, id: escape(&workload.id), alias: escape(alias.unwrap_or_default()) }
     }
@@ -80,8 +79,9 @@ pub(in crate::app) fn file_name(host: &str, started: f64) -> String {
 #[derive(Debug, Clone)]
 pub(in crate::app) struct Wanted {
     sort: Sort,
-    /// Escaped. For a whole job array, with its `_`.
+    /// Escaped.
     name: String,
+    job: Option<JobName>,
     pub is_array: bool,
 }
 
@@ -93,30 +93,27 @@ impl FromStr for Wanted {
         let forms = || refused("use job:N, job:N_TASK, instance://NAME, container:NAME or pod:NAMESPACE/NAME".into());
         let (sort, name) = text.trim().split_once(':').ok_or_else(forms)?;
         let (sort, name) = (sort.parse().map_err(|_| forms())?, name.trim_start_matches('/'));
-        if let (Sort::Job, Some((job, _))) = (sort, name.split_once('.')) {
-            return Err(refused(format!("a report is of a whole job, with all its steps; use job:{job}")));
+        let job = if sort == Sort::Job { Some(JobName::parse(name)) } else { None };
+        if let Some((whole, _)) = name.split_once('.')
+            && job.as_ref().is_some_and(|job| job.as_ref().ok().is_none_or(JobName::is_step))
+        {
+            return Err(refused(format!("a report is of a whole job, with all its steps; use job:{whole}")));
         }
-        let array = name.strip_suffix('*').filter(|array| sort == Sort::Job && array.ends_with('_'));
-        let is_job_id = |id: &str| is_sluid(id) || id.trim_end_matches('_').splitn(2, ['_', '+']).all(is_number);
-        if sort == Sort::Job && !is_job_id(array.unwrap_or(name)) {
-            return Err(refused(
-                "a job goes by its number: job:N, job:N_TASK or job:N+COMPONENT; with no target, their names are listed"
-                    .into(),
-            ));
-        }
-        let name = escape(array.unwrap_or(name));
-        if name.is_empty() { Err(forms()) } else { Ok(Self { sort, name, is_array: array.is_some() }) }
+        let by_number =
+            "a job goes by its number: job:N, job:N_TASK or job:N+COMPONENT; with no target, their names are listed";
+        let job = job.transpose().map_err(|_| refused(by_number.into()))?;
+        let is_array = job.as_ref().is_some_and(|job| job.part == Part::AllTasks);
+        if name.is_empty() { Err(forms()) } else { Ok(Self { sort, name: escape(name), job, is_array }) }
     }
 }
 
 impl Wanted {
     pub(super) fn matches(&self, DirectoryName { sort, id, alias }: &DirectoryName) -> bool {
         let name = &self.name;
-        let is_part = |rest: &str| rest.starts_with('_') || rest.starts_with(PLUS);
+        let covers =
+            |text| self.job.as_ref().is_some_and(|job| job.covers(&percent_decode_str(text).decode_utf8_lossy()));
         match (self.sort, sort) {
-            (Sort::Job, Sort::Job) if self.is_array => alias.starts_with(name),
-            // As in sacct, the number of an array or a heterogeneous job means all its parts.
-            (Sort::Job, Sort::Job) if alias.strip_prefix(name).is_some_and(is_part) => true,
+            (Sort::Job, Sort::Job) => covers(id) || covers(alias),
             (Sort::Pod, Sort::Container) => alias == name && alias.contains(SLASH),
             (Sort::Pod, Sort::Pod) if alias.split_once(SLASH).is_some_and(|(_, pod)| pod == name) => true,
             (Sort::Container, Sort::Container) if id.starts_with(name) => true,

@@ -94,19 +94,19 @@ pub(crate) fn render(workloads: &[Workload], format: Format, width: Option<usize
 /// The columns after `CGROUP` are there only if they add to what the targets say.
 fn table(workloads: &[Workload], width: Option<usize>) -> String {
     const CGROUP: usize = 2;
-    let is_known_by_id = |workload: &&Workload| workload.kind == Kind::Slurm || workload.kind.is_lone_container();
+    let is_known_by_id = |workload: &&Workload| workload.is_job() || workload.kind.is_lone_container();
     let has_names = workloads.iter().filter(is_known_by_id).any(|it| it.name.is_some() || it.user.is_some());
     let has_jobs = workloads.iter().any(|workload| workload.job_alias().is_some() || workload.in_job().is_some());
     let is_shown = [true, true, true, has_jobs, has_names, has_names];
     let shown = |cells: [String; 6]| cells.into_iter().zip(is_shown).filter(|(_, shown)| *shown).map(|(cell, _)| cell);
 
     let as_in_squeue = |job: &Workload| job.job_alias().unwrap_or_else(|| job.id.clone());
-    let jobs = workloads.iter().filter(|workload| workload.kind == Kind::Slurm);
+    let jobs = workloads.iter().filter(|workload| workload.is_job());
     let jobs: HashMap<&str, String> = jobs.map(|job| (job.id.as_str(), as_in_squeue(job))).collect();
 
     let mut table = Table::new(shown(["TARGET", "KIND", "CGROUP", "JOB", "USER", "NAME"].map(str::to_owned)));
     for workload in workloads {
-        let job = if workload.kind == Kind::Slurm { Some(workload.id.as_str()) } else { workload.in_job() };
+        let job = if workload.is_job() { Some(workload.id.as_str()) } else { workload.in_job() };
         table.push(shown([
             workload.target(),
             workload.kind.as_str().to_owned(),

@@ -8,7 +8,6 @@ use crate::app::archive::write::Place;
 use crate::app::output;
 use crate::report::account::Account;
 use crate::report::lifetime::Totals;
-use crate::workload::Kind;
 
 /// A running workload's report is saved this often, so that a crash loses little.
 const SAVE_PERIOD: Duration = Duration::from_secs(600);
@@ -54,7 +53,7 @@ impl Recorded {
         };
         let place = Place {
             owner: workload.uid,
-            shared_since: (workload.kind == Kind::Slurm && self.node_count() != Some(1)).then_some(self.totals.started),
+            shared_since: (workload.is_job() && self.node_count() != Some(1)).then_some(self.totals.started),
             directory: DirectoryName::of(workload),
             file: file_name(hostname, self.totals.started),
         };

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use super::Engine;
 use crate::counter::Slot;
+use crate::workload::Workload;
 use crate::workload::elsewhere::{self, Gathered, Tracker};
-use crate::workload::{Kind, Workload};
 
 pub(super) struct ElsewhereSearch {
     tracker: Tracker,
@@ -52,7 +52,7 @@ impl Engine {
         }
         // Where rows add up to the host, a job's containers have rows of their own, and their helpers are in the job's.
         if self.roster.splits_nested_work() {
-            owners.retain(|workload| workload.kind != Kind::Slurm && workload.in_job().is_none());
+            owners.retain(|workload| !workload.is_job() && workload.in_job().is_none());
         }
         let containers: Vec<&Workload> = workloads().filter(|workload| elsewhere::is_container(workload)).collect();
         search.tracker.search_among(&owners, &containers);

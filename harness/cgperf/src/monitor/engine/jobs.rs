@@ -1,4 +1,4 @@
-//! What Slurm's jobs need beyond other workloads: on cgroup v1 they are followed through their processes, and on either
+//! What jobs need beyond other workloads: on cgroup v1 they are followed through their processes, and on either
 //! version a job may end and leave its cgroup behind.
 
 use std::collections::HashMap;
@@ -13,9 +13,9 @@ use crate::measure::{Fault, Layout, Sample};
 use crate::monitor::roster::{Admission, Listing};
 use crate::monitor::v1_jobs::{JobNews, V1Jobs};
 use crate::note::Code;
-use crate::workload::runtime::slurm;
+use crate::workload::Workload;
+use crate::workload::job::{self, v1};
 use crate::workload::target::Subject;
-use crate::workload::{Kind, Workload};
 
 #[derive(Default)]
 pub(super) struct Jobs {
@@ -45,7 +45,7 @@ impl Engine {
 
     /// Takes note of a new entry, if it is a job's.
     pub(super) fn note_job(&mut self, slot: Slot) {
-        if self.entries[slot].subject.workload.as_ref().is_some_and(|workload| workload.kind == Kind::Slurm) {
+        if self.entries[slot].subject.workload.as_ref().is_some_and(|workload| workload.is_job()) {
             self.jobs.living.push((self.entries.handle(slot), false));
         }
     }
@@ -81,9 +81,9 @@ impl Engine {
             self.set_process_counters(counters, layout);
         }
         let Some((counters, _)) = &mut self.processes else { return };
-        let (job, now) = (slurm::described(&self.host, job), self.clock.now());
+        let (job, now) = (v1::described(&self.host, job), self.clock.now());
         let subject = Subject::from(job.clone());
-        let is_left_behind = may_be_left_behind && slurm::is_empty(&self.host, &subject);
+        let is_left_behind = may_be_left_behind && job::is_empty(&self.host, &subject);
         let listing = if is_left_behind { Listing::OnceActive } else { Listing::Shown };
         let slot = self.entries.insert(None, Admission { subject, rank: 0, listing }, State::CountedByProcesses, now);
         if let Err(error) = counters.watch(slot, self.entries[slot].id, &self.entries[slot].subject) {
@@ -99,7 +99,7 @@ impl Engine {
             return self.jobs.refused.push(job);
         }
         if self.started.is_some() && !is_left_behind {
-            match slurm::cpu_time_so_far(&self.host, &job) {
+            match v1::cpu_time_so_far(&self.host, &job) {
                 Some(Duration::ZERO) => {}
                 Some(missed) => self.entries.add(slot, Sample::StartedLate(missed)),
                 None => {
@@ -139,7 +139,7 @@ impl Engine {
         let entry = &self.entries[slot];
         match (&entry.subject.cgroup, &self.tree) {
             (Some(cgroup), Some(tree)) if !entry.follows_processes => tree.is_empty(cgroup),
-            _ => slurm::is_empty(&self.host, &entry.subject),
+            _ => job::is_empty(&self.host, &entry.subject),
         }
     }
 

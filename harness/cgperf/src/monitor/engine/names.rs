@@ -9,8 +9,7 @@ use super::entries::{Handle, State};
 use crate::counter::Slot;
 use crate::host::cgroup::CgroupPath;
 use crate::monitor::roster::Listing;
-use crate::workload::runtime::slurm;
-use crate::workload::shapes::is_sluid;
+use crate::workload::job::v1;
 use crate::workload::target::Subject;
 use crate::workload::{Kind, Workload};
 
@@ -39,7 +38,7 @@ const JOB_PAUSES_MS: [u64; 11] = [FIRST_PAUSE_MS, 100, 200, 200, 400, 400, 800, 
 /// attempts lie closer together, begin anew with each step, and never end.
 fn pause_before(number: usize, kind: Kind) -> Option<Duration> {
     let milliseconds = match kind {
-        Kind::Slurm => JOB_PAUSES_MS.get(number).or(JOB_PAUSES_MS.last()),
+        _ if kind.is_job() => JOB_PAUSES_MS.get(number).or(JOB_PAUSES_MS.last()),
         Kind::Kubernetes => POD_PAUSES_MS.get(number),
         _ => PAUSES_MS.get(number),
     };
@@ -47,7 +46,7 @@ fn pause_before(number: usize, kind: Kind) -> Option<Duration> {
 }
 
 fn lacks_a_name(workload: &Workload) -> bool {
-    workload.awaits_name() || (workload.awaits_user_name() && !workload.is_step())
+    workload.awaits_name() || (workload.awaits_user_name() && !workload.is_step)
 }
 
 /// The entries without a name. Each has one next attempt.
@@ -94,7 +93,7 @@ impl Engine {
     /// A cgroup that is made inside a job's is a step's or a task's, which brings the job's name.
     pub(super) fn expect_job_name(&mut self, new_cgroup: &CgroupPath) {
         let Some(slot) = self.entries.nearest_above(new_cgroup) else { return };
-        if self.entries[slot].subject.workload.as_ref().is_some_and(|workload| workload.kind == Kind::Slurm) {
+        if self.entries[slot].subject.workload.as_ref().is_some_and(|workload| workload.is_job()) {
             self.queue_for_name(slot, self.clock.now());
         }
     }
@@ -115,7 +114,7 @@ impl Engine {
         for (slot, number) in attempts {
             let named = match &*self.entries[slot].subject {
                 Subject { cgroup: Some(cgroup), .. } => found.get(cgroup).cloned(),
-                Subject { cgroup: None, workload } => workload.clone().map(|job| slurm::described(&self.host, job)),
+                Subject { cgroup: None, workload } => workload.clone().map(|job| v1::described(&self.host, job)),
             };
             if let Some(workload) = named {
                 self.rename(slot, &workload);
@@ -143,7 +142,7 @@ impl Engine {
         let entry = &mut self.entries[slot];
         let names_known = |workload: &Workload| {
             let owner = (workload.uid.is_some(), !workload.awaits_user_name());
-            (!workload.awaits_name(), workload.pod_name.is_some(), !is_sluid(&workload.id), owner)
+            (!workload.awaits_name(), workload.pod_name.is_some(), !workload.has_provisional_id(), owner)
         };
         // kubelet removes the logs before the cgroup, and the old names are still right.
         if entry.subject.workload.as_ref().is_none_or(|known| names_known(workload) > names_known(known)) {

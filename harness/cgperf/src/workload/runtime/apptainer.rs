@@ -9,20 +9,69 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
 
+use super::Runtime;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::Host;
 use crate::host::cgroup::CgroupPath;
 use crate::host::hierarchy::Hierarchy;
 use crate::note::Code;
 use crate::workload::members::Members;
-use crate::workload::shapes::{self, Shape};
-use crate::workload::{Kind, Workload};
+use crate::workload::shapes::{CgroupName, is_number};
+use crate::workload::{Kind, Workload, identify, job};
 
 /// An instance file is mostly the environment of one shell. Parsed, a user's file could take 80 times its size.
 const LARGEST_FILE: u64 = 1 << 20;
 
 /// The titles of an instance's first process.
 const INITS: [&str; 2] = ["appinit", "sinit"];
+
+const KINDS: [Kind; 2] = [Kind::Apptainer, Kind::Singularity];
+
+pub(super) struct Apptainer;
+
+impl Runtime for Apptainer {
+    fn has(&self, kind: Kind) -> bool {
+        KINDS.contains(&kind)
+    }
+
+    fn identify(&self, &CgroupName { parent, stem, .. }: &CgroupName<'_>) -> Option<Workload> {
+        KINDS.into_iter().find_map(|kind| {
+            let pid =
+                if parent == kind.as_str() { stem } else { stem.strip_prefix(kind.as_str())?.strip_prefix('-')? };
+            is_number(pid).then(|| Workload::new(kind, pid))
+        })
+    }
+
+    /// These are the containers that are no instances.
+    fn describe(&self, host: &Host, tree: Option<&Hierarchy>, containers: &mut [&mut Workload]) {
+        for container in containers {
+            container.uid = container.maker(tree);
+            container.origin = monitor_of(host, &container.id).and_then(|monitor| job::around(host, monitor));
+        }
+    }
+
+    fn target(&self, container: &Workload) -> String {
+        match (&container.name, &container.cgroup) {
+            (Some(name), _) => format!("instance://{name}"),
+            (None, Some(cgroup)) => cgroup.to_string(),
+            (None, None) => format!("pid:{}", container.id),
+        }
+    }
+
+    fn scan(&self, host: &Host, tree: Option<&Hierarchy>) -> Vec<Workload> {
+        let workload = |Instance { title, monitor, uid, pid, cgroup, .. }| Workload {
+            name: Some(title.name),
+            user: Some(title.user),
+            uid,
+            // The monitor stays where the instance was started, also if the instance gets a cgroup elsewhere.
+            origin: job::around(host, monitor),
+            members: cgroup.is_none().then_some(Members::Instance { init: pid, monitor }),
+            cgroup,
+            ..Workload::new(title.kind, pid.to_string())
+        };
+        find(host, tree).into_iter().map(workload).collect()
+    }
+}
 
 /// The process that watches over an instance from outside it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -33,7 +82,7 @@ pub(crate) struct Title {
 }
 
 #[derive(Debug)]
-pub(crate) struct Instance {
+struct Instance {
     pub title: Title,
     pub monitor: u32,
     /// The monitor's real user. The title's is only a claim.
@@ -50,9 +99,9 @@ impl Title {
     /// Parses `Apptainer instance: USER [NAME]`.
     pub(crate) fn parse(title: &str) -> Option<Self> {
         let (program, rest) = title.split_once(" instance: ")?;
-        let kind = [Kind::Apptainer, Kind::Singularity].into_iter().find(|&kind| program == program_name(kind))?;
+        let kind = KINDS.into_iter().find(|&kind| program == program_name(kind))?;
         let (user, name) = rest.strip_suffix(']')?.split_once(" [")?;
-        // Anyone can take a title, and both parts become folder names.
+        // Anyone can take a title, and both parts become directory names.
         let is_name = |text: &str| !["", ".", ".."].contains(&text) && !text.contains('/');
         (is_name(user) && is_name(name)).then(|| Self { kind, user: user.to_owned(), name: name.to_owned() })
     }
@@ -61,7 +110,7 @@ impl Title {
         format!("{} instance: {} [{}]", program_name(self.kind), self.user, self.name)
     }
 
-    /// The configuration folder in a home that needs no `passwd` to find.
+    /// The configuration directory in a home that needs no `passwd` to find.
     fn usual_config_dir(&self) -> PathBuf {
         self.config_dir_in(&if self.user == "root" { "/root".into() } else { Path::new("/home").join(&self.user) })
     }
@@ -96,28 +145,14 @@ fn program_name(kind: Kind) -> &'static str {
     if kind == Kind::Apptainer { "Apptainer" } else { "Singularity" }
 }
 
-impl Instance {
-    pub(crate) fn workload(&self, host: &Host) -> Workload {
-        Workload {
-            name: Some(self.title.name.clone()),
-            user: Some(self.title.user.clone()),
-            uid: self.uid,
-            // The monitor stays where the instance was started, also if the instance gets a cgroup elsewhere.
-            origin: super::slurm::job_around(host, self.monitor),
-            members: self.cgroup.is_none().then_some(Members::Instance { init: self.pid, monitor: self.monitor }),
-            ..Workload::new(self.title.kind, self.pid.to_string(), self.cgroup.clone())
-        }
-    }
-}
-
-pub(crate) fn find(host: &Host, hierarchy: Option<&Hierarchy>) -> Vec<Instance> {
+fn find(host: &Host, hierarchy: Option<&Hierarchy>) -> Vec<Instance> {
     let parents = LazyCell::new(|| host.parents());
     let instance = |monitor: u32| {
         let title = Title::parse(&host.title(monitor)?)?;
         let file = instance_file(host, &title, monitor);
         let pid = match &file {
             Some(file) => id_in(file, "pid").filter(|pid| host.exists(format!("/proc/{pid}")))?,
-            // The file is in a folder that we cannot guess or read. The monitor's other children serve the image.
+            // The file is in a directory that we cannot guess or read. The monitor's other children serve the image.
             None => {
                 let children = parents.iter().filter(|(_, parent)| **parent == monitor).map(|(child, _)| *child);
                 children.min_by_key(|&child| !host.title(child).is_some_and(|title| INITS.contains(&title.as_str())))?
@@ -143,7 +178,7 @@ fn keep_for_replay(host: &Host, instances: &[Instance]) {
     for Instance { title, monitor, uid, pid, cgroup, file } in instances {
         let path = title.file_in(&title.usual_config_dir(), &hostname);
         if !taken.insert(path.clone()) {
-            let why = "has a namesake from another configuration folder, and will be missing from replays";
+            let why = "has a namesake from another configuration directory, and will be missing from replays";
             host.warn(Code::InstanceNotSaved, format_args!("{} {why}", title.text()));
             continue;
         }
@@ -163,9 +198,8 @@ fn keep_for_replay(host: &Host, instances: &[Instance]) {
 /// The init's cgroup, if Apptainer made it for this instance: the monitor always stays outside such a one.
 fn own_cgroup(hierarchy: &Hierarchy, pid: u32, monitor: u32, claimed: Option<bool>) -> Option<CgroupPath> {
     let cgroup = hierarchy.host().tolerate(hierarchy.cgroup_of(pid))??;
-    let made_for_it = claimed.unwrap_or_else(
-        || matches!(shapes::classify(&cgroup), Some(Shape::Instance { pid: owner, .. }) if owner == pid.to_string()),
-    );
+    let made_for_it = claimed
+        .unwrap_or_else(|| identify(&cgroup).is_some_and(|owner| owner.is_instance() && owner.id == pid.to_string()));
     let shared = cgroup.is_root() || matches!(hierarchy.cgroup_of(monitor), Ok(Some(outer)) if cgroup.contains(&outer));
     (made_for_it && !shared).then_some(cgroup)
 }
@@ -205,10 +239,10 @@ fn id_in(file: &Map<String, Value>, key: &str) -> Option<u32> {
 }
 
 /// The process that watches over a container, be it an instance or not. `id` is the container's first process.
-pub(crate) fn monitor_of(host: &Host, id: &str) -> Option<u32> {
+fn monitor_of(host: &Host, id: &str) -> Option<u32> {
     let parent = host.credentials(id.parse().ok()?).parent?;
     let title = host.title(parent)?;
-    [Kind::Apptainer, Kind::Singularity].iter().any(|&kind| title.starts_with(program_name(kind))).then_some(parent)
+    KINDS.iter().any(|&kind| title.starts_with(program_name(kind))).then_some(parent)
 }
 
 /// The processes that serve a container's image, such as `squashfuse_ll` and `fuse-overlayfs`. The monitor starts them

@@ -7,7 +7,6 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 
 use crate::text::printable;
-use crate::workload::Kind;
 use crate::workload::target::Subject;
 
 /// How much text is compressed at a time.
@@ -45,7 +44,7 @@ impl Labels {
             .with_known("pod", workload.pod_name.as_ref())
             .with_known("container", workload.name.as_ref().filter(|_| is_container))
             // A job's comes with its first task, which may be hours later, so only its info series has it.
-            .with_known("user", workload.user.as_ref().filter(|_| workload.kind != Kind::Slurm))
+            .with_known("user", workload.user.as_ref().filter(|_| !workload.is_job()))
             // Two instances without cgroups can share a name.
             .with_known("id", subject.cgroup.is_none().then_some(&workload.id))
     }

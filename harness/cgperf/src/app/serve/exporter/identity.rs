@@ -12,7 +12,6 @@ use crate::host::Host;
 use crate::measure::Row;
 use crate::monitor::length_of_search_in_a_pod;
 use crate::workload::runtime::kubernetes::CONTAINER_LOGS;
-use crate::workload::shapes::is_sluid;
 use crate::workload::target::Subject;
 use crate::workload::{Kind, Workload};
 
@@ -52,9 +51,8 @@ impl Naming {
 
     /// For how long it is held back, with the names that it has now.
     pub(super) fn wait_for(&self, subject: &Subject) -> Duration {
-        let lacks_label = |workload: &Workload| match workload.kind {
-            Kind::Slurm => is_sluid(&workload.id),
-            _ => workload.awaits_name(),
+        let lacks_label = |workload: &Workload| {
+            if workload.is_job() { workload.has_provisional_id() } else { workload.awaits_name() }
         };
         if self.awaits_link(subject) {
             length_of_search_in_a_pod() + SLACK_IN_A_POD
@@ -86,7 +84,7 @@ impl Naming {
             .with_known("pod_uid", workload.and_then(|workload| workload.pod_uid.as_ref()))
             .with_known("node", self.node.as_ref())
             .with_known("owner", owner);
-        let is_job = workload.is_some_and(|workload| workload.kind == Kind::Slurm);
+        let is_job = workload.is_some_and(|workload| workload.is_job());
         (owner.is_some() || !is_job || !self.is_live).then_some(labels)
     }
 }
