@@ -74,6 +74,13 @@ impl Host {
         self.parse(ONLINE, LIST_EXPECTED, parse_list)
     }
 
+    /// How many physical cores these CPUs are on. `None` if that cannot be read.
+    pub(crate) fn cores_of(&self, cpus: &CpuSet) -> Option<u32> {
+        let siblings =
+            |cpu| self.read(format!("/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")).ok()?;
+        Some(cpus.iter().map(siblings).collect::<Option<BTreeSet<_>>>()?.len() as u32)
+    }
+
     /// The online CPUs, for those who cannot do without them.
     pub(crate) fn require_online_cpus(&self) -> Result<CpuSet> {
         self.online_cpus()?.filter(|cpus| !cpus.is_empty()).ok_or_else(|| {

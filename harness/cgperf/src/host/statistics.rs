@@ -33,6 +33,8 @@ pub(crate) struct MemoryUse {
     pub current_bytes: u64,
     /// Since the cgroup was made. On v2 it takes Linux 5.19.
     pub peak_bytes: Option<u64>,
+    /// The part of `current_bytes` that is page cache which no process maps.
+    pub cache_bytes: Option<u64>,
     pub anon_bytes: u64,
     /// Shared memory and tmpfs files that are mapped. v1 does not tell their hugepages, so there they are left out.
     pub shared_bytes: u64,
@@ -111,6 +113,11 @@ impl Hierarchy {
         })
     }
 
+    /// For v1's freezer, whose frozen tasks look as if they waited for a disk.
+    pub(crate) fn is_frozen(&self, cgroup: &CgroupPath) -> bool {
+        self.file(cgroup, "freezer.state").is_some_and(|state| state != "THAWED")
+    }
+
     /// The CPUs that were set for this very cgroup. `None` if it only inherits some.
     pub(crate) fn own_cpus(&self, cgroup: &CgroupPath) -> Option<CpuSet> {
         self.file(cgroup, "cpuset.cpus").filter(|cpus| !cpus.is_empty())?;
@@ -157,8 +164,13 @@ impl Hierarchy {
             let mapped_bytes = bytes.min(keyed(&stat, "file_mapped").unwrap_or(0));
             (mapped_bytes, huge_bytes.min(mapped_bytes))
         });
+        let files = value("active_file", "total_active_file").zip(value("inactive_file", "total_inactive_file"));
+        let mapped_bytes = value("file_mapped", "total_mapped_file").unwrap_or(0);
+        let mapped_file_bytes = mapped_bytes.saturating_sub(value("shmem", "total_shmem").unwrap_or(0));
         Some(MemoryUse {
             current_bytes,
+            cache_bytes: files
+                .map(|(active, inactive)| active.saturating_add(inactive).saturating_sub(mapped_file_bytes)),
             peak_bytes: self.number(cgroup, self.either("memory.peak", "memory.max_usage_in_bytes")),
             anon_bytes: value("anon", "total_rss")?,
             shared_bytes,

@@ -66,6 +66,8 @@ pub(super) struct MemoryWatch {
     peak_is_exact: bool,
     /// Whether its cgroup's peak may be an earlier workload's.
     has_earlier_peak: bool,
+    /// The most that its cgroup was seen to hold beside page cache.
+    needed_bytes: Option<u64>,
     /// The most private and shared memory that it was seen to hold.
     largest_bytes: Option<u64>,
     latest: Option<Snapshot>,
@@ -115,6 +117,7 @@ impl MemoryWatch {
         let by_node = (machine.nodes.len() > 1).then(|| tree.anon_by_node(cgroup)).flatten();
         let peak_bytes = now.peak_bytes.filter(|_| !self.has_earlier_peak);
         (self.peak_bytes, self.peak_is_exact) = (self.peak_bytes.max(peak_bytes), peak_bytes.is_some());
+        self.needed_bytes = self.needed_bytes.max(now.cache_bytes.map(|cache| now.current_bytes.saturating_sub(cache)));
         note(&mut self.size_bytes, Some(now.anon_bytes));
         let pages = Pages { private_bytes: now.anon_bytes, shared_bytes: now.shared_bytes, huge_bytes: now.huge_bytes };
         self.take(Snapshot { total_bytes: now.current_bytes, pages, by_node });
@@ -186,6 +189,7 @@ impl MemoryWatch {
         Memory {
             peak_bytes: self.peak_bytes,
             peak_is_exact: self.peak_is_exact,
+            needed_bytes: self.needed_bytes.min(self.peak_bytes),
             anon_bytes: self.largest_bytes,
             in_use: in_use.as_ref().map(|in_use| in_use.pages),
             gained_pages: gained_bytes.map(|bytes| bytes / rustix::param::page_size() as u64),

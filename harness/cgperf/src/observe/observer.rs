@@ -284,6 +284,9 @@ impl Observer {
             _ if self.who.is_command() => inherited,
             _ => own,
         };
+        let reserved =
+            if self.who.is_command() { self.affinity.as_ref().map(|(cpus, _)| cpus) } else { self.own_cpus.as_ref() };
+        let reserved = reserved.filter(|_| machine.has_smt && reservation != Reservation::None);
         let mut nodes = self.thread_sampler.usable_nodes.clone();
         nodes.extend(self.affinity.iter().flat_map(|(_, nodes)| nodes));
         let mut facts = Facts {
@@ -291,6 +294,7 @@ impl Observer {
             runtime: self.runtime,
             threads,
             allowed_cpus,
+            reserved_cores: reserved.and_then(|cpus| machine.host.cores_of(cpus)),
             reservation,
             quotas,
             neighbours: self.neighbours.neighbours(),

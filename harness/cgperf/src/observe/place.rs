@@ -25,6 +25,7 @@ pub(super) struct Machine {
     pub hostname: Option<String>,
     pub processor: Option<String>,
     pub lacks_pmu: bool,
+    pub has_smt: bool,
     pub online: Option<CpuSet>,
     /// Each NUMA node's CPUs.
     pub nodes: BTreeMap<u32, CpuSet>,
@@ -49,10 +50,12 @@ impl Machine {
         let tree = |controller| host.hierarchy(controller).ok().flatten();
         let mode = |name| host.read(Path::new(THP).join(name)).ok().flatten().as_deref().and_then(selected);
         let node_cpus = |(node, dir): (u32, PathBuf)| Some((node, host.node_cpus(&dir).ok()??));
+        let processor = host.processor();
         Self {
             host: host.clone(),
             hostname: host.hostname(),
-            processor: host.processor().name,
+            has_smt: processor.has_smt == Some(true),
+            processor: processor.name,
             lacks_pmu: probe::lacks_pmu(host),
             online: host.online_cpus().ok().flatten(),
             nodes: host.node_dirs().unwrap_or_default().into_iter().filter_map(node_cpus).collect(),

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Instant;
 
+use super::place::cgroup_of;
 use crate::host::Host;
 use crate::host::cpus::CpuSet;
 use crate::host::process::{self, ThreadState};
@@ -39,6 +40,7 @@ pub(super) struct ThreadSampler {
     covered_s: f64,
     runnable_s: f64,
     awake_s: f64,
+    busy_processes_s: f64,
     blocked_s: f64,
     queued_s: f64,
     /// Whether the kernel has ever said that a thread has run, which it does not without scheduler statistics.
@@ -59,7 +61,8 @@ impl ThreadSampler {
     /// `None` if there are processes and none of them can be read, as under `hidepid`.
     pub(super) fn sample(&mut self, host: &Host, pids: &BTreeSet<u32>) -> Option<ThreadSample> {
         let mut sample = ThreadSample::default();
-        let (mut runnable, mut blocked, mut wanted) = (0, 0, CpuSet::new());
+        let (mut runnable, mut wanted) = (0, CpuSet::new());
+        let (mut busy_processes, mut blocked_processes) = (BTreeSet::new(), BTreeSet::new());
         let (mut ticks, mut faults) = ([0; 2], [0; 2]);
         let mut waited_ns = HashMap::with_capacity(self.waited_ns.len());
         let mut own_ticks = HashMap::with_capacity(pids.len());
@@ -86,13 +89,14 @@ impl ThreadSampler {
                 if state == 'R' {
                     runnable += 1;
                     wanted.insert(cpu);
-                    self.note_affinity(host, pid, tid);
+                    busy_processes.insert(pid);
+                    self.note_affinity(host, pid, tid, cpu);
                 }
                 // A thread that wakes briefly waits for microseconds wherever it is.
                 if state == 'R' || gained_s > 0.005 {
                     sample.contested.insert(cpu);
                 }
-                blocked += u32::from(state == 'D');
+                blocked_processes.extend((state == 'D').then_some(pid));
             }
         }
         if waited_ns.is_empty() && !pids.is_empty() {
@@ -127,7 +131,10 @@ impl ThreadSampler {
             self.queued_s += sample.waited_s;
             self.runnable_s += step_s * f64::from(runnable);
             self.awake_s += if runnable > 0 { step_s } else { 0.0 };
-            self.blocked_s += if runnable == 0 && blocked > 0 { step_s } else { 0.0 };
+            self.busy_processes_s += step_s * busy_processes.len() as f64;
+            if runnable == 0 && blocked_processes.iter().any(|&pid| !is_frozen(host, pid)) {
+                self.blocked_s += step_s;
+            }
             wanted.into_iter().for_each(|cpu| *self.wanted_s.entry(cpu).or_default() += step_s);
         }
         Some(sample)
@@ -143,8 +150,9 @@ impl ThreadSampler {
         self.has_ignored_children || clearly_exceeds(self.seen_cpu_s(), cpu_s)
     }
 
-    fn note_affinity(&mut self, host: &Host, pid: u32, tid: u32) {
-        if self.has_run.insert(tid)
+    /// A launcher may change the affinity after the first sample, which a thread on another CPU gives away.
+    fn note_affinity(&mut self, host: &Host, pid: u32, tid: u32, cpu: u32) {
+        if (self.has_run.insert(tid) || !self.usable.contains(&cpu))
             && let Some((cpus, nodes)) = host.affinity(pid, tid)
         {
             self.usable.extend(cpus);
@@ -161,10 +169,16 @@ impl ThreadSampler {
             runnable: mean(self.runnable_s),
             wanted_cpus: mean(wanted_s),
             cpus_when_awake: if self.awake_s > 0.0 { wanted_s / self.awake_s } else { 0.0 },
+            busy_processes: if self.awake_s > 0.0 { self.busy_processes_s / self.awake_s } else { 0.0 },
             usable_cpus: self.usable.iter().filter(|cpu| online.is_none_or(|online| online.contains(cpu))).count()
                 as u32,
             queued: self.has_accounts.then(|| mean(self.queued_s)),
             blocked: mean(self.blocked_s),
         })
     }
+}
+
+fn is_frozen(host: &Host, pid: u32) -> bool {
+    let freezer = host.hierarchy("freezer").ok().flatten().filter(|tree| !tree.is_v2());
+    freezer.is_some_and(|tree| cgroup_of(&tree, pid).is_some_and(|cgroup| tree.is_frozen(&cgroup)))
 }

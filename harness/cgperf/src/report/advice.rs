@@ -19,7 +19,24 @@ fn job(runtime: Option<Kind>) -> Option<JobOptions> {
     runtime?.job_options()
 }
 
-pub(super) fn throttled(quota: &Quota, threads: Option<&Threads>) -> String {
+pub(super) fn unused_nodes(used: usize) -> String {
+    format!("Ask for {used} nodes, or start enough tasks for all of them.")
+}
+
+/// The threads for each process that come to `cpus` in all. `None` if there are more processes than that.
+fn threads_each(facts: &Facts, cpus: f64) -> Option<f64> {
+    Some((cpus / facts.busy_processes()).floor()).filter(|&threads| threads >= 1.0)
+}
+
+/// A job's option is for each task, and several processes may be one task or many.
+fn job_cpus(job: JobOptions, facts: &Facts, cpus: f64) -> String {
+    match facts.busy_processes() {
+        1.0 => format!("{}{cpus}", job.cpus),
+        _ => format!("{cpus} CPUs on each node, over all its tasks"),
+    }
+}
+
+pub(super) fn throttled(quota: &Quota, facts: &Facts) -> String {
     let raise = match quota.owner {
         Some(Kubernetes) => "Raise resources.limits.cpu, or remove it and keep the request".to_owned(),
         Some(Docker | Podman | Container | Apptainer | Singularity) => "Raise --cpus".to_owned(),
@@ -31,10 +48,14 @@ pub(super) fn throttled(quota: &Quota, threads: Option<&Threads>) -> String {
         },
     };
     let fitting = quota.cpus.ceil();
-    if threads.is_some_and(|threads| threads.cpus_when_awake > fitting + 0.5) {
-        format!("{raise}. Or run fewer threads, so that it lasts: OMP_NUM_THREADS={fitting} or GOMAXPROCS={fitting}.")
-    } else {
-        format!("{raise}.")
+    if facts.threads.as_ref().is_none_or(|threads| threads.cpus_when_awake <= fitting + 0.5) {
+        return format!("{raise}.");
+    }
+    match threads_each(facts, fitting) {
+        Some(each) => {
+            format!("{raise}. Or run fewer threads, so that it lasts: OMP_NUM_THREADS={each} or GOMAXPROCS={each}.")
+        }
+        None => format!("{raise}. Or run no more than {fitting} of its processes at a time, so that it lasts."),
     }
 }
 
@@ -62,23 +83,36 @@ pub(super) fn oversubscribed(facts: &Facts, threads: &Threads) -> String {
         Some(Kubernetes) => "raise the pod's CPU request and limit".to_owned(),
         Some(Docker | Podman | Container | Apptainer | Singularity) => "widen --cpuset-cpus".to_owned(),
         other => match job(other) {
-            Some(job) => format!("ask for {}{wanted}", job.cpus),
+            Some(job) => format!("ask for {}", job_cpus(job, facts, wanted)),
             None => "give it more CPUs".to_owned(),
         },
     };
-    format!("Run one thread for each CPU, as with OMP_NUM_THREADS={cpus}, or {more}.")
+    match threads_each(facts, cpus.into()) {
+        Some(each) => format!("Run one thread for each CPU, as with OMP_NUM_THREADS={each}, or {more}."),
+        None => format!("Run no more than {cpus} of its processes at a time, with one thread each, or {more}."),
+    }
 }
 
-pub(super) fn idle_cpus(runtime: Option<Kind>, needed: f64, allocated: f64) -> String {
-    let fewer = match runtime {
+/// `busy` is how many threads it keeps busy. Each should still have a core to itself.
+pub(super) fn idle_cpus(facts: &Facts, busy: f64, allocated: f64) -> String {
+    let cores = facts.cores_allocated().unwrap_or(allocated);
+    let needed = (busy * allocated / cores).ceil();
+    let fewer = match facts.runtime {
         Some(Kubernetes) => format!("Lower the pod's CPU request and limit to {needed}"),
         Some(Docker | Podman | Container | Apptainer | Singularity) => "Narrow --cpuset-cpus".to_owned(),
         other => match job(other) {
-            Some(job) => format!("Ask for {}{needed}", job.cpus),
+            // Whether Slurm's CPUs are cores or their threads is up to the site.
+            Some(job) if other == Some(Slurm) && cores < allocated => {
+                format!("Ask for {} with --hint=nomultithread", job_cpus(job, facts, busy))
+            }
+            Some(job) => format!("Ask for {}", job_cpus(job, facts, needed)),
             None => "Narrow its cpuset.cpus".to_owned(),
         },
     };
-    format!("{fewer}, or run more threads, as with OMP_NUM_THREADS={allocated}.")
+    match threads_each(facts, cores).filter(|each| each * facts.busy_processes() > busy) {
+        Some(each) => format!("{fewer}, or run more threads, as with OMP_NUM_THREADS={each}."),
+        None => format!("{fewer}, or run {cores} processes."),
+    }
 }
 
 /// `limit` is the one that was reached, if any was.

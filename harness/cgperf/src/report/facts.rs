@@ -31,6 +31,8 @@ pub(crate) struct Facts {
     /// How many CPUs it may run on.
     pub allowed_cpus: Option<u32>,
     pub reservation: Reservation,
+    /// On a host with SMT, the physical cores of the CPUs that were set aside for it.
+    pub reserved_cores: Option<u32>,
     /// Each CPU quota over any of its processes, whether on its own cgroup, an ancestor or a descendant.
     pub quotas: Option<Vec<Quota>>,
     pub neighbours: Neighbours,
@@ -80,6 +82,8 @@ pub(crate) struct Threads {
     /// The CPUs that those were on: over all the time, and over the time when there were any.
     pub wanted_cpus: f64,
     pub cpus_when_awake: f64,
+    /// The processes that those belonged to, over the time when there were any.
+    pub busy_processes: f64,
     /// All the CPUs that their affinities allowed.
     pub usable_cpus: u32,
     /// Threads that waited in a run queue, by the scheduler's own accounts.
@@ -141,6 +145,8 @@ pub(crate) struct Neighbour {
 pub(crate) struct Memory {
     pub peak_bytes: Option<u64>,
     pub peak_is_exact: bool,
+    /// The most that a sample of its memory cgroup found, without the page cache that no process maps.
+    pub needed_bytes: Option<u64>,
     /// Each limit over any of its processes.
     pub limits: Vec<MemoryLimit>,
     /// Since it started, and of those, during this time.
@@ -254,6 +260,16 @@ impl Facts {
     pub(super) fn cpus_allocated(&self) -> Option<f64> {
         let quotas = self.quotas.iter().flatten().filter(|quota| quota.holds_all).map(|quota| quota.cpus);
         quotas.chain(self.allowed_cpus.map(f64::from)).reduce(f64::min)
+    }
+
+    /// `None` unless some of the CPUs that were set aside for it share a core.
+    pub(super) fn cores_allocated(&self) -> Option<f64> {
+        self.reserved_cores.map(f64::from).filter(|&cores| Some(cores) < self.cpus_allocated())
+    }
+
+    /// How many processes ran at a time. Settings such as `OMP_NUM_THREADS` are for each of them.
+    pub(super) fn busy_processes(&self) -> f64 {
+        self.threads.as_ref().map_or(1.0, |threads| threads.busy_processes.round().max(1.0))
     }
 
     /// Without pressure files, it is the share of the runnable threads that were queued.

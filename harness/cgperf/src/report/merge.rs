@@ -58,6 +58,7 @@ fn one_after_another(mut all: Vec<Report>) -> Report {
     report.cpu.used = sum(&parts, Report::used_s).map(|cpu_s| cpu_s / if is_whole { elapsed_s } else { covered_s });
     report.cpu.used = report.cpu.used.filter(|used| used.is_finite());
     report.cpu.allocated = parts.iter().filter_map(|part| part.cpu.allocated).reduce(f64::max);
+    report.cpu.cores_allocated = parts.iter().filter_map(|part| part.cpu.cores_allocated).reduce(f64::max);
     // Each part has its cgroup's kills since its creation.
     all.sort_by(|a, b| a.ended().total_cmp(&b.ended()));
     let kills_by_life: BTreeMap<_, _> = all.iter().map(|part| (part.life_id(), part.memory.oom_kills)).collect();
@@ -83,6 +84,13 @@ fn side_by_side(hosts: &[Report]) -> Report {
     let used = |host: &Report| Some(host.used_s()? / time_of(host)).filter(|used| used.is_finite());
     let mut report = combine(hosts, time_of);
     (report.cpu.used, report.cpu.allocated) = (sum(hosts, used), sum(hosts, |host| host.cpu.allocated));
+    if hosts.iter().any(|host| host.cpu.cores_allocated.is_some()) {
+        report.cpu.cores_allocated = sum(hosts, |host| host.cpu.cores_allocated.or(host.cpu.allocated));
+    }
+    // CPUs are asked for alike on each node, so fewer would slow the hosts that use theirs.
+    if !hosts.iter().all(|host| host.findings.iter().any(|finding| finding.id == "idle-cpus")) {
+        report.findings.retain(|finding| finding.id != "idle-cpus");
+    }
     report.memory.oom_kills = known_kills(hosts.iter().map(|host| host.memory.oom_kills));
     report.job.iter_mut().for_each(|job| job.node = None);
     report.per_host = hosts.iter().map(|host| summary(host, used(host))).collect();
@@ -187,6 +195,7 @@ fn memory(parts: &[Report]) -> Memory {
     };
     Memory {
         peak_is_exact: fullest.peak_bytes.map(|_| parts.iter().all(|part| part.memory.peak_is_exact == Some(true))),
+        needed_bytes: parts.iter().filter_map(|part| part.memory.needed_bytes).max(),
         huge_share: share(|memory| memory.huge_share),
         remote_share: share(|memory| memory.remote_share),
         ..fullest.clone()

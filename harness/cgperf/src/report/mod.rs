@@ -166,6 +166,9 @@ pub(crate) struct Cpu {
     /// In CPUs.
     pub used: Option<f64>,
     pub allocated: Option<f64>,
+    /// Where some of the reserved CPUs are threads of one physical core.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cores_allocated: Option<f64>,
     pub user_s: Option<f64>,
     pub system_s: Option<f64>,
     /// Summed over CPUs, for the quota that took the most.
@@ -180,6 +183,9 @@ pub(crate) struct Memory {
     pub peak_bytes: Option<u64>,
     /// If not, the true peak may be higher.
     pub peak_is_exact: Option<bool>,
+    /// The most that was seen beside page cache. The true figure may be higher.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub needed_bytes: Option<u64>,
     pub limit_bytes: Option<u64>,
     pub oom_kills: Option<u64>,
     pub huge_share: Option<f64>,
@@ -300,6 +306,7 @@ impl Report {
             cpu: Cpu {
                 used: facts.cpus_used(),
                 allocated: facts.cpus_allocated(),
+                cores_allocated: facts.cores_allocated(),
                 user_s: facts.work.user_s,
                 system_s: facts.work.system_s,
                 throttled_s: facts.throttled_s(),
@@ -308,6 +315,7 @@ impl Report {
             memory: Memory {
                 peak_bytes: facts.memory.peak(),
                 peak_is_exact: facts.memory.peak().map(|_| facts.memory.peak_is_exact),
+                needed_bytes: facts.memory.needed_bytes,
                 limit_bytes: facts.memory.tightest_limit().map(|limit| limit.bytes),
                 oom_kills: facts.memory.oom_kills,
                 huge_share: facts.huge_share(),
@@ -396,10 +404,11 @@ impl Report {
         Some(self.cpu.used? * self.elapsed_s)
     }
 
-    /// The CPU time that was set aside for it, and that it did not use.
+    /// The CPU time that was set aside for it, and that it did not use. One busy thread is full use of a core.
     pub(crate) fn wasted_s(&self) -> Option<f64> {
         let has_all_its_work = !self.has_work_elsewhere() && !self.has_note(Code::InnerLeftOut);
-        let idle = self.cpu.allocated.filter(|_| self.cpu.is_reserved && has_all_its_work)? - self.cpu.used?;
+        let allocated = self.cpu.allocated.filter(|_| self.cpu.is_reserved && has_all_its_work)?;
+        let idle = allocated - self.cpu.used? * self.cpu.cores_allocated.map_or(1.0, |cores| allocated / cores);
         Some(idle.max(0.0) * self.elapsed_s)
     }
 

@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::facts::{Facts, Hugetlb, OomDoubt, Pages, Reservation, Threads};
 use super::{Evidence, Finding, HostSummary, Report, Suspect, Unchecked, advice};
+use crate::error::listing;
 use crate::text::size;
 
 /// Ours. Start-up rules anything shorter, and the scheduler's own periods are a tenth of a second.
@@ -59,6 +60,8 @@ const L2_MISSES_PER_KILO_INSTRUCTION: f64 = 10.0;
 
 /// The POP centre of excellence calls a load balance under 80% a problem.
 const IMBALANCE: f64 = 0.2;
+/// Ours. A node where only the launcher's daemons run uses fewer CPUs than this.
+const UNUSED_NODE_CPUS: f64 = 0.05;
 
 /// Each metric by name.
 type Metrics = BTreeMap<String, Option<f64>>;
@@ -107,7 +110,7 @@ pub(super) fn check(facts: &Facts, metrics: &Metrics) -> (Vec<Finding>, Vec<Unch
     (findings, unchecked)
 }
 
-/// The one rule that takes a job's hosts together.
+/// The rules that take a job's hosts together.
 pub(super) fn check_balance(report: &mut Report) {
     let id = "imbalance".to_owned();
     let loads: Option<Vec<(f64, &HostSummary)>> =
@@ -119,9 +122,11 @@ pub(super) fn check_balance(report: &mut Report) {
     let [(least, idlest), .., (most, busiest)] = loads[..] else { return };
     let load = report.cpu.used.zip(report.cpu.allocated).map(|(used, allocated)| used / allocated);
     report.imbalance = load.map(|load| (1.0 - load / most).max(0.0)).filter(|_| most > 0.0);
-    let Some(imbalance) = report.imbalance.filter(|&share| share >= IMBALANCE && busiest.cpus_used >= Some(BUSY_CPUS))
-    else {
+    if busiest.cpus_used < Some(BUSY_CPUS) {
         return;
+    }
+    let Some(imbalance) = report.imbalance.filter(|&share| share >= IMBALANCE) else {
+        return report.findings.extend(unused_nodes(&report.per_host));
     };
     let (busiest, idlest) = (&busiest.host, &idlest.host);
     report.findings.push(Finding {
@@ -133,6 +138,19 @@ pub(super) fn check_balance(report: &mut Report) {
         suspects: Vec::new(),
     });
     report.findings.sort_by(Finding::by_cost);
+}
+
+/// A few idle nodes among many hardly move the mean.
+fn unused_nodes(hosts: &[HostSummary]) -> Option<Finding> {
+    let is_unused = |host: &&HostSummary| host.cpus_used.is_some_and(|used| used < UNUSED_NODE_CPUS);
+    let unused: Vec<&str> = hosts.iter().filter(is_unused).map(|host| host.host.as_str()).collect();
+    (!unused.is_empty()).then(|| Finding {
+        id: "unused-nodes".to_owned(),
+        summary: format!("it left {} of its {} nodes idle: {}", unused.len(), hosts.len(), listing(&unused)),
+        evidence: evidence(json!({"unused_nodes": unused.len(), "nodes": hosts.len()})),
+        advice: advice::unused_nodes(hosts.len() - unused.len()),
+        ..Finding::default()
+    })
 }
 
 fn oom_killed(facts: &Facts, _: &Metrics) -> Verdict {
@@ -209,7 +227,7 @@ fn throttled(facts: &Facts, _: &Metrics) -> Verdict {
         Some(cost),
         json!({"quota_of": quota.cgroup, "quota_cpus": quota.cpus, "periods": quota.periods,
             "throttled_periods": quota.throttled_periods, "throttled_s": quota.throttled_s}),
-        advice::throttled(quota, facts.threads.as_ref()),
+        advice::throttled(quota, facts),
     )
 }
 
@@ -313,8 +331,14 @@ fn io_wait(facts: &Facts, _: &Metrics) -> Verdict {
     if cost < NOTABLE || is_thrashing(facts) {
         return Ok(None);
     }
+    // Pressure is a mean over CPUs, so it also grows while other threads compute.
+    let did_nothing_else =
+        facts.pressure.io.full_s.is_none() || facts.cpus_used().is_some_and(|used| used + cost <= 1.05);
     found(
-        format!("it did nothing but wait for I/O for {} of the time", percent(cost)),
+        match did_nothing_else {
+            true => format!("it did nothing but wait for I/O for {} of the time", percent(cost)),
+            false => format!("waits for I/O took {} of the time, as a mean over its CPUs", percent(cost)),
+        },
         Some(cost),
         json!({"waited_share": facts.waited_for_io(), "cpus_used": facts.cpus_used()}),
         advice::io_wait(facts.runtime),
@@ -391,7 +415,9 @@ fn small_pages(facts: &Facts, metrics: &Metrics) -> Verdict {
 
 fn idle_cpus(facts: &Facts, _: &Metrics) -> Verdict {
     let allocated = facts.cpus_allocated().ok_or(NO_STATISTICS)?;
-    if facts.reservation == Reservation::None || allocated < 2.0 {
+    // One thread for each core is full use.
+    let cores = facts.cores_allocated().unwrap_or(allocated);
+    if facts.reservation == Reservation::None || cores < 2.0 {
         return Ok(None);
     }
     let used = facts.cpus_used().ok_or(NO_STATISTICS)?;
@@ -404,16 +430,22 @@ fn idle_cpus(facts: &Facts, _: &Metrics) -> Verdict {
     let wanted =
         threads.map_or(used / (1.0 - waited.unwrap_or(0.0)).max(0.01), |threads| used.max(threads.wanted_cpus));
     let is_asleep = wanted < BUSY_CPUS && facts.reservation != Reservation::Job;
-    // One that fills its CPUs in bursts needs them.
-    if is_asleep || wanted.max(threads.map_or(0.0, |threads| threads.cpus_when_awake)) >= allocated * LOW_CPU_USE {
+    // One that fills its CPUs in bursts needs them, and so does one whose threads are bound to too few of them.
+    let needed = wanted.max(threads.map_or(0.0, |threads| threads.cpus_when_awake.max(threads.runnable)));
+    if is_asleep || needed >= cores * LOW_CPU_USE {
         return Ok(None);
     }
     found(
         format!("it uses {used:.2} of the {allocated:.0} CPUs that are set aside for it"),
         None,
-        json!({"cpus_used": used, "allocated_cpus": allocated, "runnable_threads": threads.map(|threads| threads.runnable),
+        json!({"cpus_used": used, "allocated_cpus": allocated, "allocated_cores": facts.cores_allocated(),
+            "runnable_threads": threads.map(|threads| threads.runnable),
             "usable_cpus": threads.map(|threads| threads.usable_cpus)}),
-        advice::idle_cpus(facts.runtime, wanted.round().max(1.0), allocated),
+        advice::idle_cpus(
+            facts,
+            wanted.max(threads.map_or(0.0, |threads| threads.runnable)).round().max(1.0),
+            allocated,
+        ),
     )
 }
 

@@ -42,7 +42,15 @@ fn healthy() -> Facts {
 fn threads(runnable: f64, usable_cpus: u32) -> Threads {
     let wanted_cpus = runnable.min(usable_cpus.into());
     let queued = Some(runnable - wanted_cpus);
-    Threads { samples: 50, runnable, wanted_cpus, cpus_when_awake: wanted_cpus, usable_cpus, queued, blocked: 0.0 }
+    Threads {
+        samples: 50,
+        runnable,
+        wanted_cpus,
+        cpus_when_awake: wanted_cpus,
+        usable_cpus,
+        queued,
+        ..Threads::default()
+    }
 }
 
 fn stall(some_s: f64, full_s: f64) -> Stall {
@@ -124,6 +132,54 @@ fn advice_is_in_the_terms_of_whoever_set_the_limit() {
     assert!(advice(|facts| facts.allowed_cpus = Some(2)).starts_with("Ask for -c1"));
     assert!(advice(|facts| facts.threads = Some(threads(16.0, 1))).contains("OMP_NUM_THREADS=1, or ask for -c16"));
     assert!(advice(|facts| (facts.threads, facts.allowed_cpus) = (Some(threads(4.0, 1)), Some(4))).contains("bound"));
+}
+
+/// The ids and advice for a job on `cpus` CPUs, whose `runnable` threads belong to `processes` and may use `usable` CPUs.
+fn advice_on_cpus(cpus: u32, cores: u32, usable: u32, runnable: f64, processes: f64) -> Vec<String> {
+    let found = findings(|facts| {
+        (facts.allowed_cpus, facts.reserved_cores) = (Some(cpus), Some(cores));
+        facts.work.cpu_s = Some(runnable.min(usable.into()) * facts.elapsed_s);
+        facts.threads = Some(Threads { busy_processes: processes, ..threads(runnable, usable) });
+    });
+    found.into_iter().map(|finding| format!("{}: {}", finding.id, finding.advice)).collect()
+}
+
+#[test]
+fn one_thread_for_each_core_is_full_use() {
+    assert_eq!([advice_on_cpus(2, 1, 2, 1.0, 1.0), advice_on_cpus(64, 32, 64, 32.0, 32.0)], [[""; 0]; 2]);
+    let advice = "idle-cpus: Ask for -c2 with --hint=nomultithread, or run more threads, as with OMP_NUM_THREADS=8.";
+    assert_eq!(advice_on_cpus(16, 8, 16, 2.0, 1.0), [advice]);
+    let cpu =
+        Cpu { used: Some(6.0), allocated: Some(16.0), cores_allocated: Some(8.0), is_reserved: true, ..Cpu::default() };
+    assert_eq!(Report { cpu, elapsed_s: 10.0, ..Report::default() }.wasted_s(), Some(40.0));
+}
+
+#[test]
+fn a_thread_count_is_for_each_process() {
+    let more = "or ask for 4 CPUs on each node, over all its tasks.";
+    let each = format!("oversubscribed: Run one thread for each CPU, as with OMP_NUM_THREADS=1, {more}");
+    assert_eq!(advice_on_cpus(2, 2, 2, 4.0, 2.0), [each]);
+    let fewer = format!("oversubscribed: Run no more than 2 of its processes at a time, with one thread each, {more}");
+    assert_eq!(advice_on_cpus(2, 2, 2, 4.0, 4.0), [fewer]);
+    assert!(
+        advice_on_cpus(8, 8, 8, 2.0, 2.0)[0]
+            .ends_with("all its tasks, or run more threads, as with OMP_NUM_THREADS=4.")
+    );
+    assert!(advice_on_cpus(8, 8, 8, 5.0, 5.0)[0].ends_with("or run 8 processes."));
+}
+
+#[test]
+fn threads_that_are_bound_together_are_not_told_to_be_more() {
+    let [advice] = &advice_on_cpus(4, 4, 1, 4.0, 1.0)[..] else { panic!("one cause should give one finding") };
+    assert!(advice.contains("bound"), "{advice}");
+}
+
+#[test]
+fn a_job_that_computes_throughout_is_not_said_to_do_nothing() {
+    let summary = |cpu_s: f64| {
+        findings(|facts| (facts.pressure.io, facts.work.cpu_s) = (stall(4.0, 4.0), Some(cpu_s))).remove(0).summary
+    };
+    assert!(summary(6.0).contains("nothing but") && !summary(11.0).contains("nothing but"));
 }
 
 #[test]

@@ -91,6 +91,20 @@ fn hosts_merge_by_their_raw_counts() {
 }
 
 #[test]
+fn one_idle_node_of_many_is_no_reason_for_fewer_cpus_on_each() {
+    let root = Root::new();
+    let idle = json!({"findings": [{"id": "idle-cpus", "advice": "Ask for -c1"}]});
+    for number in 1..=12 {
+        let host =
+            with(part(7, &format!("n{number}"), if number == 9 { 0.0 } else { 4.0 }), json!({"job/nodes": "n[1-12]"}));
+        save(&root, &if number == 9 { with(host, idle.clone()) } else { host });
+    }
+    let findings = runs(&root, "job:7")[0]["findings"].as_array().unwrap().clone();
+    assert_eq!(column(&findings, "summary"), json!(["it left 1 of its 12 nodes idle: n9"]));
+    assert!(findings[0]["advice"].as_str().unwrap().starts_with("Ask for 11 nodes"));
+}
+
+#[test]
 fn a_host_that_is_missing_or_uncounted_is_never_taken_for_nothing() {
     let root = Root::new();
     let nodes = json!({"job/nodes": "n[08-10]"});

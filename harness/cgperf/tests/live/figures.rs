@@ -16,7 +16,7 @@ use crate::workload::BURN;
 const V1: &[&str] = &["v1-limits"];
 const MI: u64 = 1 << 20;
 
-pub(crate) const TESTS: [Test; 9] = [
+pub(crate) const TESTS: [Test; 11] = [
     ("run_counts_children_that_nobody_waits_for", &["limits", "may-count"], counts_children_that_nobody_waits_for),
     ("run_leaves_the_callers_limits_where_runtimes_look", &["limits"], leaves_the_callers_limits_where_runtimes_look),
     ("run_keeps_its_limits_beside_an_ended_child", &["limits"], keeps_its_limits_beside_an_ended_child),
@@ -24,6 +24,8 @@ pub(crate) const TESTS: [Test; 9] = [
     ("run_does_not_own_a_bystanders_oom_kill", &["limits"], does_not_own_a_bystanders_oom_kill),
     ("explain_counts_hits_of_a_limit_that_covers_swap", V1, counts_hits_of_a_limit_that_covers_swap),
     ("explain_does_not_deny_an_oom_kill_whose_cgroup_is_gone", V1, does_not_deny_an_oom_kill_whose_cgroup_is_gone),
+    ("explain_tells_page_cache_from_need", V1, tells_page_cache_from_need),
+    ("explain_does_not_take_a_frozen_job_for_one_that_waits", &["v1-freezer"], frozen_job_waits_for_nothing),
     ("run_counts_a_shared_address_space_once", &[], counts_a_shared_address_space_once),
     ("run_gives_the_hugepage_share_while_it_computed", &["thp"], gives_the_hugepage_share_while_it_computed),
 ];
@@ -183,6 +185,29 @@ fn counts_hits_of_a_limit_that_covers_swap() {
     let saved: Value = serde_json::from_str(&fs::read_to_string(capture.join("statistics.jsonl")).unwrap()).unwrap();
     let limits = saved["facts"]["memory"]["limits"].as_array().unwrap();
     assert!(limits.iter().any(|limit| limit["bytes"] == 16 * MI && limit["hits"].as_u64() > Some(0)), "{saved}");
+}
+
+fn tells_page_cache_from_need() {
+    let (cgroup, named) = (Limited::with_memory(256 * MI), Cgroup::new());
+    let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let _job = start_obedient(&cgroup, &named);
+    assert!(cgroup.shell("head -c 100M /dev/zero > file").current_dir(&directory).status().unwrap().success());
+    let memory = &run(&mut cgperf(&format!("explain {named} -e task-clock -d 100ms")), 0).0[0]["memory"];
+    assert!(memory["peak_bytes"].as_u64() > Some(100 * MI), "{memory}");
+    assert!((1..32 * MI).contains(&memory["needed_bytes"].as_u64().unwrap()), "{memory}");
+}
+
+/// Without pressure files, as on a host with only v1, the wait for I/O is the share of the time that is `blocked`.
+fn frozen_job_waits_for_nothing() {
+    let (freezer, named, directory) = (Limited::new("freezer"), Cgroup::new(), tempfile::tempdir().unwrap());
+    let _job = start_obedient(&freezer, &named);
+    let (state, capture) = (freezer.dir.join("freezer.state"), directory.path().join("capture"));
+    fs::write(&state, "FROZEN").unwrap();
+    let captured = cgperf(&format!("capture {} {named} -e task-clock -d 1s", capture.display())).output();
+    fs::write(&state, "THAWED").unwrap();
+    assert!(captured.unwrap().status.success());
+    let saved: Value = serde_json::from_str(&fs::read_to_string(capture.join("statistics.jsonl")).unwrap()).unwrap();
+    assert_eq!(saved["facts"]["threads"]["blocked"], 0.0, "{saved}");
 }
 
 fn does_not_deny_an_oom_kill_whose_cgroup_is_gone() {

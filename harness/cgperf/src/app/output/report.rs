@@ -12,6 +12,8 @@ use crate::text::{UNKNOWN, grouped, or_unknown, printable, size};
 const WIDTH: usize = 100;
 const BAR: usize = 20;
 const NAMED_HOSTS: usize = 4;
+/// Any program reads about this much of libraries and settings.
+const NOTABLE_CACHE_BYTES: u64 = 16 << 20;
 /// The chapter that has a section for each finding.
 const GUIDE: &str = "why-slow.html";
 
@@ -135,6 +137,9 @@ pub(super) fn gauges(report: &Report) -> Vec<(&'static str, Option<f64>, String)
     let Report { cpu, memory, waited, .. } = report;
     let allocated = cpu.allocated.map(|cpus| format!(" of {}", (cpus * 100.0).round() / 100.0)).unwrap_or_default();
     let mut used = or_unknown(cpu.used, |used| format!("{used:.2}{allocated} CPUs"));
+    if let Some(cores) = cpu.cores_allocated {
+        used += &format!(" on {cores} core{}", if cores == 1.0 { "" } else { "s" });
+    }
     if let Some((user_s, system_s)) = cpu.user_s.zip(cpu.system_s) {
         used += &format!("; {user_s:.2} s user, {system_s:.2} s system");
     }
@@ -144,19 +149,27 @@ pub(super) fn gauges(report: &Report) -> Vec<(&'static str, Option<f64>, String)
         let host = if report.hosts.len() > 1 { ", on the fullest host" } else { "" };
         format!("{at_least}{}{limit} at its peak{host}", size(peak))
     });
-    let fullness = memory.peak_bytes.zip(memory.limit_bytes).map(|(peak, limit)| peak as f64 / limit.max(1) as f64);
+    let fullness = |bytes: Option<u64>| Some(bytes? as f64 / memory.limit_bytes?.max(1) as f64);
     let share = |label, share: Option<f64>, of: &str| (label, share, or_unknown(share, |share| percent(share) + of));
     // Samples of the threads miss the waits of processes that come and go between them.
     let is_sampled = matches!(report.method.as_deref(), Some("inherited" | "rusage"));
     let mut gauges = vec![
         ("CPU", cpu.used.zip(cpu.allocated).map(|(used, allocated)| used / allocated), used),
-        ("Memory", fullness, peak),
+        ("Memory", fullness(memory.peak_bytes), peak),
+    ];
+    let is_well_below_peak = |&bytes: &u64| {
+        memory.peak_bytes.is_some_and(|peak| peak.saturating_sub(bytes) > (peak / 4).max(NOTABLE_CACHE_BYTES))
+    };
+    if let Some(needed) = memory.needed_bytes.filter(is_well_below_peak) {
+        gauges.push(("  needed", fullness(Some(needed)), format!("at least {}, without page cache", size(needed))));
+    }
+    gauges.extend([
         share("CPU wait", waited.cpu, if is_sampled { " of the time, or more" } else { " of the time" }),
         share("  for quota", waited.quota, ""),
         share("Memory wait", waited.memory, ""),
         share("I/O wait", waited.io, ""),
         share("Hugepages", memory.huge_share, " of its memory"),
-    ];
+    ]);
     gauges.extend(memory.remote_share.map(|remote| share("Remote NUMA", Some(remote), " of its memory")));
     for (name, label) in SLOTS {
         let slots = report.metrics.get(name).copied().flatten();
