@@ -6,6 +6,7 @@ mod allocator;
 mod backends;
 mod figures;
 mod hugepages;
+mod jobs;
 mod lifetimes;
 mod memory_steps;
 mod model;
@@ -55,6 +56,7 @@ fn main() {
         .chain(reports::TESTS)
         .chain(figures::TESTS)
         .chain(record::TESTS)
+        .chain(jobs::TESTS)
         .chain(sudo::TESTS)
         .chain(hugepages::TESTS)
         .chain(pool_account::TESTS)
