@@ -58,6 +58,11 @@ impl Host {
         variables
     }
 
+    /// The names of all the variables that a process was started with, in their order.
+    pub(crate) fn variable_names(&self, pid: u32) -> Vec<String> {
+        self.strings(pid, "environ").iter().filter_map(|text| Some(text.split_once('=')?.0.to_owned())).collect()
+    }
+
     fn strings(&self, pid: u32, name: &str) -> Vec<String> {
         let bytes = self.read_bytes(file(pid, name)).ok().flatten().unwrap_or_default();
         bytes.split(|&byte| byte == 0).map(|string| String::from_utf8_lossy(string).into_owned()).collect()

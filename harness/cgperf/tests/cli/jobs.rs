@@ -109,6 +109,57 @@ fn an_arrays_number_means_all_its_tasks() {
     assert_eq!(elsewhere.steady(&[&job]).json("stat job:6")["cgroup"], job);
 }
 
+/// A job with the variables of a task of the array 6, in the order that Slurm gives them or that bash leaves.
+fn with_array_variables(root: &Root, number: u32, is_appended: bool, arguments: &str, output: &str) -> String {
+    let between = if is_appended { "" } else { "SLURM_PRIO_PROCESS=0|" };
+    let job = batch_job(root, number, 1001, &format!("SLURM_ARRAY_JOB_ID=6|{between}SLURM_ARRAY_TASK_ID=1"));
+    let process = format!("proc/{}", number * 10 + 5);
+    root.file(&format!("{process}/cmdline"), arguments.replace('|', "\0")).file(&format!("{process}/fd/0"), "");
+    std::os::unix::fs::symlink(format!("/home/ann/6_1/{output}"), root.path(&format!("{process}/fd/1"))).unwrap();
+    job
+}
+
+const SCRIPT: &str = "/bin/bash|/var/spool/slurmd/job00020/slurm_script";
+
+#[test]
+fn a_job_that_a_task_submits_is_not_in_the_array() {
+    for (number, is_appended, arguments, output, is_task) in [
+        (20, true, SCRIPT, "log", true),
+        (20, true, SCRIPT, "slurm-20.out", true),
+        (20, false, SCRIPT, "slurm-20.out", false),
+        (20, false, SCRIPT, "log", false),
+        (20, false, SCRIPT, "after-6.log", false),
+        // Tasks of an array that another array's task has submitted.
+        (20, false, SCRIPT, "slurm-6_1.out", true),
+        (20, false, SCRIPT, "sweep.001.6", true),
+        (6, false, SCRIPT, "log", true),
+        // The script has ended with `exec`.
+        (20, false, "solver", "slurm-20.out", false),
+        (20, false, "solver", "log", true),
+    ] {
+        let (root, copy) = (Root::v2(), Root::new());
+        with_array_variables(&root, number, is_appended, arguments, output);
+        root.command("capture").arg(copy.path("")).assert().success();
+        let expected = if is_task { json!([[6, 1]]) } else { json!([[null, null]]) };
+        for host in [root, copy] {
+            assert_eq!(
+                listed(&host, &["array_job_id", "array_task_id"]),
+                expected,
+                "{is_appended} {arguments} {output}"
+            );
+        }
+    }
+
+    let root = Root::v2();
+    let follower = with_array_variables(&root, 20, false, SCRIPT, "log");
+    root.steady(&[&follower]).fails("stat job:6_1", "not_found", &["job:20 will not count as part of job:6"]);
+    let task = with_array_variables(&root, 7, true, SCRIPT, "log");
+    root.steady(&[&task, &follower]);
+    assert_eq!(column(&root.rows("stat job:6 job:6_1"), "cgroup"), json!([task]));
+    root.run("stat job:6").success().stderr(contains("job:20 will not count as part of job:6"));
+    assert_eq!(root.json("stat job:20")["cgroup"], follower);
+}
+
 #[test]
 fn a_strangers_array_does_not_pass_for_one_job() {
     let root = Root::v2();
@@ -162,6 +213,17 @@ fn a_heterogeneous_jobs_components_are_named_as_in_squeue() {
     let copy = Root::new();
     root.command("capture").arg(copy.path("")).assert().success();
     assert_eq!(listed(&copy, &["target", "name"]), expected);
+}
+
+#[test]
+fn a_heterogeneous_job_has_no_component_of_the_job_that_submitted_it() {
+    let root = Root::v2();
+    let own = "SLURM_JOB_ID=8|SLURMD_NODENAME=n2|SLURM_JOB_ID_HET_GROUP_0=8|SLURM_JOB_ID_HET_GROUP_1=9|\
+        SLURM_JOB_NODELIST_HET_GROUP_0=n0|SLURM_JOB_NODELIST_HET_GROUP_1=n2";
+    let inherited =
+        "SLURM_JOB_ID_HET_GROUP_2=4|SLURM_JOB_NODELIST_HET_GROUP_2=n2|SLURM_ARRAY_JOB_ID=1|SLURM_ARRAY_TASK_ID=1";
+    process(&root, [100, 99, 1001], "sh", &format!("{own}|{inherited}"), &format!("{SCOPE}/sEKNKTV3WPV500/step_0"));
+    assert_eq!(listed(&root, &["id", "array_job_id"]), json!([["9", null]]));
 }
 
 #[test]

@@ -129,6 +129,8 @@ pub(crate) struct JobFacts {
     /// How often it has been requeued.
     pub restarts: u32,
     pub cluster: Option<String>,
+    /// An array that it is either a task of or was submitted from.
+    pub possible_array: Option<u32>,
 }
 
 /// A job's place among others that were submitted as one.

@@ -100,6 +100,10 @@ impl JobName {
         for job in jobs {
             self.warn_of_hidden_parts(host, job, workloads);
         }
+        if let Some(doubt) = self.doubt(workloads.iter()).filter(|_| matches!(self.part, Part::Whole | Part::AllTasks))
+        {
+            host.warn(Code::ArrayTask, doubt);
+        }
         let Some(step) = &self.step else {
             jobs.iter().for_each(|job| warn_of_containers_outside(host, job, workloads));
             return Ok(jobs.iter().copied().cloned().collect());
@@ -143,8 +147,25 @@ impl JobName {
         }
     }
 
+    /// Says which of `jobs` are left out although they may be tasks of the array that is named.
+    fn doubt<'a>(&self, jobs: impl Iterator<Item = &'a Workload>) -> Option<String> {
+        let array = self.id.parse().ok()?;
+        let may_be_task = |job: &&Workload| job.job.as_ref().is_some_and(|facts| facts.possible_array == Some(array));
+        let targets: Vec<String> = jobs.filter(may_be_task).map(Workload::target).collect();
+        (!targets.is_empty()).then(|| {
+            format!(
+                "a job that was submitted from inside a task has the array's variables too, so {} will not count as \
+                 part of job:{array}; name any that is by its own number",
+                listing(targets)
+            )
+        })
+    }
+
     /// What to try when none of `jobs` fits, if there is better advice than to list them.
     pub(in crate::workload) fn advice(&self, jobs: &[&Workload]) -> Option<String> {
+        if let Some(doubt) = self.doubt(jobs.iter().copied()) {
+            return Some(doubt);
+        }
         if jobs.iter().any(|job| self.is_number_of_group(job)) {
             return Some(format!("other parts of that job are, and job:{} names them all", self.id));
         }

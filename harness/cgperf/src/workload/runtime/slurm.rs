@@ -6,7 +6,7 @@ use super::slurm_environment::{self as environment, Claim};
 use crate::host::Host;
 use crate::host::cgroup::CgroupPath;
 use crate::workload::job::name::{JobName, Part};
-use crate::workload::job::{self, Group, JobOptions, Origin, Scheduler};
+use crate::workload::job::{self, Group, JobFacts, JobOptions, Origin, Scheduler};
 use crate::workload::shapes::{CgroupName, is_number};
 use crate::workload::{Kind, Workload};
 
@@ -61,7 +61,8 @@ impl Scheduler for Slurm {
     }
 
     fn read_task(&self, host: &Host, pid: u32, uid: Option<u32>, job: &mut Workload) -> bool {
-        let variables = host.variables(pid, environment::is_wanted);
+        let mut variables = host.variables(pid, environment::is_wanted);
+        let possible_array = environment::remove_inherited_array(host, pid, &mut variables);
         let known_number = job.id.parse().ok();
         let is_own = |claim: &Claim| {
             (is_sluid(&job.id) || claim.number == known_number) && !environment::is_node_script(uid, &variables)
@@ -72,7 +73,8 @@ impl Scheduler for Slurm {
         if let Some(number) = claim.number {
             job.id = number.to_string();
         }
-        (job.name, job.group, job.job) = (claim.name, claim.group, Some(Arc::new(claim.facts)));
+        (job.name, job.group, job.job) =
+            (claim.name, claim.group, Some(Arc::new(JobFacts { possible_array, ..claim.facts })));
         true
     }
 
