@@ -39,7 +39,8 @@ pub struct Workload {
     pub cgroup: Option<CgroupPath>,
     /// What started it.
     pub kind: Kind,
-    /// A container's id, a pod's UID, a job's number (or else its SLUID), a step's `JOB.STEP`, or an instance's process id.
+    /// A container's id, a pod's UID, a Slurm job's number (or else its SLUID), a step's `JOB.STEP`, a PBS job's id, or
+    /// an instance's process id.
     pub id: String,
     /// The name of the instance, pod, container or job.
     pub name: Option<String>,

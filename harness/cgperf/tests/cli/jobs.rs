@@ -8,7 +8,7 @@ use crate::root::{Root, column};
 
 const SCOPE: &str = "/system.slice/slurmstepd.scope";
 
-fn listed(root: &Root, keys: &[&str]) -> Value {
+pub(crate) fn listed(root: &Root, keys: &[&str]) -> Value {
     let report = root.json("ls");
     report["workloads"]
         .as_array()
@@ -19,7 +19,7 @@ fn listed(root: &Root, keys: &[&str]) -> Value {
 }
 
 /// A process with a real user. Its arguments and its variables are split at `|`.
-fn process(root: &Root, [pid, parent, uid]: [u32; 3], arguments: &str, variables: &str, cgroup: &str) {
+pub(crate) fn process(root: &Root, [pid, parent, uid]: [u32; 3], arguments: &str, variables: &str, cgroup: &str) {
     root.process(pid, parent, &arguments.replace('|', "\0"), cgroup)
         .file(&format!("proc/{pid}/status"), format!("State:\tS\nPPid:\t{parent}\nUid:\t{uid}\t0\t0\t0\n"))
         .file(&format!("proc/{pid}/environ"), format!("TOKEN=SECRET|{variables}|").replace('|', "\0"));
@@ -261,6 +261,7 @@ fn steps_are_counted_apart_from_their_job() {
         [column(&rows, "id"), column(&rows, "name")],
         [json!(["7.0", "7.batch", "7"]), json!(["sweep", "sweep", "sweep"])]
     );
+    root.fails("stat job:7.bach", "not_found", &["a step is named by its number, or is batch"]);
     root.run("stat job:7.batch").success().stdout(contains("job:7.batch  ok"));
     root.fails(
         "stat job:7.1",
@@ -282,11 +283,17 @@ fn malformed_job_names_are_refused_with_an_example() {
         "*",
         "3.",
         "3.0.1",
-        "3.x",
         "3.../x",
         "10+",
         "10+1_2",
         "6_1+2",
+        "8[",
+        "8[1-3]",
+        "8[1]x",
+        "8[+1]",
+        "8[1].",
+        "8[1].a/b",
+        "[1]",
     ] {
         root.run(&format!("stat job:{name}")).code(2).stderr(contains("is not a target").and(contains("as in job:")));
     }

@@ -9,6 +9,7 @@ mod holders;
 mod hugepages;
 mod hugetlb;
 mod jobs;
+mod pbs;
 mod pods;
 mod processors;
 mod released;

@@ -1,22 +1,29 @@
 //! Jobs by name, on real cgroups and processes that are laid out as the schedulers do it.
 
+use std::collections::BTreeSet;
 use std::fs;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 
-use crate::rig::{Cgroup, Process, count, program, run, through};
+use crate::rig::{Cgroup, Process, cgperf, count, parse_row, program, run, through, wait_until};
 use crate::scale::Test;
 use crate::workload::NOBODY;
 
-pub(crate) const TESTS: [Test; 1] = [(
-    "jobs_with_sluids_are_found_by_their_owner_under_hidepid",
-    &["root", "cgroup-perf", "mount-namespace", "util-linux"],
-    sluids_under_hidepid,
-)];
+pub(crate) const TESTS: [Test; 3] = [
+    (
+        "jobs_with_sluids_are_found_by_their_owner_under_hidepid",
+        &["root", "cgroup-perf", "mount-namespace", "util-linux"],
+        sluids_under_hidepid,
+    ),
+    ("jobs_of_pbs_are_named_in_perf_events_tree", &["root", "cgroup-perf"], pbs_in_perf_events_tree),
+    ("jobs_of_pbs_are_named_on_cgroup_v1", &["root", "cgroup-perf", "limits", "v1-limits"], pbs_on_cgroup_v1),
+];
 
 const STRANGER: u32 = NOBODY - 1;
 
@@ -103,4 +110,114 @@ fn sluids_under_hidepid() {
             }
         }
     }
+}
+
+/// Cgroups in any trees, which are removed in reverse order.
+#[derive(Default)]
+struct Made(Vec<PathBuf>);
+
+impl Made {
+    fn make(&mut self, dir: PathBuf) -> PathBuf {
+        fs::create_dir(&dir).unwrap();
+        self.0.push(dir.clone());
+        dir
+    }
+}
+
+impl Drop for Made {
+    fn drop(&mut self) {
+        self.0.iter().rev().for_each(|dir| _ = fs::remove_dir(dir));
+    }
+}
+
+fn pbs_in_perf_events_tree() {
+    let top = Cgroup::new();
+    pbs_subjobs(&[top.dir()], |_| {});
+}
+
+/// The hook's default: no cgroup for perf_event.
+fn pbs_on_cgroup_v1() {
+    let table = fs::read_to_string("/proc/self/mounts").unwrap();
+    let is_wanted = |options: &str| options.split(',').any(|name| ["cpu", "cpuacct", "memory"].contains(&name));
+    let mounts = table.lines().map(|line| Vec::from_iter(line.split(' ')));
+    let trees: BTreeSet<PathBuf> =
+        mounts.filter(|fields| fields[2] == "cgroup" && is_wanted(fields[3])).map(|fields| fields[1].into()).collect();
+    pbs_subjobs(&Vec::from_iter(trees), |report| {
+        let findings = report["findings"].as_array().unwrap();
+        let throttled =
+            findings.iter().find(|finding| finding["id"] == "throttled").unwrap_or_else(|| panic!("{report}"));
+        assert!(throttled["advice"].as_str().unwrap().starts_with("Ask for more CPUs with ncpus="), "{throttled}");
+    });
+}
+
+/// Stages two subjobs in each of `trees` while `record` and `serve` run, and finds them with every command.
+fn pbs_subjobs(trees: &[PathBuf], check_report: fn(&Value)) {
+    let reports = tempfile::tempdir().unwrap();
+    let mut recorder =
+        Process(cgperf("record -e task-clock").arg(reports.path()).stderr(Stdio::piped()).spawn().unwrap());
+    let mut messages = BufReader::new(recorder.0.stderr.take().unwrap()).lines();
+    assert!(messages.any(|line| line.unwrap().contains("recording to")));
+    let mut serve = Command::new(program());
+    serve.args(["serve", "--listen", "127.0.0.1:0", "-e", "task-clock", "-I", "100ms"]).env_remove("CGPERF_ROOT");
+    let mut exporter = Process(serve.stdout(Stdio::piped()).spawn().unwrap());
+    let url = BufReader::new(exporter.0.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
+    let metrics = || {
+        let mut stream = TcpStream::connect(url.trim_start_matches("http://").trim_end_matches("/metrics")).unwrap();
+        stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
+        let mut text = String::new();
+        stream.read_to_string(&mut text).map(|_| text).unwrap()
+    };
+
+    let array = fastrand::u32(1 << 26..1 << 30);
+    let ids = [1, 2].map(|index| format!("{array}[{index}].head-1"));
+    let mut made = Made::default();
+    let service = |tree: &PathBuf| tree.join(format!("cgperf-test-{}.service", std::process::id()));
+    let parents = Vec::from_iter(trees.iter().map(|tree| {
+        let service = made.make(service(tree));
+        made.make(service.join("jobid"))
+    }));
+    let processes = ids.each_ref().map(|id| {
+        let dirs = Vec::from_iter(parents.iter().map(|parent| made.make(parent.join(id))));
+        let process = start_in(&dirs[0], &mut task(NOBODY, &[("PBS_JOBID", id), ("PBS_JOBNAME", "sweep")]));
+        for dir in dirs {
+            fs::write(dir.join("cgroup.procs"), process.0.id().to_string()).unwrap();
+            if dir.join("cpu.cfs_quota_us").exists() {
+                fs::write(dir.join("cpu.cfs_quota_us"), "2000").unwrap();
+            }
+        }
+        process
+    });
+
+    let names = |job: &Value| json!([job["kind"], job["id"], job["name"]]);
+    let names_of = |jobs: &[Value]| Vec::from_iter(jobs.iter().map(names));
+    let expected = ids.each_ref().map(|id| json!(["pbs", id, "sweep"]));
+    let rows = |args: String| run(&mut cgperf(&args), 0).0;
+    let listed = names_of(rows("ls".into())[0]["workloads"].as_array().unwrap());
+    assert!(expected.iter().all(|job| listed.contains(job)), "{listed:?}");
+    let counted = rows(format!("stat job:{array} -e task-clock -d 500ms"));
+    assert_eq!(names_of(&counted), expected);
+    assert!(counted.iter().all(|row| count(row, "task-clock") > 0), "{counted:?}");
+    let explained = rows(format!("explain job:{} -d 2s", ids[1]));
+    assert_eq!(names_of(&explained), expected[1..]);
+    assert_eq!(explained[0]["user"], "nobody");
+    check_report(&explained[0]);
+    for id in &ids {
+        let label = format!("workload=\"job:{id}\"");
+        let is_its_info = |line: &str| {
+            ["cgperf_workload_info", &label, "kind=\"pbs\"", "owner=\"nobody\""].iter().all(|part| line.contains(part))
+        };
+        wait_until("the exporter names the subjob", || metrics().lines().any(is_its_info));
+    }
+
+    drop((processes, made));
+    let saved = |target: &str| {
+        let output = cgperf("report --from").arg(reports.path()).arg(format!("job:{target}")).output().unwrap();
+        let mut runs = Vec::from_iter(String::from_utf8(output.stdout).unwrap().lines().map(parse_row));
+        runs.retain(|run| run["life"]["has_ended"] == true);
+        runs.sort_by_key(|run| run["id"].to_string());
+        names_of(&runs)
+    };
+    wait_until("both reports are saved", || saved(&array.to_string()).len() == 2);
+    assert_eq!(saved(&format!("{array}[]")), expected);
+    assert_eq!([saved(&format!("{array}[1]")), saved(&ids[1])], [&expected[..1], &expected[1..]]);
 }

@@ -31,8 +31,8 @@ pub(super) trait Scheduler {
     /// Whether a cgroup of this name at the top of a v1 tree may hold its jobs.
     fn may_hold_jobs(&self, top: &str) -> bool;
 
-    /// Parses what follows `job:`. The error says what is wrong with it.
-    fn parse_name(&self, text: &str) -> Result<JobName, &'static str>;
+    /// Parses what follows `job:`. `None` if it does not begin like one of its names. The error says what is wrong.
+    fn parse_name(&self, text: &str) -> Option<Result<JobName, &'static str>>;
 
     /// Fills in what the environment of one of a job's processes says, or returns false if it is not the job's own.
     fn read_task(&self, host: &Host, pid: u32, uid: Option<u32>, job: &mut Workload) -> bool;

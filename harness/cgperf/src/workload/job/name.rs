@@ -20,6 +20,8 @@ pub(crate) struct JobName {
     pub id: String,
     pub part: Part,
     pub step: Option<String>,
+    /// The server that issued the number, with or without its domain.
+    pub server: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -35,21 +37,29 @@ pub(crate) enum Part {
 
 impl JobName {
     pub(in crate::workload) fn new(text: &str, id: &str, part: Part) -> Self {
-        Self { text: text.to_owned(), id: id.to_owned(), part, step: None }
+        Self { text: text.to_owned(), id: id.to_owned(), part, step: None, server: None }
     }
 
-    /// The error says what is wrong with `text`, in the terms of the first scheduler.
+    /// The first scheduler that accepts `text` decides. The error says what is wrong with it.
     pub(crate) fn parse(text: &str) -> Result<Self, &'static str> {
-        let readings = super::schedulers().map(|scheduler| scheduler.parse_name(text));
-        readings.reduce(|first, next| first.or_else(|why| next.or(Err(why)))).unwrap_or(Err("there is no such job"))
+        let reading = super::schedulers().filter_map(|scheduler| scheduler.parse_name(text)).min_by_key(Result::is_err);
+        reading.unwrap_or(Err(
+            "a job is named by its number or its SLUID, as in job:7, job:6_1, job:2+1, job:3.batch or job:8[1].server",
+        ))
     }
 
     /// Whether it means the job that has this id or alias. It needs no running job, and so serves for saved reports.
     pub(crate) fn covers(&self, name: &str) -> bool {
         Self::parse(name).is_ok_and(|other| {
-            let takes_all =
-                self.part == Part::Whole || matches!((self.part, other.part), (Part::AllTasks, Part::Task(_)));
-            self.id == other.id && (takes_all || self.part == other.part)
+            let has_part = match (self.part, other.part) {
+                (Part::Whole, _) | (Part::PlainJob, Part::Whole) | (Part::AllTasks, Part::Task(_)) => true,
+                (part, other) => part == other,
+            };
+            let has_server = self.server.as_ref().is_none_or(|server| {
+                let domain = other.server.as_ref().and_then(|whole| whole.strip_prefix(server));
+                domain.is_some_and(|domain| domain.is_empty() || domain.starts_with('.'))
+            });
+            self.id == other.id && has_part && has_server
         })
     }
 
@@ -81,11 +91,13 @@ impl JobName {
     pub(in crate::workload) fn fits(&self, job: &Workload) -> bool {
         let names_cgroup = || job.cgroup.as_ref().is_some_and(|cgroup| cgroup.as_path().ends_with(&self.id));
         match (self.part, job.group) {
+            _ if self.covers(&job.id) => true,
+            _ if self.server.is_some() => false,
             (Part::Task(wanted), Some(Group::Array { task: index, .. }))
             | (Part::Component(wanted), Some(Group::Heterogeneous { offset: Some(index), .. })) => {
                 index == wanted && self.is_number_of_group(job)
             }
-            (Part::Whole | Part::PlainJob, _) if job.id == self.id || names_cgroup() => true,
+            (Part::Whole | Part::PlainJob, _) if names_cgroup() => true,
             _ => self.names_group_of(job),
         }
     }
@@ -104,7 +116,8 @@ impl JobName {
         {
             host.warn(Code::ArrayTask, doubt);
         }
-        let Some(step) = &self.step else {
+        // A server may be called what a step is.
+        let Some(step) = self.step.as_ref().filter(|_| jobs.iter().all(|job| job.id != self.text)) else {
             jobs.iter().for_each(|job| warn_of_containers_outside(host, job, workloads));
             return Ok(jobs.iter().copied().cloned().collect());
         };
@@ -163,6 +176,11 @@ impl JobName {
 
     /// What to try when none of `jobs` fits, if there is better advice than to list them.
     pub(in crate::workload) fn advice(&self, jobs: &[&Workload]) -> Option<String> {
+        // A step that is misspelt reads as a server's name.
+        let own_error = |job: &&Workload| job.kind.scheduler()?.parse_name(&self.text)?.err();
+        if let Some(why) = jobs.iter().filter(|job| job.id == self.id).find_map(own_error) {
+            return Some(why.to_owned());
+        }
         if let Some(doubt) = self.doubt(jobs.iter().copied()) {
             return Some(doubt);
         }

@@ -5,6 +5,7 @@ pub(crate) mod apptainer;
 mod container;
 pub(crate) mod hostlist;
 pub(crate) mod kubernetes;
+mod pbs;
 pub(crate) mod slurm;
 mod slurm_environment;
 
@@ -42,7 +43,7 @@ pub(super) trait Runtime {
 
 /// In the order in which they may claim a cgroup. The last takes any name that ends in a container's id.
 pub(super) const RUNTIMES: &[&dyn Runtime] =
-    &[&kubernetes::Kubernetes, &apptainer::Apptainer, &slurm::Slurm, &container::Containers];
+    &[&kubernetes::Kubernetes, &apptainer::Apptainer, &slurm::Slurm, &pbs::Pbs, &container::Containers];
 
 /// The program that started a workload.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, strum::IntoStaticStr)]
@@ -59,6 +60,8 @@ pub enum Kind {
     Slurm,
     /// A container whose cgroup does not name its runtime, as under containerd or Docker's `--cgroup-parent`.
     Container,
+    /// A job of OpenPBS.
+    Pbs,
 }
 
 impl Kind {

@@ -36,28 +36,27 @@ impl Scheduler for Slurm {
         top.contains("slurm")
     }
 
-    fn parse_name(&self, text: &str) -> Result<JobName, &'static str> {
+    fn parse_name(&self, text: &str) -> Option<Result<JobName, &'static str>> {
         let (job, step) = text.split_once('.').map_or((text, None), |(job, step)| (job, Some(step)));
         let (id, suffix) = job.split_at(job.find(['_', '+']).unwrap_or(job.len()));
         if !(is_number(id) || (is_sluid(id) && suffix.is_empty())) {
-            return Err("a job is named by its number or its SLUID, as in job:7, job:6_1, job:2+1 or job:3.batch");
+            return None;
         }
         let index = |text: &str| text.parse().ok().filter(|_| is_number(text));
         let part = match suffix.split_at_checked(1) {
-            None => Part::Whole,
-            Some(("_", "*")) => Part::AllTasks,
-            Some(("_", task)) => Part::Task(
-                index(task)
-                    .ok_or("an array's task is named by one number, as in job:6_1, and all of them as in job:6")?,
-            ),
-            Some((_, offset)) => Part::Component(
-                index(offset).ok_or("a heterogeneous job's component is named by its offset, as in job:2+1")?,
-            ),
+            None => Ok(Part::Whole),
+            Some(("_", "*")) => Ok(Part::AllTasks),
+            Some(("_", task)) => index(task)
+                .map(Part::Task)
+                .ok_or("an array's task is named by one number, as in job:6_1, and all of them as in job:6"),
+            Some((_, offset)) => index(offset)
+                .map(Part::Component)
+                .ok_or("a heterogeneous job's component is named by its offset, as in job:2+1"),
         };
         if step.is_some_and(|step| !is_number(step) && !NAMED_STEPS.contains(&step)) {
-            return Err("a step is named by its number, or is batch, extern or interactive, as in job:3.0");
+            return Some(Err("a step is named by its number, or is batch, extern or interactive, as in job:3.0"));
         }
-        Ok(JobName { step: step.map(str::to_owned), ..JobName::new(text, id, part) })
+        Some(part.map(|part| JobName { step: step.map(str::to_owned), ..JobName::new(text, id, part) }))
     }
 
     fn read_task(&self, host: &Host, pid: u32, uid: Option<u32>, job: &mut Workload) -> bool {
