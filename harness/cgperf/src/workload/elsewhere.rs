@@ -3,11 +3,10 @@
 //! There are two kinds: a container that a job has started in a cgroup elsewhere, and the FUSE helpers that serve
 //! a container's image. Their CPU time is measured, so that one which is idle leaves the figures complete.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use super::job::{self, Origin};
-use super::runtime::apptainer;
 use super::{Kind, Search, Workload};
 use crate::error::listing;
 use crate::host::cgroup::CgroupPath;
@@ -20,8 +19,6 @@ const NEGLIGIBLE: Duration = Duration::from_millis(1);
 /// The pause between two searches of the host is this many times what one takes, and at least the shortest.
 const PAUSE_PER_SEARCH_TIME: u32 = 100;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
-/// The commands with which a client of Docker or Podman has a container do its work.
-const CLIENT_COMMANDS: [&str; 4] = ["run", "start", "exec", "compose"];
 
 /// The work that was done elsewhere for one workload.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -158,7 +155,7 @@ impl Tracker {
                     found.push((owner(workload), Meter::Client(*pid), title));
                 }
             } else if may_have_any(workload) && self.host.is_live() && self.host.shares_our_pids() {
-                for pid in apptainer::helpers(&self.host, &workload.id) {
+                for pid in workload.kind.runtime().helpers(&self.host, workload) {
                     let program = self.host.process_stat(pid).map(|stat| stat.comm);
                     found.extend(program.map(|program| (owner(workload), Meter::Helper(pid), program)));
                 }
@@ -217,18 +214,10 @@ fn cpu_time(host: &Host, meter: &Meter) -> Option<Duration> {
     }
 }
 
-/// The jobs' Docker and Podman commands that may be waiting for a container whose origin is unknown.
+/// The jobs' commands that may be waiting for a container whose origin is unknown.
 fn clients(host: &Host, containers: &[&Workload]) -> Vec<(u32, Kind, Origin)> {
-    let mut clients = Vec::new();
-    for kind in [Kind::Docker, Kind::Podman] {
-        if !containers.iter().any(|container| container.kind == kind && container.origin.is_none()) {
-            continue;
-        }
-        for pid in host.processes_running(kind.as_str()) {
-            if host.arguments(pid).iter().any(|argument| CLIENT_COMMANDS.contains(&argument.as_str())) {
-                clients.extend(job::that_started(host, pid).map(|origin| (pid, kind, origin)));
-            }
-        }
-    }
-    clients
+    let kinds: HashSet<Kind> = containers.iter().filter(|it| it.origin.is_none()).map(|it| it.kind).collect();
+    let clients =
+        kinds.into_iter().flat_map(|kind| kind.runtime().clients(host, kind).into_iter().map(move |pid| (pid, kind)));
+    clients.filter_map(|(pid, kind)| Some((pid, kind, job::that_started(host, pid)?))).collect()
 }

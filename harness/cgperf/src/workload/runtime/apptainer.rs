@@ -71,6 +71,15 @@ impl Runtime for Apptainer {
         };
         find(host, tree).into_iter().map(workload).collect()
     }
+
+    /// These serve a container's image, such as `squashfuse_ll` and `fuse-overlayfs`. The monitor starts them beside
+    /// the container's first process, and does not move them into its cgroup.
+    fn helpers(&self, host: &Host, container: &Workload) -> Vec<u32> {
+        let Some((monitor, init)) = monitor_of(host, &container.id).zip(container.id.parse().ok()) else {
+            return Vec::new();
+        };
+        Vec::from_iter(host.descendants(monitor, &BTreeSet::from([init])))
+    }
 }
 
 /// The process that watches over an instance from outside it.
@@ -243,13 +252,6 @@ fn monitor_of(host: &Host, id: &str) -> Option<u32> {
     let parent = host.credentials(id.parse().ok()?).parent?;
     let title = host.title(parent)?;
     KINDS.iter().any(|&kind| title.starts_with(program_name(kind))).then_some(parent)
-}
-
-/// The processes that serve a container's image, such as `squashfuse_ll` and `fuse-overlayfs`. The monitor starts them
-/// beside the container's first process, and does not move them into its cgroup.
-pub(crate) fn helpers(host: &Host, id: &str) -> BTreeSet<u32> {
-    let Some((monitor, init)) = monitor_of(host, id).zip(id.parse().ok()) else { return BTreeSet::new() };
-    host.descendants(monitor, &BTreeSet::from([init]))
 }
 
 /// Why an instance has no cgroup, as far as the host shows.

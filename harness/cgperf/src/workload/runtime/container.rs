@@ -21,6 +21,8 @@ use crate::workload::{Kind, Workload, job};
 
 const DOCKER_DATA: &str = "/var/lib/docker";
 const SNAP_DOCKER_DATA: &str = "/var/snap/docker/common/var-lib-docker";
+/// The commands with which a client of Docker or Podman has a container do its work.
+const CLIENT_COMMANDS: [&str; 4] = ["run", "start", "exec", "compose"];
 
 pub(super) struct Containers;
 
@@ -50,6 +52,15 @@ impl Runtime for Containers {
 
     fn target(&self, container: &Workload) -> String {
         format!("container:{:.12}", container.id)
+    }
+
+    fn clients(&self, host: &Host, kind: Kind) -> Vec<u32> {
+        if kind == Kind::Container {
+            return Vec::new();
+        }
+        let waits =
+            |&pid: &u32| host.arguments(pid).iter().any(|argument| CLIENT_COMMANDS.contains(&argument.as_str()));
+        host.processes_running(kind.as_str()).filter(waits).collect()
     }
 }
 

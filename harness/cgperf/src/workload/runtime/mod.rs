@@ -36,6 +36,16 @@ pub(super) trait Runtime {
         Vec::new()
     }
 
+    /// The processes that work for one of its workloads outside that one's cgroup.
+    fn helpers(&self, _host: &Host, _workload: &Workload) -> Vec<u32> {
+        Vec::new()
+    }
+
+    /// The running commands that may be waiting for one of its workloads of this kind.
+    fn clients(&self, _host: &Host, _kind: Kind) -> Vec<u32> {
+        Vec::new()
+    }
+
     fn as_scheduler(&self) -> Option<&dyn Scheduler> {
         None
     }
