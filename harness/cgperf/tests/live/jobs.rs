@@ -34,10 +34,11 @@ fn start_in(dir: &Path, command: &mut Command) -> Process {
     process
 }
 
-/// A process that is always busy, and has only these variables.
+/// A busy process with only these variables. It pauses, since one that never does can stall an emulated machine.
 fn task(uid: u32, variables: &[(&str, &str)]) -> Command {
-    let mut command = Command::new("/bin/sh");
-    command.args(["-c", "while :; do :; done"]).env_clear().envs(variables.iter().copied()).uid(uid).gid(uid);
+    let mut command = Command::new("/bin/bash");
+    let work = "while :; do for ((i = 0; i < 2000; i++)); do :; done; read -t 0.01; done";
+    command.args(["-c", work]).env_clear().envs(variables.iter().copied()).uid(uid).gid(uid);
     command
 }
 
