@@ -8,7 +8,7 @@ use crate::root::{Root, column};
 
 const SCOPE: &str = "/system.slice/slurmstepd.scope";
 
-fn listed(root: &Root, keys: &[&str]) -> Value {
+pub(crate) fn listed(root: &Root, keys: &[&str]) -> Value {
     let report = root.json("ls");
     report["workloads"]
         .as_array()
@@ -19,7 +19,7 @@ fn listed(root: &Root, keys: &[&str]) -> Value {
 }
 
 /// A process with a real user. Its arguments and its variables are split at `|`.
-fn process(root: &Root, [pid, parent, uid]: [u32; 3], arguments: &str, variables: &str, cgroup: &str) {
+pub(crate) fn process(root: &Root, [pid, parent, uid]: [u32; 3], arguments: &str, variables: &str, cgroup: &str) {
     root.process(pid, parent, &arguments.replace('|', "\0"), cgroup)
         .file(&format!("proc/{pid}/status"), format!("State:\tS\nPPid:\t{parent}\nUid:\t{uid}\t0\t0\t0\n"))
         .file(&format!("proc/{pid}/environ"), format!("TOKEN=SECRET|{variables}|").replace('|', "\0"));
@@ -109,6 +109,57 @@ fn an_arrays_number_means_all_its_tasks() {
     assert_eq!(elsewhere.steady(&[&job]).json("stat job:6")["cgroup"], job);
 }
 
+/// A job with the variables of a task of the array 6, in the order that Slurm gives them or that bash leaves.
+fn with_array_variables(root: &Root, number: u32, is_appended: bool, arguments: &str, output: &str) -> String {
+    let between = if is_appended { "" } else { "SLURM_PRIO_PROCESS=0|" };
+    let job = batch_job(root, number, 1001, &format!("SLURM_ARRAY_JOB_ID=6|{between}SLURM_ARRAY_TASK_ID=1"));
+    let process = format!("proc/{}", number * 10 + 5);
+    root.file(&format!("{process}/cmdline"), arguments.replace('|', "\0")).file(&format!("{process}/fd/0"), "");
+    std::os::unix::fs::symlink(format!("/home/ann/6_1/{output}"), root.path(&format!("{process}/fd/1"))).unwrap();
+    job
+}
+
+const SCRIPT: &str = "/bin/bash|/var/spool/slurmd/job00020/slurm_script";
+
+#[test]
+fn a_job_that_a_task_submits_is_not_in_the_array() {
+    for (number, is_appended, arguments, output, is_task) in [
+        (20, true, SCRIPT, "log", true),
+        (20, true, SCRIPT, "slurm-20.out", true),
+        (20, false, SCRIPT, "slurm-20.out", false),
+        (20, false, SCRIPT, "log", false),
+        (20, false, SCRIPT, "after-6.log", false),
+        // Tasks of an array that another array's task has submitted.
+        (20, false, SCRIPT, "slurm-6_1.out", true),
+        (20, false, SCRIPT, "sweep.001.6", true),
+        (6, false, SCRIPT, "log", true),
+        // The script has ended with `exec`.
+        (20, false, "solver", "slurm-20.out", false),
+        (20, false, "solver", "log", true),
+    ] {
+        let (root, copy) = (Root::v2(), Root::new());
+        with_array_variables(&root, number, is_appended, arguments, output);
+        root.command("capture").arg(copy.path("")).assert().success();
+        let expected = if is_task { json!([[6, 1]]) } else { json!([[null, null]]) };
+        for host in [root, copy] {
+            assert_eq!(
+                listed(&host, &["array_job_id", "array_task_id"]),
+                expected,
+                "{is_appended} {arguments} {output}"
+            );
+        }
+    }
+
+    let root = Root::v2();
+    let follower = with_array_variables(&root, 20, false, SCRIPT, "log");
+    root.steady(&[&follower]).fails("stat job:6_1", "not_found", &["job:20 will not count as part of job:6"]);
+    let task = with_array_variables(&root, 7, true, SCRIPT, "log");
+    root.steady(&[&task, &follower]);
+    assert_eq!(column(&root.rows("stat job:6 job:6_1"), "cgroup"), json!([task]));
+    root.run("stat job:6").success().stderr(contains("job:20 will not count as part of job:6"));
+    assert_eq!(root.json("stat job:20")["cgroup"], follower);
+}
+
 #[test]
 fn a_strangers_array_does_not_pass_for_one_job() {
     let root = Root::v2();
@@ -165,6 +216,17 @@ fn a_heterogeneous_jobs_components_are_named_as_in_squeue() {
 }
 
 #[test]
+fn a_heterogeneous_job_has_no_component_of_the_job_that_submitted_it() {
+    let root = Root::v2();
+    let own = "SLURM_JOB_ID=8|SLURMD_NODENAME=n2|SLURM_JOB_ID_HET_GROUP_0=8|SLURM_JOB_ID_HET_GROUP_1=9|\
+        SLURM_JOB_NODELIST_HET_GROUP_0=n0|SLURM_JOB_NODELIST_HET_GROUP_1=n2";
+    let inherited =
+        "SLURM_JOB_ID_HET_GROUP_2=4|SLURM_JOB_NODELIST_HET_GROUP_2=n2|SLURM_ARRAY_JOB_ID=1|SLURM_ARRAY_TASK_ID=1";
+    process(&root, [100, 99, 1001], "sh", &format!("{own}|{inherited}"), &format!("{SCOPE}/sEKNKTV3WPV500/step_0"));
+    assert_eq!(listed(&root, &["id", "array_job_id"]), json!([["9", null]]));
+}
+
+#[test]
 fn under_hidepid_a_sluids_number_comes_from_the_users_own_task() {
     let root = Root::v2();
     let shared_node = HETEROGENEOUS.replace("NODENAME=n1", "NODENAME=n2");
@@ -199,6 +261,7 @@ fn steps_are_counted_apart_from_their_job() {
         [column(&rows, "id"), column(&rows, "name")],
         [json!(["7.0", "7.batch", "7"]), json!(["sweep", "sweep", "sweep"])]
     );
+    root.fails("stat job:7.bach", "not_found", &["a step is named by its number, or is batch"]);
     root.run("stat job:7.batch").success().stdout(contains("job:7.batch  ok"));
     root.fails(
         "stat job:7.1",
@@ -220,11 +283,17 @@ fn malformed_job_names_are_refused_with_an_example() {
         "*",
         "3.",
         "3.0.1",
-        "3.x",
         "3.../x",
         "10+",
         "10+1_2",
         "6_1+2",
+        "8[",
+        "8[1-3]",
+        "8[1]x",
+        "8[+1]",
+        "8[1].",
+        "8[1].a/b",
+        "[1]",
     ] {
         root.run(&format!("stat job:{name}")).code(2).stderr(contains("is not a target").and(contains("as in job:")));
     }
