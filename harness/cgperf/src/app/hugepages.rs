@@ -25,6 +25,9 @@ pub(super) struct Args {
     /// Add who holds each page, and every cgroup with use or a limit
     #[arg(long)]
     cgroups: bool,
+    /// Show only who holds each page, also in CSV
+    #[arg(long, conflicts_with_all = ["cgroups", "fit"])]
+    holders: bool,
     /// Say whether a program or a pod would get its pages now; exit 1 if not. Give a size such as 8Gi; or a pod's
     /// manifest, `-` for standard input, amounts such as hugepages-2Mi=24Mi,cpu=2, or the JSON of Koordinator's
     /// resource-status annotation
@@ -127,6 +130,7 @@ pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
     let host = context.host.clone();
     let hugepages = host.hugepages()?;
     let usage = args.cgroups.then(|| cgroups::read(&host, &hugepages)).transpose()?;
+    let account = args.holders.then(|| cgroups::read_account(&host, &hugepages)).transpose()?;
     let (kubelet, settings) = args.kubelet.ask(&host, &hugepages);
     let mut requests = Requests::default();
     if kubelet.view().is_some() || matches!(request, Some(Request::Manifest(_))) {
@@ -155,13 +159,14 @@ pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
         }
         None => None,
     };
-    if !is_for_a_program {
+    if !is_for_a_program && !args.holders {
         kubelet.warn(&host, "what it has pinned is unknown");
     }
     let report = Report {
         situation,
         cgroups: usage.as_ref().and_then(|usage| usage.cgroups.as_deref()),
-        account: usage.as_ref().map(|usage| &usage.account[..]),
+        account: account.as_deref().or(usage.as_ref().map(|usage| &usage.account[..])),
+        is_account_only: args.holders,
         fit: answer.as_ref(),
         is_live: host.is_live(),
     };

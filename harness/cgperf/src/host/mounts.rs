@@ -171,7 +171,7 @@ fn parse_line(line: &str) -> Line {
 }
 
 /// Undoes the kernel's octal escapes, such as `\040` for a space.
-pub(super) fn unescape(field: &str) -> PathBuf {
+pub(crate) fn unescape(field: &str) -> PathBuf {
     let mut pieces = field.split('\\');
     let mut bytes = pieces.next().unwrap_or_default().as_bytes().to_vec();
     for piece in pieces {

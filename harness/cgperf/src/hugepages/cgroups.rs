@@ -90,14 +90,28 @@ pub(crate) fn read_pools(host: &Host, hugepages: &Hugepages) -> Result<Usage> {
     Ok(usage)
 }
 
-fn read_usage(host: &Host, hugepages: &Hugepages) -> Result<Usage> {
-    let evidence = Evidence::gather(host, hugepages);
-    let cgroups = read_all(host, hugepages, &evidence.scan)?;
-    Ok(Usage { account: evidence.into_account(host, cgroups.as_deref().unwrap_or_default()), cgroups })
+/// Only the account, which needs no controller, and so does not warn of its lack.
+pub(crate) fn read_account(host: &Host, hugepages: &Hugepages) -> Result<Vec<PoolAccount>> {
+    Ok(gather(host, hugepages)?.0.account)
 }
 
-/// Every workload, and every cgroup that has the controller.
-fn read_all(host: &Host, hugepages: &Hugepages, scan: &Scan) -> Result<Option<Vec<CgroupUsage>>> {
+fn read_usage(host: &Host, hugepages: &Hugepages) -> Result<Usage> {
+    let (usage, lack) = gather(host, hugepages)?;
+    if let Some(lack) = lack {
+        host.warn(Code::NoHugetlbController, lack);
+    }
+    Ok(usage)
+}
+
+/// The usage, and what a missing controller leaves unknown.
+fn gather(host: &Host, hugepages: &Hugepages) -> Result<(Usage, Option<String>)> {
+    let evidence = Evidence::gather(host, hugepages);
+    let (cgroups, lack) = read_all(host, hugepages, &evidence.scan)?;
+    Ok((Usage { account: evidence.into_account(host, cgroups.as_deref().unwrap_or_default()), cgroups }, lack))
+}
+
+/// Every workload, and every cgroup that has the controller; and what its lack leaves unknown.
+fn read_all(host: &Host, hugepages: &Hugepages, scan: &Scan) -> Result<(Option<Vec<CgroupUsage>>, Option<String>)> {
     let hierarchy = host.hierarchy("hugetlb")?;
     let cgroups = hierarchy.as_ref().map(|tree| tree.subtree(&tree.top)).unwrap_or_default();
     let (with_cgroup, without_cgroup): (Vec<_>, Vec<_>) =
@@ -138,25 +152,22 @@ fn read_all(host: &Host, hugepages: &Hugepages, scan: &Scan) -> Result<Option<Ve
     uncontrolled.sort_by(|a, b| a.cgroup.cmp(&b.cgroup));
     // kubelet turns the controller on by itself, a moment after a pod's cgroup is made.
     let some_lack_it = uncontrolled.iter().any(|workload| workload.kind != Kind::Kubernetes);
-    if !host.is_live() && !hierarchy.as_ref().is_some_and(|tree| tree.exists(&tree.top)) {
-        host.warn(
-            Code::NoHugetlbController,
-            "the root has no cgroup tree with the hugetlb controller, so use by cgroup is unknown",
-        );
-    } else if !has_controller || some_lack_it {
-        host.warn(Code::NoHugetlbController, format!(
+    let lack = if !host.is_live() && !hierarchy.as_ref().is_some_and(|tree| tree.exists(&tree.top)) {
+        Some("the root has no cgroup tree with the hugetlb controller, so use by cgroup is unknown".to_owned())
+    } else {
+        (!has_controller || some_lack_it).then(|| format!(
             "the hugetlb controller is off{}, so use is summed from processes where they can be read, and limits are unknown; \
              to turn it on, add +hugetlb to cgroup.subtree_control from the top down",
             if has_controller { " for some workloads" } else { "" }
-        ));
-    }
+        ))
+    };
     usages
         .extend(uncontrolled.into_iter().chain(without_cgroup).map(|workload| summed(host, hugepages, scan, workload)));
     // On v1 the others' paths are those of another hierarchy, where these limits do not hold.
     let limited = if v1_tree.is_some() { controlled } else { usages.len() };
     inherited::add_effective_limits(&mut usages[..limited]);
 
-    Ok((has_controller || !usages.is_empty()).then_some(usages))
+    Ok(((has_controller || !usages.is_empty()).then_some(usages), lack))
 }
 
 /// The workloads of perf_event's tree, and on v1 those that only the hugetlb tree holds. `cgroups` are that tree's.

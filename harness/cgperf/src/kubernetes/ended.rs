@@ -3,6 +3,7 @@
 //! The kubelet keeps the log link of each container's last run until the pod is deleted, containerd keeps how that run
 //! ended, and the pod's cgroup stays for as long as its containers are restarted.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -18,6 +19,7 @@ use crate::workload::target::{Directory, Target};
 
 const CONTAINERD_CONTAINERS: &str = "/var/lib/containerd/io.containerd.grpc.v1.cri/containers";
 const HITS_METRIC: &str = "cgperf_hugetlb_limit_hits_total";
+const OOM_KILLED: &str = "OOMKilled";
 
 /// One run of a container.
 #[derive(Debug, PartialEq, Eq)]
@@ -66,21 +68,25 @@ impl Run {
         }
     }
 
-    fn describe(&self, host: &Host) -> String {
+    fn status(&self, host: &Host) -> Option<Status> {
         let path = Path::new(CONTAINERD_CONTAINERS).join(&self.id).join("status");
-        let status = host.read(path).ok().flatten().and_then(|text| serde_json::from_str::<Status>(&text).ok());
+        serde_json::from_str(&host.read(path).ok()??).ok()
+    }
+
+    fn describe(&self, host: &Host) -> String {
         let restarts = self.restarts.filter(|&count| count > 0).map(|count| format!(", after restart {count},"));
-        let ending = match status.filter(|status| status.finished_at > 0) {
+        let ending = match self.status(host) {
+            Some(Status { finished_at: 0, .. }) => "is starting or ending".to_owned(),
             Some(Status { finished_at, exit_code, reason }) => {
                 let time = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_nanos(finished_at));
-                let meaning = match exit_code - 128 {
-                    _ if reason == "OOMKilled" => " (OOMKilled)",
+                let meaning = match exit_code.saturating_sub(128) {
+                    _ if reason == OOM_KILLED => " (OOMKilled)",
                     libc::SIGBUS => " (SIGBUS, as when a hugepage is refused)",
                     _ => "",
                 };
                 format!("ended at {time} with exit code {exit_code}{meaning}")
             }
-            None => "has ended; its exit code cannot be read here".to_owned(),
+            None => "has ended; its exit code cannot be read without root and containerd".to_owned(),
         };
         format!(
             "container {} of {}/{}{} {ending}",
@@ -106,7 +112,8 @@ pub(crate) fn explain_absence(host: &Host, selection: &Selection, error: Error) 
         let destination = host.link_target(Path::new(CONTAINER_LOGS), link).unwrap_or_default();
         Run::new(link, &String::from_utf8_lossy(&destination)).filter(|run| run.is_named_by(&written))
     };
-    let mut runs: Vec<Run> = host.names(CONTAINER_LOGS).unwrap_or_default().iter().filter_map(run).collect();
+    let Ok(links) = host.names(CONTAINER_LOGS) else { return error };
+    let mut runs: Vec<Run> = links.iter().filter_map(run).collect();
     runs.sort_by(|a, b| (&a.pod_uid, &a.container, b.restarts).cmp(&(&b.pod_uid, &b.container, a.restarts)));
     runs.dedup_by(|earlier, last| (&earlier.pod_uid, &earlier.container) == (&last.pod_uid, &last.container));
     let Some(first) = runs.first() else {
@@ -118,26 +125,30 @@ pub(crate) fn explain_absence(host: &Host, selection: &Selection, error: Error) 
         ));
     };
     let mut known: Vec<String> = runs.iter().map(|run| run.describe(host)).collect();
-    known.extend(first.pod_uid.iter().flat_map(|uid| limit_hits(host, uid)));
+    // A StatefulSet's pod has the name of the one that it replaces.
+    let uids: BTreeSet<&String> = runs.iter().filter_map(|run| run.pod_uid.as_ref()).collect();
+    let hits: Vec<Vec<String>> = uids.into_iter().filter_map(|uid| limit_hits(host, uid)).collect();
+    known.extend(hits.concat());
+    if hits.is_empty() {
+        known.push(format!("the pod's cgroup has gone, so its limit hits are only in Prometheus, as {HITS_METRIC}"));
+    }
+    let remedy = match runs.iter().any(|run| run.status(host).is_some_and(|status| status.reason == OOM_KILLED)) {
+        true => "raise its memory limit, or have it use less",
+        false => "if a hugepage limit refused it, raise its hugepages-SIZE request and limit",
+    };
     let [namespace, pod] = [&first.namespace, &first.pod].map(|name| shell_word(name));
-    Error::not_found(format!("{written} is not running: {}", known.join("; "))).with_fix(format!(
-        "see `kubectl describe pod -n {namespace} {pod}` and its logs; if a hugepage limit refused it, raise its \
-         hugepages-SIZE request and limit"
-    ))
+    Error::not_found(format!("{written} is not running: {}", known.join("; ")))
+        .with_fix(format!("see `kubectl describe pod -n {namespace} {pod}` and its logs; {remedy}"))
 }
 
-/// What the pod's cgroup says of its hugepage limits.
-fn limit_hits(host: &Host, uid: &str) -> Vec<String> {
-    let tree = host.hierarchy("hugetlb").ok().flatten();
-    let cgroup =
-        tree.as_ref().and_then(|tree| crate::workload::pods(tree).into_iter().find(|pod| pod.id == uid)?.cgroup);
-    let Some((tree, cgroup)) = tree.zip(cgroup) else {
-        return vec![format!("the pod's cgroup has gone, so its limit hits are only in Prometheus, as {HITS_METRIC}")];
-    };
+/// What the pod's cgroup says of its hugepage limits. `None` if it has none.
+fn limit_hits(host: &Host, uid: &str) -> Option<Vec<String>> {
+    let tree = host.hierarchy("hugetlb").ok()??;
+    let cgroup = crate::workload::pods(&tree).into_iter().find(|pod| pod.id == uid)?.cgroup?;
     let refusals = |pool: controller::PoolUsage| {
         let hits = pool.limit_hits.filter(|&hits| hits > 0)?;
         let limit = pool.own_limit().map(|bytes| format!(", under the pod's limit of {}", size(bytes)));
         Some(format!("hugetlb limit hits for {} pages: {hits}{}", size(pool.size_bytes), limit.unwrap_or_default()))
     };
-    controller::pools(&tree, &cgroup, None).unwrap_or_default().into_iter().filter_map(refusals).collect()
+    Some(controller::pools(&tree, &cgroup, None).unwrap_or_default().into_iter().filter_map(refusals).collect())
 }

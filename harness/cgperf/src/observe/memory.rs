@@ -9,7 +9,7 @@ use std::time::Instant;
 use super::pacing::cpu_time_of;
 use super::pages::{Snapshot, walk};
 use super::place::{Machine, Place};
-use crate::host::process;
+use super::transparent::Inspection;
 use crate::host::statistics::MemoryUse;
 use crate::report::facts::{Memory, Pages};
 
@@ -79,9 +79,8 @@ pub(super) struct MemoryWatch {
     /// The resident size at which its processes' pages were last read, and when they are due at any size.
     walked_at_bytes: u64,
     next_walk: Option<Instant>,
-    has_disabled_hugepages: bool,
-    asks_for_hugepages: bool,
-    /// The size of its largest process when those two were read.
+    largest_process: Inspection,
+    /// The size of that process when it was inspected.
     inspected_at_pages: u64,
     hugepage_fallbacks_at_start: Option<u64>,
 }
@@ -165,14 +164,7 @@ impl MemoryWatch {
             return;
         }
         self.inspected_at_pages = resident_pages;
-        let status = machine.host.status(pid).unwrap_or_default();
-        self.has_disabled_hugepages = process::status_field(&status, "THP_enabled") == Some("0");
-        // This takes a walk of its pages, and matters only if the kernel has ever refused a hugepage.
-        if machine.hugepage_fallbacks() > Some(0) {
-            let mappings = machine.host.read(process::file(pid, "smaps")).ok().flatten().unwrap_or_default();
-            let mut flags = mappings.lines().filter_map(|line| line.strip_prefix("VmFlags:"));
-            self.asks_for_hugepages = flags.any(|flags| flags.split(' ').any(|flag| flag == "hg"));
-        }
+        self.largest_process = Inspection::of(&machine.host, pid, machine.hugepage_fallbacks() > Some(0));
     }
 
     pub(super) fn facts(&self, machine: &Machine) -> Memory {
@@ -183,16 +175,20 @@ impl MemoryWatch {
         let in_use = self.weighted.mean().or_else(|| self.latest.clone());
         // Memory that was there before the watch may have been refused hugepages at any time.
         let fallbacks_before = if self.starts_empty { self.hugepage_fallbacks_at_start } else { Some(0) };
+        let shared_mode = self.largest_process.shared_mode(&machine.shared_transparent_mode);
         Memory {
             peak_bytes: self.peak_bytes,
             peak_is_exact: self.peak_is_exact,
             anon_bytes: self.largest_bytes,
             in_use: in_use.as_ref().map(|in_use| in_use.pages),
             gained_pages: gained_bytes.map(|bytes| bytes / rustix::param::page_size() as u64),
-            transparent_mode: machine.transparent_mode.clone(),
-            shared_transparent_mode: machine.shared_transparent_mode.clone(),
-            has_disabled_hugepages: self.has_disabled_hugepages,
-            asks_for_hugepages: self.asks_for_hugepages,
+            transparent_mode: machine.transparent_mode.name.clone(),
+            shared_transparent_mode: shared_mode.name.clone(),
+            mode_source: machine.transparent_mode.source.clone(),
+            shared_mode_source: shared_mode.source.clone(),
+            has_disabled_hugepages: self.largest_process.has_disabled_hugepages,
+            asks_for_hugepages: self.largest_process.asks_for_hugepages,
+            is_java: self.largest_process.is_java,
             fallback_bytes: machine
                 .hugepage_fallbacks()
                 .zip(fallbacks_before)

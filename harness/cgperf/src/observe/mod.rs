@@ -23,6 +23,7 @@ mod pages;
 mod place;
 pub(crate) mod stored;
 mod threads;
+mod transparent;
 
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;

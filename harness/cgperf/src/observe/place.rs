@@ -7,12 +7,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use super::transparent::Mode;
 use crate::counter::probe;
 use crate::host::Host;
 use crate::host::cgroup::CgroupPath;
 use crate::host::cpus::CpuSet;
 use crate::host::hierarchy::{Hierarchy, keyed};
-use crate::host::memory::{POOLS, THP, selected};
+use crate::host::memory::{POOLS, THP};
 use crate::host::oom::OomLog;
 use crate::report::facts::Facts;
 use crate::workload::members::Members;
@@ -28,8 +29,8 @@ pub(super) struct Machine {
     pub online: Option<CpuSet>,
     /// Each NUMA node's CPUs.
     pub nodes: BTreeMap<u32, CpuSet>,
-    pub transparent_mode: Option<String>,
-    pub shared_transparent_mode: Option<String>,
+    pub transparent_mode: Mode,
+    pub shared_transparent_mode: Mode,
     transparent_page_bytes: Option<u64>,
     oom_log: Mutex<OomLog>,
     /// The page size of each pool, in bytes.
@@ -47,7 +48,8 @@ pub(super) struct Machine {
 impl Machine {
     pub(super) fn read(host: &Host) -> Self {
         let tree = |controller| host.hierarchy(controller).ok().flatten();
-        let mode = |name| host.read(Path::new(THP).join(name)).ok().flatten().as_deref().and_then(selected);
+        let transparent_page_bytes = host.number(Path::new(THP).join("hpage_pmd_size")).ok().flatten();
+        let mode = |file| Mode::of_host(host, file, transparent_page_bytes);
         let node_cpus = |(node, dir): (u32, PathBuf)| Some((node, host.node_cpus(&dir).ok()??));
         Self {
             host: host.clone(),
@@ -58,7 +60,7 @@ impl Machine {
             nodes: host.node_dirs().unwrap_or_default().into_iter().filter_map(node_cpus).collect(),
             transparent_mode: mode("enabled"),
             shared_transparent_mode: mode("shmem_enabled"),
-            transparent_page_bytes: host.number(Path::new(THP).join("hpage_pmd_size")).ok().flatten(),
+            transparent_page_bytes,
             oom_log: Mutex::new(OomLog::open(host)),
             hugepage_sizes: host.pool_dirs(Path::new(POOLS)).unwrap_or_default().into_keys().collect(),
             unified: host.unified_hierarchy(),

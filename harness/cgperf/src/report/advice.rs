@@ -1,7 +1,8 @@
 //! What to do about each finding, in the terms of the runtime that can do it.
 
-use super::facts::{Facts, Hugetlb, Memory, MemoryLimit, Pages, Quota, Threads};
-use crate::text::size;
+use super::facts::{Facts, Hugetlb, Memory, MemoryLimit, ModeSource, Pages, Quota, Threads};
+use crate::host::memory::THP;
+use crate::text::{shell_word, size};
 use crate::workload::Kind::{self, Apptainer, Container, Docker, Kubernetes, Podman, Singularity, Slurm};
 
 pub(super) const HUGEPAGES_SHORT: &str = "Enlarge the pool on its NUMA nodes, or free pages there. \
@@ -133,35 +134,48 @@ impl SmallPages {
         }
     }
 
-    pub(super) fn advice(self) -> String {
+    pub(super) fn advice(self, memory: &Memory) -> String {
+        let ask = match memory.is_java {
+            true => "Start Java with -XX:+UseTransparentHugePages",
+            false => "Call madvise(MADV_HUGEPAGE) on its large arrays, or set GLIBC_TUNABLES=glibc.malloc.hugetlb=1",
+        };
+        let allow_shared = set_mode("within_size", "shmem_enabled", memory.shared_mode_source.as_ref());
         let remedy = match self {
             Self::Prctl => {
-                "It has transparent hugepages turned off by prctl(PR_SET_THP_DISABLE), in its own code or in what \
-                 started it, such as a launcher or a service manager. Remove that"
+                "It has transparent hugepages turned off by prctl(PR_SET_THP_DISABLE), in its own code or in \
+                            what started it, such as a launcher or a service manager. Remove that"
+                    .to_owned()
             }
-            Self::ModeNever => "Transparent hugepages are off on this host. Ask for the mode madvise, or use a pool",
-            Self::ModeMadvise => {
-                "Call madvise(MADV_HUGEPAGE) on its large arrays, or set GLIBC_TUNABLES=glibc.malloc.hugetlb=1"
-            }
-            Self::SharedModeNever => {
-                "Most of it is shared memory, for which transparent hugepages are off on this host. Map it with \
-                 MAP_PRIVATE if no other process needs it, or ask for the mode advise in \
-                 /sys/kernel/mm/transparent_hugepage/shmem_enabled"
-            }
-            Self::SharedModeAdvise => {
+            Self::ModeNever => format!(
+                "Transparent hugepages are off on this host. Ask for `{}`, which gives them on request. {ask}",
+                set_mode("madvise", "enabled", memory.mode_source.as_ref())
+            ),
+            Self::ModeMadvise => ask.to_owned(),
+            Self::SharedModeNever => format!(
+                "Most of it is shared memory, for which transparent hugepages are off. Ask for `{allow_shared}` before \
+                 it starts, or map it with MAP_PRIVATE if no other process needs it"
+            ),
+            Self::SharedModeAdvise => format!(
                 "Most of it is shared memory, which gets transparent hugepages here only on request. Call \
-                 madvise(MADV_HUGEPAGE) on it; a file in /dev/shm also needs the mount option huge=advise"
-            }
-            Self::Fragmentation => {
-                "The host's memory is fragmented, and the kernel had no hugepages to give. Ask for \
-                 `sysctl vm.drop_caches=1 vm.compact_memory=1` before it starts, or use a pool"
-            }
-            Self::Mappings => {
-                "The host allows transparent hugepages, and has refused few. So its mappings are too small for them, \
-                 or opt out: allocate in large blocks, remove MADV_NOHUGEPAGE, and mount a tmpfs with huge=within_size"
-            }
+                 madvise(MADV_HUGEPAGE) on it, or ask for `{allow_shared}` before it starts"
+            ),
+            Self::Fragmentation => "The host's memory is fragmented, and the kernel had no hugepages to give. Ask for \
+                                    `sudo sysctl vm.drop_caches=1 vm.compact_memory=1` before it starts, or use a pool"
+                .to_owned(),
+            Self::Mappings => "The host allows transparent hugepages, and has refused few. So its mappings are too \
+                               small for them, or opt out: allocate in large blocks, and remove MADV_NOHUGEPAGE"
+                .to_owned(),
         };
         format!("{remedy}. It helps only if the accesses are scattered, so check with `cgperf compare`.")
+    }
+}
+
+/// The command that sets a mode of transparent hugepages: at its `source`, or else in the host's `file`.
+fn set_mode(mode: &str, file: &str, source: Option<&ModeSource>) -> String {
+    match source {
+        Some(ModeSource::Mount(point)) => format!("sudo mount -o remount,huge={mode} {}", shell_word(point)),
+        Some(ModeSource::File(path)) => format!("echo {mode} | sudo tee {}", shell_word(path)),
+        None => format!("echo {mode} | sudo tee {THP}/{file}"),
     }
 }
 

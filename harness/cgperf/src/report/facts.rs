@@ -157,18 +157,36 @@ pub(crate) struct Memory {
     pub huge_bytes: Option<u64>,
     /// How much anonymous memory it gained, in small pages.
     pub gained_pages: Option<u64>,
-    /// The host's modes of transparent hugepages, for private and for shared memory.
+    /// The modes of transparent hugepages, for its private and for its shared memory.
     pub transparent_mode: Option<String>,
     pub shared_transparent_mode: Option<String>,
+    /// Where each is set, unless that is the host's `enabled` or `shmem_enabled`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mode_source: Option<ModeSource>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shared_mode_source: Option<ModeSource>,
     /// Whether its largest process has turned them off with `prctl`, and whether it has asked for them with `madvise`.
     pub has_disabled_hugepages: bool,
     pub asks_for_hugepages: bool,
+    /// Whether that process is a JVM, whose heap does not come from `malloc`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_java: bool,
     /// The memory on the whole host that asked for them while its own was allocated, and got small pages.
     pub fallback_bytes: Option<u64>,
     pub host_nodes: Option<u32>,
     pub anon_by_node: Option<BTreeMap<u32, u64>>,
     /// The NUMA nodes whose CPUs it ran on.
     pub local_nodes: BTreeSet<u32>,
+}
+
+/// What overrules the host's mode of transparent hugepages.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum ModeSource {
+    /// The file of one page size.
+    File(String),
+    /// The option `huge=` of the tmpfs that is mounted here.
+    Mount(String),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -385,7 +385,7 @@ fn small_pages(facts: &Facts, metrics: &Metrics) -> Verdict {
         None,
         json!({"anon_bytes": pages.bytes(), "huge_share": huge, "transparent_mode": facts.memory.transparent_mode,
             "cause": cause.as_ref(), "dtlb_mpki": tlb_misses}),
-        cause.advice(),
+        cause.advice(&facts.memory),
     )
 }
 

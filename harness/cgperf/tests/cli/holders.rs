@@ -103,3 +103,21 @@ fn a_capture_keeps_the_account_and_a_damaged_one_says_so() {
     let damaged = replay().stderr(contains("hugepages.json"));
     assert_eq!(lines(&damaged)[0]["account"][0]["unattributed"]["used_bytes"], 6 * MIB);
 }
+
+#[test]
+fn the_account_alone_is_a_table_or_csv_that_adds_up() {
+    let root = host(4, 5);
+    mapper(&root, 50, "/system.slice/a.service", ("rw-p", "8 /anon_hugepage (deleted)"), [8, 3]);
+    assert_eq!(root.json("hugepages --holders")["account"][0], account(&root));
+    let table = root.run("hugepages --holders").success().stdout(predicate::str::starts_with("HOLDER"));
+    table.stderr(contains("controller").not());
+    let csv = root.run("hugepages --holders --format csv").success();
+    let csv = String::from_utf8_lossy(&csv.get_output().stdout);
+    let columns = |line: &str| [0, 1, 2, 6, 7, 8].map(|place| line.split(',').nth(place).unwrap()).join(" ");
+    let expected = [
+        "size_bytes kind name used_bytes reserved_bytes nodes",
+        "2097152 service service:a 6291456 10485760 N0=6291456",
+        "2097152 unattributed  2097152 0 N0=2097152",
+    ];
+    assert_eq!(Vec::from_iter(csv.lines().map(columns)), expected);
+}

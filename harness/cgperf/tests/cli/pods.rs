@@ -112,6 +112,15 @@ fn explain_says_what_is_left_of_a_pod_that_has_ended() {
         let known = ["2023-11-14T22:13:20Z", "135 (SIGBUS", "cgperf_hugetlb_limit_hits_total"];
         root.fails(&format!("explain {target}"), "not_found", &known);
     }
+    for (finished_at, code, reason, expected) in [
+        (1, 137, "OOMKilled", "raise its memory limit"),
+        (1, i32::MIN, "", "exit code -2147483648"),
+        (0, 0, "", "is starting or ending"),
+    ] {
+        let status = json!({"FinishedAt": finished_at, "ExitCode": code, "Reason": reason}).to_string();
+        root.file(&format!("var/lib/containerd/io.containerd.grpc.v1.cri/containers/{id}/status"), status);
+        root.fails("explain pod:shop/db", "not_found", &[expected]);
+    }
     root.fails("explain pod:shop/other", "not_found", &["it was deleted"]);
 }
 

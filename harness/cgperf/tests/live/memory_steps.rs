@@ -11,6 +11,8 @@ use crate::workload;
 /// The address and the length of what `hold` has mapped.
 static HELD: Mutex<(usize, usize)> = Mutex::new((0, 0));
 
+const PLAIN_BYTES: usize = 160 << 20;
+
 fn fill(advice: Advice) {
     let (address, length) = *HELD.lock().unwrap();
     // SAFETY: the mapping is never removed, and nothing refers into it.
@@ -30,6 +32,28 @@ pub(crate) fn run(name: &str, argument: &str) {
             let start = unsafe { mmap_anonymous(std::ptr::null_mut(), length, access, MapFlags::PRIVATE) };
             *HELD.lock().unwrap() = (start.unwrap() as usize, length);
             fill(Advice::LinuxNoHugepage);
+        }
+        // A file in this directory, or without one private memory, on whatever pages the host gives.
+        "hold-plain" => {
+            let mut mapping = if argument.is_empty() {
+                memmap2::MmapMut::map_anon(PLAIN_BYTES)
+            } else {
+                let file = tempfile::tempfile_in(argument).unwrap();
+                file.set_len(PLAIN_BYTES as u64).unwrap();
+                // SAFETY: the file has no name, so nothing else changes it.
+                unsafe { memmap2::MmapMut::map_mut(&file) }
+            }
+            .unwrap();
+            mapping.iter_mut().step_by(rustix::param::page_size()).for_each(|byte| *byte = 1);
+            std::mem::forget(mapping);
+        }
+        // Gives back all but a few pages of each MiB that it holds, which leaves no block for a hugepage there.
+        "fragment" => {
+            let (address, length) = *HELD.lock().unwrap();
+            for start in (address..address + length).step_by(1 << 20) {
+                // SAFETY: the range lies in the mapping, into which nothing refers.
+                unsafe { madvise(start as *mut _, 15 << 16, Advice::LinuxDontNeed) }.unwrap();
+            }
         }
         "remap-huge" => fill(Advice::LinuxHugepage),
         "disable-hugepages" => rustix::thread::disable_transparent_huge_pages(true).unwrap(),

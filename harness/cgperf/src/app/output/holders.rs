@@ -1,11 +1,11 @@
-//! The account of the pools, as a table.
+//! The account of the pools, as a table and as CSV.
 
-use super::table::Table;
+use super::table::{Table, csv_line};
 use crate::hugepages::Hugepages;
 use crate::hugepages::account::{HolderKind, Holding, PoolAccount, Remainder};
 use crate::hugepages::cgroups::UsageSource;
 use crate::hugepages::mappings::Placement;
-use crate::text::{UNKNOWN, or_unknown, printable, size};
+use crate::text::{UNKNOWN, or_empty, or_unknown, printable, size};
 
 pub(super) fn table(hugepages: &Hugepages, account: &[PoolAccount], is_live: bool) -> String {
     let mut table = Table::new(["HOLDER", "USER", ">PAGE", ">USED", ">UNTOUCHED", "NODES", "IN"]);
@@ -13,20 +13,19 @@ pub(super) fn table(hugepages: &Hugepages, account: &[PoolAccount], is_live: boo
     for pool in account {
         let page = size(pool.size_bytes);
         for holding in &pool.holdings {
-            let unplaced = holding.nodes.values().fold(holding.used_bytes, |rest, &bytes| rest.saturating_sub(bytes));
             table.push([
                 title(holding),
                 or_unknown(holding.holder.user.clone(), |user| user),
                 page.clone(),
                 format!("{}{}", if holding.is_lower_bound { "≥" } else { "" }, size(holding.used_bytes)),
                 or_unknown(holding.reserved_bytes, size),
-                nodes(&holding.nodes, unplaced),
+                or_unknown(nodes(&holding.nodes, unplaced(holding), size), |nodes| nodes),
                 or_unknown(holding.backing.clone(), |backing| backing),
             ]);
         }
         let Remainder { used_bytes, reserved_bytes, nodes: placement, reasons } = &pool.unattributed;
         let [used, reserved] = [used_bytes, reserved_bytes].map(|bytes| or_unknown(*bytes, size));
-        let placement = or_unknown(placement.as_ref(), |placement| nodes(placement, 0));
+        let placement = or_unknown(placement.as_ref().and_then(|placement| nodes(placement, 0, size)), |nodes| nodes);
         table.push([
             "unattributed".to_owned(),
             UNKNOWN.to_owned(),
@@ -70,11 +69,15 @@ fn title(Holding { holder, pid, free_command, .. }: &Holding) -> String {
     }
 }
 
-/// `N?` stands for the pages whose node is not known.
-fn nodes(placement: &Placement, unplaced: u64) -> String {
-    let known = placement.iter().map(|(node, &bytes)| format!("N{node}={}", size(bytes)));
-    let parts: Vec<String> = known.chain((unplaced > 0).then(|| format!("N?={}", size(unplaced)))).collect();
-    if parts.is_empty() { UNKNOWN.to_owned() } else { parts.join(" ") }
+fn unplaced(holding: &Holding) -> u64 {
+    holding.nodes.values().fold(holding.used_bytes, |rest, &bytes| rest.saturating_sub(bytes))
+}
+
+/// `N?` stands for the pages whose node is not known. `None` if there are no pages.
+fn nodes(placement: &Placement, unplaced: u64, show: fn(u64) -> String) -> Option<String> {
+    let known = placement.iter().map(|(node, &bytes)| format!("N{node}={}", show(bytes)));
+    let parts: Vec<String> = known.chain((unplaced > 0).then(|| format!("N?={}", show(unplaced)))).collect();
+    (!parts.is_empty()).then(|| parts.join(" "))
 }
 
 fn removals(account: &[PoolAccount], is_live: bool) -> String {
@@ -85,7 +88,39 @@ fn removals(account: &[PoolAccount], is_live: bool) -> String {
         (false, true) => format!("To free what no process uses, and lose the data in it:\n{lines}"),
         // A name or an id may since have come to stand for something else.
         (false, false) => {
-            "To free what no process uses, run `sudo cgperf hugepages --cgroups` on that host.\n".to_owned()
+            "To free what no process uses, run `sudo cgperf hugepages --holders` on that host.\n".to_owned()
         }
     }
+}
+
+/// Each pool's holdings and then its remainder, so that its rows add up to the kernel's counters.
+pub(super) fn csv(account: &[PoolAccount]) -> String {
+    let figures = ["used_bytes", "reserved_bytes", "nodes", "is_lower_bound", "free_command", "reasons"];
+    let mut csv = csv_line(["size_bytes", "kind", "name", "user", "pid", "backing"].into_iter().chain(figures));
+    let in_bytes = |placement, unplaced| or_empty(nodes(placement, unplaced, |bytes| bytes.to_string()));
+    for pool in account {
+        for holding in &pool.holdings {
+            csv += &csv_line([
+                pool.size_bytes.to_string(),
+                <&str>::from(holding.holder.kind).to_owned(),
+                holding.holder.name.clone(),
+                or_empty(holding.holder.user.as_ref()),
+                or_empty(holding.pid),
+                or_empty(holding.backing.as_ref()),
+                holding.used_bytes.to_string(),
+                or_empty(holding.reserved_bytes),
+                in_bytes(&holding.nodes, unplaced(holding)),
+                holding.is_lower_bound.to_string(),
+                or_empty(holding.free_command.as_ref()),
+                String::new(),
+            ]);
+        }
+        let Remainder { used_bytes, reserved_bytes, nodes, reasons } = &pool.unattributed;
+        let mut row: [String; 12] = Default::default();
+        [row[0], row[1]] = [pool.size_bytes.to_string(), "unattributed".to_owned()];
+        [row[6], row[7]] = [*used_bytes, *reserved_bytes].map(or_empty);
+        [row[8], row[11]] = [or_empty(nodes.as_ref().map(|nodes| in_bytes(nodes, 0))), reasons.join(". ")];
+        csv += &csv_line(row);
+    }
+    csv
 }

@@ -21,6 +21,8 @@ pub(crate) struct Report<'a> {
     pub cgroups: Option<&'a [CgroupUsage]>,
     /// `None` unless it was asked for.
     pub account: Option<&'a [PoolAccount]>,
+    /// Whether a table or CSV has nothing else.
+    pub is_account_only: bool,
     pub fit: Option<&'a Answer>,
     /// Whether the host is a running one, and not a copy.
     pub is_live: bool,
@@ -28,8 +30,11 @@ pub(crate) struct Report<'a> {
 
 pub(crate) fn render(report: &Report<'_>, format: Format, warnings: &[Note]) -> String {
     let hugepages = report.situation.hugepages;
+    let account = report.account.unwrap_or_default();
     match (format, report.fit) {
         (Format::Json, _) => as_json(report, warnings),
+        (Format::Csv, _) if report.is_account_only => holders::csv(account),
+        (Format::Table, _) if report.is_account_only => holders::table(hugepages, account, report.is_live),
         (Format::Csv, Some(fit)) => fit.csv(),
         (Format::Csv, None) => report.cgroups.map_or_else(|| pools_csv(hugepages), cgroups_csv),
         (Format::Table, fit) => {

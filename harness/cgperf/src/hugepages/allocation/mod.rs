@@ -11,7 +11,7 @@ mod service;
 mod shm;
 mod supply;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
@@ -20,7 +20,7 @@ use super::Hugepages;
 use crate::error::{Error, Result, listing};
 use crate::host::Host;
 use crate::host::memory::MEMINFO;
-use crate::text::size;
+use crate::text::{shell_word, size};
 
 /// How a program asks for pool pages.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -241,9 +241,17 @@ impl Attempt<'_> {
 }
 
 /// The command that writes `text` to a file as root.
-fn write_command(text: impl std::fmt::Display, path: impl AsRef<std::path::Path>) -> String {
-    let words = [text.to_string(), path.as_ref().display().to_string()].map(|word| crate::text::shell_word(&word));
-    format!("echo {} | sudo tee {}", words[0], words[1])
+fn write_command(text: impl std::fmt::Display, path: impl AsRef<Path>) -> String {
+    tee_command("tee", text, path)
+}
+
+/// The command that adds the line `text` to a file as root.
+fn append_command(text: impl std::fmt::Display, path: impl AsRef<Path>) -> String {
+    tee_command("tee -a", text, path)
+}
+
+fn tee_command(tee: &str, text: impl std::fmt::Display, path: impl AsRef<Path>) -> String {
+    format!("echo {} | sudo {tee} {}", shell_word(&text.to_string()), shell_word(&path.as_ref().to_string_lossy()))
 }
 
 /// The cure that is one sysctl. The file's name sorts after that of any other which sets it.

@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::program::Identity;
-use super::{Attempt, Check, Cure, Failure, write_command};
+use super::{Attempt, Check, Cure, Failure, append_command, write_command};
 use crate::error::{Error, Result, listing};
 use crate::host::hugetlbfs::Mount;
 use crate::host::mounts::escape;
@@ -124,9 +124,9 @@ impl<'a> Directory<'a> {
             // The sticky bit keeps it from removing others' files.
             let new_mode = mode | 0o1070;
             cure.now.push(format!("sudo chgrp {new_gid} {word} && sudo chmod {new_mode:o} {word}"));
-            let file = format!("/etc/tmpfiles.d/zz{}.conf", escape(Path::new(&self.name())).replace(['/', '\\'], "-"));
-            cure.at_boot
-                .push(write_command(format!("d {} {new_mode:o} - {new_gid}", escape(Path::new(&self.name()))), file));
+            let path = escape(Path::new(&self.name()));
+            let file = format!("/etc/tmpfiles.d/zz{}.conf", path.replace(['/', '\\'], "-"));
+            cure.at_boot.push(write_command(format!("d {} {new_mode:o} - {new_gid}", path.replace('%', "%%")), file));
         }
         cure
     }
@@ -156,10 +156,11 @@ impl<'a> Directory<'a> {
 
     /// hugetlbfs ignores new limits on a remount, and to unmount it would lose its files.
     fn another_mount(&self, attempt: &Attempt<'_>) -> Cure {
-        let uid = attempt.program.identity.as_ref().map_or(0, |identity| identity.uid);
+        let for_one = attempt.program.identity.as_ref().map(|identity| format!("uid={},mode=700", identity.uid));
+        let access = for_one.unwrap_or_else(|| "mode=1777".to_owned());
         let candidates = (1..).map(|number| format!("/mnt/hugepages-{number}"));
         let point = candidates.take(100).find(|point| !attempt.host.exists(point)).unwrap_or_default();
-        let options = format!("pagesize={},size={},uid={uid},mode=700", self.page_size(), attempt.bytes);
+        let options = format!("pagesize={},size={},{access}", self.page_size(), attempt.bytes);
         let step = if self.is_in_a_container(attempt) {
             "Then bind it into the container"
         } else {
@@ -167,7 +168,7 @@ impl<'a> Directory<'a> {
         };
         Cure {
             now: vec![format!("sudo mkdir -p {point} && sudo mount -t hugetlbfs -o {options} none {point}")],
-            at_boot: vec![format!("echo 'none {point} hugetlbfs {options} 0 0' | sudo tee -a /etc/fstab")],
+            at_boot: vec![append_command(format!("none {point} hugetlbfs {options} 0 0"), "/etc/fstab")],
             note: Some(format!("That makes another mount, and leaves this one and its files alone. {step}: {point}")),
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader};
 
-use super::{Cure, service, write_command};
+use super::{Cure, append_command, service, write_command};
 use crate::error::{Error, Result};
 use crate::host::cgroup::CgroupPath;
 use crate::host::directory::first_line_of;
@@ -238,7 +238,7 @@ impl Program {
                 let commands = [
                     format!("sudo mkdir -p {}", shell_word(&directory)),
                     write_command("[Service]", &file),
-                    write_command(format!("SupplementaryGroups={gid}"), &file).replace("| sudo tee", "| sudo tee -a"),
+                    append_command(format!("SupplementaryGroups={gid}"), &file),
                     "sudo systemctl daemon-reload".to_owned(),
                 ];
                 (commands.to_vec(), "That lasts, and holds from the service's next start.".to_owned())

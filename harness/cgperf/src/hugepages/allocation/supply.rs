@@ -111,7 +111,7 @@ fn enlarge(attempt: &Attempt<'_>, pool: &Pool, bound: &[&Node], pages: u64, spar
         let (lacking, spare) = (size(pages * page), size(spare * page));
         let note = format!(
             "The pool lacks {lacking}, and there is only {spare} of free memory to add to it. Ask for less, or end one of \
-             the holders that `cgperf hugepages --cgroups` lists."
+             the holders that `cgperf hugepages --holders` lists."
         );
         return Cure { note: Some(note), ..Cure::default() };
     }
