@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::Hugepages;
 use super::account::{Scan, touched_bytes};
 use super::controller::PoolUsage;
-use crate::host::memory::kilobytes;
+use super::rollup::{Rollup, size_in};
 use crate::host::{Host, process};
 use crate::workload::target::Subject;
 
@@ -55,10 +55,6 @@ pub(super) fn pools(host: &Host, pids: &BTreeSet<u32>, hugepages: &Hugepages, sc
     Some(held.into_iter().map(pool).collect())
 }
 
-fn size_in(text: &str, key: &str) -> Option<u64> {
-    process::status_field(text, key).and_then(kilobytes)
-}
-
 /// The transparent hugepages in the private memory of `pids`. `None` if two of them may share some, as after a fork.
 pub(super) fn transparent(host: &Host, pids: &BTreeSet<u32>) -> Option<u64> {
     let (mut sum, mut sharers) = (0u64, 0);
@@ -71,16 +67,16 @@ pub(super) fn transparent(host: &Host, pids: &BTreeSet<u32>) -> Option<u64> {
             continue;
         }
         let id = shown.map_or(pid, |(id, _)| id);
-        let Ok(Some(rollup)) = host.read(process::file(id, "smaps_rollup")) else {
+        let Ok(Some(rollup)) = Rollup::read(host, id) else {
             if host.is_live() && host.has_ended(id) {
                 continue;
             }
             return None;
         };
-        let huge = size_in(&rollup, "AnonHugePages")?;
-        let shared = match size_in(&rollup, "Anonymous").zip(size_in(&rollup, "Pss_Anon")) {
+        let huge = rollup.bytes("AnonHugePages")?.saturating_add(rollup.unlisted_private_bytes);
+        let shared = match rollup.bytes("Anonymous").zip(rollup.bytes("Pss_Anon")) {
             Some((whole, proportional)) => whole.saturating_sub(proportional),
-            None => size_in(&rollup, "Shared_Dirty").unwrap_or(0),
+            None => rollup.bytes("Shared_Dirty").unwrap_or(0),
         };
         sharers += u32::from(huge > 0 && shared >= LEAST_SHARE_OF_A_HUGEPAGE);
         sum = sum.saturating_add(huge);

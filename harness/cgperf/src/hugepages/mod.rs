@@ -18,6 +18,7 @@ mod inherited;
 pub(crate) mod mappings;
 mod members;
 mod pools;
+pub(crate) mod rollup;
 mod transparent;
 
 pub use pools::{Hugepages, Node, NodePool, Pool};

@@ -3,9 +3,9 @@
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::host::memory::kilobytes;
 use crate::host::statistics::node_count;
 use crate::host::{Host, process};
+use crate::hugepages::rollup::Rollup;
 use crate::report::facts::Pages;
 
 /// Memory at one moment.
@@ -25,8 +25,10 @@ pub(super) fn walk(host: &Host, pids: &BTreeSet<u32>, has_nodes: bool) -> Option
         parts.extend(read(host, pid, has_nodes)?.map(|part| (stack, pid, part)));
     }
     let mut sum = Snapshot { by_node: has_nodes.then(BTreeMap::new), ..Snapshot::default() };
+    let mut unlisted_shared = 0;
     // An exit or an `exec` meanwhile has passed a process's share of the pages on to those that were read later.
-    for (_, _, part) in parts.iter().filter(|(stack, pid, _)| stack_of(host, *pid) == Some(*stack)) {
+    for (_, _, (part, unlisted)) in parts.iter().filter(|(stack, pid, _)| stack_of(host, *pid) == Some(*stack)) {
+        unlisted_shared = unlisted_shared.max(*unlisted);
         sum.total_bytes += part.total_bytes;
         sum.pages.private_bytes += part.pages.private_bytes;
         sum.pages.shared_bytes += part.pages.shared_bytes;
@@ -35,19 +37,25 @@ pub(super) fn walk(host: &Host, pids: &BTreeSet<u32>, has_nodes: bool) -> Option
             *sum.by_node.get_or_insert_default().entry(node).or_default() += bytes;
         }
     }
+    sum.total_bytes += unlisted_shared;
+    sum.pages.shared_bytes += unlisted_shared;
+    sum.pages.huge_bytes = sum.pages.huge_bytes.map(|bytes| bytes + unlisted_shared);
     Some(sum)
 }
 
-/// The inner `None` is for a process that has ended.
-fn read(host: &Host, pid: u32, has_nodes: bool) -> Option<Option<Snapshot>> {
-    let Some(rollup) = host.read(process::file(pid, "smaps_rollup")).ok()? else { return Some(None) };
-    let value = |key| process::status_field(&rollup, key).and_then(kilobytes);
-    let private_bytes = value("Pss_Anon").or(value("Anonymous")).unwrap_or(0);
+/// With the shared hugepages that it lacks, whose sharers are unknown. The inner `None` is for a process that has ended.
+fn read(host: &Host, pid: u32, has_nodes: bool) -> Option<Option<(Snapshot, u64)>> {
+    let Some(rollup) = Rollup::read(host, pid).ok()? else { return Some(None) };
+    let value = |key| rollup.bytes(key);
+    let anonymous = value("Anonymous").unwrap_or(0);
+    // Only the sizes called Pss are divided among those who share the pages.
+    let own_part = value("Pss_Anon").filter(|_| anonymous > 0).map_or(1.0, |own| own as f64 / anonymous as f64);
+    let own = |bytes: u64| (bytes as f64 * own_part) as u64;
+    let unlisted = own(rollup.unlisted_private_bytes);
+    let private_bytes = value("Pss_Anon").unwrap_or(anonymous) + unlisted;
     let shared_bytes = value("Pss_Shmem").unwrap_or(0);
-    // Unlike the sizes, these are not divided among those who share the pages.
-    let huge_private = value("AnonHugePages").unwrap_or(0) as f64 / value("Anonymous").unwrap_or(0).max(1) as f64;
     let huge_bytes =
-        (huge_private * private_bytes as f64) as u64 + value("ShmemPmdMapped").unwrap_or(0).min(shared_bytes);
+        own(value("AnonHugePages").unwrap_or(0)) + unlisted + value("ShmemPmdMapped").unwrap_or(0).min(shared_bytes);
 
     let mut by_node = BTreeMap::new();
     let maps = if has_nodes { host.read(process::file(pid, "numa_maps")).ok()? } else { None };
@@ -56,11 +64,12 @@ fn read(host: &Host, pid: u32, has_nodes: bool) -> Option<Option<Snapshot>> {
             *by_node.entry(node).or_default() += pages * rustix::param::page_size() as u64;
         }
     }
-    Some(Some(Snapshot {
-        total_bytes: value("Pss").unwrap_or(0),
+    let snapshot = Snapshot {
+        total_bytes: value("Pss").unwrap_or(0) + unlisted,
         pages: Pages { private_bytes, shared_bytes, huge_bytes: Some(huge_bytes) },
         by_node: has_nodes.then_some(by_node),
-    }))
+    };
+    Some(Some((snapshot, rollup.unlisted_shared_bytes)))
 }
 
 /// The address of its first stack, which `fork` keeps and `exec` changes.

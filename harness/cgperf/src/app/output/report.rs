@@ -227,11 +227,14 @@ pub(super) fn evidence(evidence: &Evidence) -> String {
     evidence.iter().map(figure).collect::<Vec<_>>().join(" ")
 }
 
-/// Wraps `text` beside its label. Paths and flags stay whole, so that they can be copied.
+/// Wraps `text` beside its label. Paths, flags and commands in backquotes stay whole, so that they can be copied.
 fn paragraph(label: &str, text: &str) -> String {
     let indent = " ".repeat(label.len());
     let options = textwrap::Options::new(WIDTH).initial_indent(label).subsequent_indent(&indent).break_words(false);
-    textwrap::fill(&printable(text), options.word_splitter(textwrap::WordSplitter::NoHyphenation)) + "\n"
+    // A control character, which printable text cannot have, stands for a command's spaces meanwhile.
+    let glue = |(place, part): (usize, &str)| if place % 2 == 1 { part.replace(' ', "\x7f") } else { part.to_owned() };
+    let text = Vec::from_iter(printable(text).split('`').enumerate().map(glue)).join("`");
+    textwrap::fill(&text, options.word_splitter(textwrap::WordSplitter::NoHyphenation)).replace('\x7f', " ") + "\n"
 }
 
 pub(super) fn title(report: &Report) -> &str {
