@@ -9,7 +9,6 @@ use std::{env, fs, io};
 
 use mdbook_preprocessor::config::Config as MdbookConfig;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use crate::book::paste::Paste;
 use crate::book::{defaults, directives, misplaced};
@@ -23,8 +22,6 @@ pub(crate) const PROOF_TOML: &str = "proof.toml";
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct Config {
-    /// Only there to be refused with its own advice.
-    strict: Option<IgnoredAny>,
     /// Patterns for the chapters to check. Without it, all are.
     pub pages: Option<Vec<String>>,
     /// Markdown files outside the book that are checked with it.
@@ -168,9 +165,6 @@ impl Config {
     }
 
     fn prepare(&mut self) -> Result<(), String> {
-        if self.strict.is_some() {
-            return Err("`strict` is no longer a setting, since every check is strict. Remove it".into());
-        }
         // mdBook hands a preprocessor the strings of a CRLF file as they are.
         let live = &mut self.live;
         let code = [&mut self.setup, &mut self.teardown, &mut live.wrapper, &mut live.setup, &mut live.teardown];

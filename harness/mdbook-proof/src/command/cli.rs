@@ -7,7 +7,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::error::ErrorKind::{MissingSubcommand, UnknownArgument};
+use clap::error::ErrorKind::MissingSubcommand;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use crate::book::Book;
@@ -35,9 +35,6 @@ Environment:
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
-    /// Only there to be refused with its own advice
-    #[arg(long, global = true, hide = true)]
-    strict: bool,
 }
 
 #[derive(Subcommand)]
@@ -126,10 +123,6 @@ struct Run {
 /// Runs the command with this process's arguments.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    if cli.strict {
-        let why = "`--strict` is no longer an option, since every check is strict. Remove it";
-        Cli::command().error(UnknownArgument, why).exit();
-    }
     let outcome = match cli.command {
         Some(Command::Check { run, paste: false }) => run.with(Book::check_and_count, |_| {}),
         Some(Command::Check { run, paste: true }) => run.with(Book::check_and_count, |options| {

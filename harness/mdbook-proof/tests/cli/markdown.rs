@@ -54,12 +54,3 @@ fn other_encodings_are_refused() {
         folder.run("check a.md").code(1).stderr(contains(message));
     }
 }
-
-#[test]
-fn the_strict_key_and_flag_are_refused_with_the_fix() {
-    let book = Folder::book("strict = false", &block("", "$ true"));
-    book.run("check").code(1).stderr(contains("book.toml: `strict` is no longer a setting"));
-    for command in ["check", "update", "watch"] {
-        book.run(&format!("{command} --strict")).code(2).stderr(contains("every check is strict. Remove it"));
-    }
-}
