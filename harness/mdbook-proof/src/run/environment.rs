@@ -5,6 +5,7 @@
 use std::env;
 use std::process::Command;
 
+use crate::book::program::find_on_path;
 use crate::compare::pattern::{ANY_TEXT, glob};
 
 /// The caller's variables that a snippet gets, besides `PATH` and those that `env` lists.
@@ -16,6 +17,8 @@ pub(crate) fn restrict_environment(command: &mut Command, listed: &[String]) {
     command.env_clear().env("PYTHONUNBUFFERED", "1");
     // Its newer prompt indents what is typed by itself.
     command.env("PYTHON_BASIC_REPL", "1");
+    // Bash would look up the caller's login shell, which takes time too.
+    command.envs(env::var_os("PATH").and_then(|path| find_on_path("bash", &path)).map(|bash| ("SHELL", bash)));
     // rustup looks for its toolchains in the home folder.
     if let Some(rustup) = env::home_dir().map(|home| home.join(".rustup")).filter(|folder| folder.is_dir()) {
         command.env("RUSTUP_HOME", rustup);

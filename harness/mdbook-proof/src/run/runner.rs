@@ -218,10 +218,11 @@ impl<'a> Runner<'a> {
             _ => "",
         };
         let before = session.run_or_fail(STATE, unchanged)?;
+        let last_command = outcomes.last().and_then(|outcome| outcome.snippet.commands().last());
         for index in 0..outcomes.len() {
             if state.captures.is_empty() && !matches!(part.stage, Stage::Pasted(..)) {
                 let plain = outcomes[index..].iter().take_while(|next| next.is_waiting() && is_plain(next.snippet));
-                session.send_ahead(plain.flat_map(|next| next.snippet.commands()))?;
+                session.send_ahead(plain.flat_map(|next| next.snippet.commands()), last_command)?;
             }
             let outcome = &mut outcomes[index];
             let snippet = outcome.snippet;

@@ -108,7 +108,8 @@ impl<'a> Session<'a> {
         for (name, path) in own_variables.into_iter().flatten() {
             start += &format!("export {} && ", quote(&format!("{name}={}", path.display())));
         }
-        start += &format!("eval {}", quote(&format!("{} bash --noprofile --norc", wrapper.trim())));
+        let launcher = if wrapper.trim().is_empty() { "exec" } else { wrapper.trim() };
+        start += &format!("eval {}", quote(&format!("{launcher} bash --noprofile --norc")));
 
         let teardown = [live.map_or("", |live| &live.teardown), &config.teardown].map(str::trim);
         let teardown: Vec<_> =
@@ -167,7 +168,12 @@ impl<'a> Session<'a> {
 
     /// Sends those of `commands` that the shell can run one after another without the harness, which saves a round
     /// trip for each. They must be the next that [`Session::run_command`] is given, on the usual streams.
-    pub(crate) fn send_ahead<'c>(&mut self, commands: impl Iterator<Item = &'c Command>) -> Result<()> {
+    /// `last` is the last command that the shell will get.
+    pub(crate) fn send_ahead<'c>(
+        &mut self,
+        commands: impl Iterator<Item = &'c Command>,
+        last: Option<&Command>,
+    ) -> Result<()> {
         const MOST: usize = 100;
         // A shell with a trap of its own might go on with them after it was told to stop.
         // And what a job printed meanwhile could not be put under the right command.
@@ -175,23 +181,23 @@ impl<'a> Session<'a> {
         if self.sent_ahead > 0 || self.has_set_trap || has_job || self.state.flags.contains(['a', 'v', 'x']) {
             return Ok(());
         }
-        let mut texts = Vec::new();
+        let mut batch = Vec::new();
         for command in commands.take(MOST) {
             if command.syntax != Syntax::Valid || command.text.contains('$') || self.needs_traps(&command.text)? {
                 break;
             }
-            texts.push(&command.text);
+            batch.push(command);
         }
         // These lose `$?` and `$_`, which the command after the last one may read.
-        texts.pop();
-        if !texts.is_empty() {
+        batch.pop_if(|command| last.is_none_or(|last| last.line != command.line));
+        if !batch.is_empty() {
             let mark = format!(
                 "builtin printf '{}done\x1f%d\x1f\x1f%s\x1f\x1f%s\x1f%s\\n' $? \"$-\" \"${{PWD-}}\" \"${{PATH-}}\" >&97",
                 self.shell.tag()
             );
-            let code: String = texts.iter().map(|text| format!("97>&- {text}\n{mark}\n")).collect();
+            let code: String = batch.iter().map(|command| format!("97>&- {}\n{mark}\n", command.text)).collect();
             self.shell.send(&in_bulk(&format!("{{ {code}}} </dev/null\n")));
-            self.sent_ahead = texts.len();
+            self.sent_ahead = batch.len();
         }
         Ok(())
     }

@@ -60,13 +60,13 @@ pub(crate) struct Shell {
 
 impl Shell {
     /// `start` is the code that starts bash. `scratch` is removed when it ends.
-    pub(crate) fn start(mut supervisor: Supervisor, start: &str, scratch: &Path) -> Self {
-        supervisor.tell(&format!("scratch={} start={}\0", quote(&scratch.to_string_lossy()), quote(start)));
+    pub(crate) fn start(supervisor: Supervisor, start: &str, scratch: &Path) -> Self {
+        let request = format!("scratch={} start={}", quote(&scratch.to_string_lossy()), quote(start));
         let prelude = without_comments(include_str!("prelude.sh")).replace("@MARK@", &supervisor.secret);
         let unread = Stream::new(&supervisor.secret);
         let (searched, has_ended, has_exited_well, interruptions, channels) = Default::default();
         let mut shell = Self { supervisor, unread, searched, has_ended, has_exited_well, interruptions, channels };
-        shell.send(&in_bulk(&prelude));
+        shell.send(&format!("{}request {}\n{request}{}", shell.tag(), request.len(), in_bulk(&prelude)));
         shell
     }
 
@@ -216,10 +216,7 @@ impl Shell {
             self.searched += 1;
             let (end, done) = match event {
                 Event::Done(done) => (End::Status(done.status), Some(done.clone())),
-                &Event::Exit(status) => {
-                    self.supervisor.tell("f");
-                    (End::ShellExited(status), None)
-                }
+                &Event::Exit(status) => (End::ShellExited(status), None),
                 _ => continue,
             };
             return Some(self.take_reply(self.searched, *offset, end, done));

@@ -3,7 +3,7 @@
 //! Starting one costs as much as starting a shell, so a supervisor whose shell ended well is used again.
 
 use std::hash::{BuildHasher, RandomState};
-use std::io::{self, PipeReader, PipeWriter, Write};
+use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStdin, Command, Stdio};
@@ -36,13 +36,6 @@ impl Supervisor {
         Ok(Self { commands: process.stdin.take(), process, output, lifeline: Some(lifeline), secret })
     }
 
-    /// If the supervisor has gone, the end of its output tells that.
-    pub(crate) fn tell(&mut self, message: &str) {
-        if let Some(lifeline) = &mut self.lifeline {
-            let _ = lifeline.write_all(message.as_bytes());
-        }
-    }
-
     /// Ends every process that is left, and tells whether that worked.
     pub(crate) fn stop(&mut self) -> io::Result<bool> {
         self.commands = None;
@@ -65,7 +58,7 @@ fn adopt_descendants(command: &mut Command, inherited: OwnedFd) {
         rustix::io::fcntl_setfd(&inherited, rustix::io::FdFlags::empty())?;
         rustix::process::setsid()?;
         // A harness started with `&` or nohup ignores these, and bash could not undo that.
-        for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT] {
+        for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGUSR1] {
             // SAFETY: the default action involves no handler.
             unsafe { libc::signal(signal, libc::SIG_DFL) };
         }

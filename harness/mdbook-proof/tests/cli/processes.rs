@@ -61,6 +61,12 @@ fn a_command_can_be_interrupted_even_if_the_harness_cannot() {
 }
 
 #[test]
+fn the_shell_variable_names_bash_whoever_calls() {
+    let book = Folder::book("", &block("", "$ test \"$(printenv SHELL)\" -ef \"$BASH\""));
+    book.command("check").env("SHELL", "/bin/false").assert().success();
+}
+
+#[test]
 fn timeouts_can_be_scaled() {
     let book = Folder::book("", &block("timeout=10ms", "$ sleep 0.2"));
     book.command("check").env("PROOF_TIMEOUT_SCALE", "3000").assert().success();
