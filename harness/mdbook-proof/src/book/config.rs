@@ -43,6 +43,8 @@ pub(crate) struct Config {
     pub working_folder: Option<PathBuf>,
     /// Whether a session in an included file runs in a copy of that file's folder.
     pub include_folders: bool,
+    /// Where MkDocs looks for included files, if not beside its own settings.
+    pub include_paths: Vec<PathBuf>,
     pub tty: bool,
     /// The caller's variables that snippets get.
     pub env: Vec<String>,
@@ -157,6 +159,9 @@ impl Config {
             None => Self::default(),
         };
         config.root = root.to_owned();
+        if !config.include_paths.is_empty() {
+            return Err(invalid(&path, "`include-paths` is for MkDocs, and would do nothing in a book. Remove it"));
+        }
         config.is_book = true;
         config.src.clone_from(&mdbook.book.src);
         config.create_missing = mdbook.build.create_missing;

@@ -6,12 +6,12 @@ use crate::book::attributes::Attributes;
 use crate::book::config::Config;
 use crate::book::directives::Directive;
 use crate::book::info::Info;
-use crate::book::interpreter;
 use crate::book::markdown::{Block, Kind};
 use crate::book::problem::{Parsed, Problem};
 use crate::book::snippet::{Cue, File, Form, Snippet, Step, Typed};
 use crate::book::steps::{parse_script, parse_session, trim_blank_lines};
 use crate::book::unrun::line_with_own_fence;
+use crate::book::{interpreter, python};
 use crate::compare::pattern::{Pattern, Rules};
 
 pub(crate) struct Draft<'a> {
@@ -61,7 +61,7 @@ impl<'a> Draft<'a> {
             line,
             last_line: self.last_line.max(self.output.map_or(0, |output| output.last_line)),
             span: self.block.span.clone(),
-            output_span: if self.form == Form::Session { Some(self.block) } else { self.output }
+            output_span: if matches!(self.form, Form::Session | Form::Python) { Some(self.block) } else { self.output }
                 .map(|b| b.span.clone()),
             id: String::new(),
             rules: Rules {
@@ -98,7 +98,7 @@ impl<'a> Draft<'a> {
         }
         // Only a terminal shows what is typed.
         snippet.attributes.tty |= !inputs.is_empty();
-        snippet.rules.expand_tabs = snippet.attributes.tty || snippet.attributes.server;
+        snippet.rules.expand_tabs = snippet.attributes.tty || snippet.attributes.server || self.form == Form::Python;
 
         if self.form == Form::Script {
             let mut step = Step { commands: parse_script(&self.lines, self.first_line)?, ..Step::default() };
@@ -107,6 +107,12 @@ impl<'a> Draft<'a> {
             trim_blank_lines(&mut step.expected);
             snippet.steps.push(step);
             snippet.heading = self.lines.iter().map(|&line| line.to_owned()).collect();
+        } else if self.form == Form::Python {
+            if snippet.attributes.server || snippet.prompt.is_some() || !inputs.is_empty() {
+                let why = "`server`, `prompt` and `type` need a command. Start this session with `$ python3 -q`";
+                return Err(Problem::error(line, why));
+            }
+            (snippet.heading, snippet.steps) = python::parse_session(&self.lines, self.first_line);
         } else {
             (snippet.heading, snippet.steps) = parse_session(&self.lines, self.first_line, &snippet.rules)?;
         }
@@ -115,7 +121,7 @@ impl<'a> Draft<'a> {
             trim_blank_lines(&mut last.expected);
         }
         place_inputs(&mut snippet.steps, inputs, &snippet.rules)?;
-        if self.form != Form::Script && !snippet.attributes.server {
+        if !matches!(self.form, Form::Script | Form::Python) && !snippet.attributes.server {
             interpreter::add_input(&mut snippet.steps, snippet.prompt.as_ref(), &mut snippet.rules);
         }
         check_fit(&snippet)?;

@@ -7,7 +7,7 @@ use crate::book::misspelt::is_near;
 /// Those of our keys that mean nothing to mdBook.
 const OUR_KEYS: &str = "pages also fences fixtures fixture-variable reports working-folder include-folders \
                         tty env setup teardown inputs programs varies placeholders real-hardware needs live paste \
-                        recorded fixture-labels defaults other-attributes";
+                        recorded fixture-labels defaults other-attributes include-paths";
 
 pub(crate) fn check(file: &Table) -> Result<(), String> {
     match find(file, "") {

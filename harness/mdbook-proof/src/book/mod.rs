@@ -1,6 +1,6 @@
 //! Loads a book, or loose Markdown files, into pages and snippets.
 //!
-//! A page passes through [`source`] (includes), [`markdown`] (blocks), [`parse`] (what each block is),
+//! A page passes through [`includes`], [`markdown`] (blocks), [`parse`] (what each block is),
 //! [`draft`] and [`steps`] (one snippet), and ends as a [`page::Page`]. Loading only reads, and runs no
 //! command of a page. A [`Book`] that [`Book::open`] gives has no known mistake, and all mistakes are
 //! reported at once, each with its line.
@@ -13,6 +13,7 @@ mod defaults;
 pub(crate) mod directives;
 mod draft;
 mod foreign;
+mod includes;
 pub(crate) mod info;
 pub(crate) mod inputs;
 pub(crate) mod interpreter;
@@ -20,12 +21,14 @@ pub(crate) mod locate;
 pub(crate) mod markdown;
 mod misplaced;
 mod misspelt;
+mod mkdocs;
 pub(crate) mod page;
 pub(crate) mod parse;
 pub(crate) mod part;
 mod paste;
 mod problem;
 pub(crate) mod program;
+pub(crate) mod python;
 pub(crate) mod snippet;
 pub(crate) mod source;
 mod steps;

@@ -8,6 +8,7 @@ use fnv::FnvHasher;
 
 use crate::book::attributes::Attributes;
 use crate::book::config::Config;
+use crate::book::includes;
 use crate::book::parse::{Contents, parse};
 use crate::book::problem::Problem;
 use crate::book::snippet::{Form, Snippet};
@@ -24,9 +25,7 @@ pub(crate) struct Page {
     pub source: Source,
     pub snippets: Vec<Snippet>,
     pub errors: Vec<Mistake>,
-    /// What is not run, although the page does not say so.
-    pub notices: Vec<Mistake>,
-    /// How many sessions have `ignore`, or start at an interpreter's prompt.
+    /// How many sessions have `ignore`.
     pub ignored: usize,
 }
 
@@ -34,8 +33,8 @@ impl Page {
     /// Parses `files[0]`. Any other `files` stand in for included files on disk.
     pub(crate) fn new(name: String, title: String, files: Vec<SourceFile>, config: &Config) -> Self {
         let path = files[0].path.clone();
-        let (source, mut errors) = Source::expand(files);
-        let Contents { mut snippets, mut problems, ignored, notices } = parse(&source.text, config);
+        let (source, mut errors) = includes::expand(files, config);
+        let Contents { mut snippets, mut problems, ignored } = parse(&source.text, config);
         if config.include_folders {
             for snippet in snippets.iter_mut().filter(|snippet| snippet.attributes.fixture.is_none()) {
                 let (file, _) = source.locate(snippet.steps[0].line());
@@ -54,8 +53,7 @@ impl Page {
             Mistake { path: path.to_owned(), line, message }
         };
         errors.extend(problems.into_iter().map(locate));
-        let notices = notices.into_iter().map(locate).collect();
-        Self { path, name, title, source, snippets, errors, notices, ignored }
+        Self { path, name, title, source, snippets, errors, ignored }
     }
 
     /// `file:line`, for a message.
@@ -123,6 +121,7 @@ fn identify(snippets: &mut [Snippet]) {
         let is_interrupted = steps.iter().any(|step| step.is_interrupted);
         actions.extend(flags(&[(attributes.tty, "tty"), (attributes.server, "server"), (attributes.fresh, "fresh")]));
         actions.extend(flags(&[(is_interrupted, "^C"), (snippet.stops_servers, "stop")]));
+        actions.extend(flags(&[(snippet.form == Form::Python, "python")]));
         let after_actions = digest(*shell, &actions);
         if attributes.skip.is_none() {
             *shell = after_actions;

@@ -16,7 +16,7 @@ use crate::book::info::{Info, key};
 use crate::book::markdown::{self, Block, Kind};
 use crate::book::problem::{Parsed, Problem};
 use crate::book::snippet::{File, Form, Snippet};
-use crate::book::{misspelt, unrun};
+use crate::book::{misspelt, python, unrun};
 
 const MISPLACED: &str = "this `proof` comment applies to nothing. Put it directly after a `console` block";
 
@@ -25,10 +25,8 @@ const MISPLACED: &str = "this `proof` comment applies to nothing. Put it directl
 pub(crate) struct Contents {
     pub snippets: Vec<Snippet>,
     pub problems: Vec<Problem>,
-    /// How many sessions have `ignore`, or start at an interpreter's prompt.
+    /// How many sessions have `ignore`.
     pub ignored: usize,
-    /// What is not run, although the page does not say so. It may be only an example, so it is no mistake.
-    pub notices: Vec<Problem>,
 }
 
 pub(crate) fn parse(text: &str, config: &Config) -> Contents {
@@ -55,11 +53,6 @@ pub(crate) fn parse(text: &str, config: &Config) -> Contents {
     let reported: HashSet<usize> = parser.contents.problems.iter().map(|problem| problem.line).collect();
     in_prose.retain(|problem| !reported.contains(&problem.line));
     parser.contents.problems.extend(in_prose);
-    let why = "this MkDocs include is not followed. If its file has sessions, check that file by itself";
-    parser
-        .contents
-        .notices
-        .extend(unrun::mkdocs_includes(text, &blocks).into_iter().map(|line| Problem::error(line, why)));
     parser.finish()
 }
 
@@ -102,8 +95,10 @@ impl<'a> Parser<'a> {
             info.words.extend(more.words);
         }
         let own = info.clone();
-        let is_listed = self.config.fences.contains(&info.language) && unrun::starts_with_prompt(&block.text);
-        let is_session = info.language == "console" || is_listed;
+        let is_python = python::starts_session(&block.text);
+        let is_listed =
+            self.config.fences.contains(&info.language) && (is_python || unrun::starts_with_prompt(&block.text));
+        let is_session = info.language == "console" || info.language == python::LANGUAGE || is_listed;
         let default_rules = self.defaults.apply(&mut info, is_session);
         let is_script = info.has("run") && matches!(info.language.as_str(), "sh" | "bash" | "shell" | "console");
         let waiting_script = self.drafts.iter().rposition(|draft| !draft.is_hidden());
@@ -135,23 +130,17 @@ impl<'a> Parser<'a> {
             self.drafts[index].output = Some(block);
             self.open = Some(index);
         } else if is_session || is_script {
-            let form = if is_script { Form::Script } else { Form::Session };
+            let form = match (is_script, is_python) {
+                (true, _) => Form::Script,
+                (false, true) => Form::Python,
+                (false, false) => Form::Session,
+            };
             let mut draft = Draft::new(form, block, info, block.text.lines().collect(), block.text_line);
             draft.directives = default_rules;
             self.open = Some(self.drafts.len());
             self.push(draft);
             return Ok(());
         } else {
-            if unrun::starts_in_interpreter(&block.text) {
-                let why = "this interpreter session is not run. Fence it as `console` and start it with a command, such as \
-                           `$ python3 -q`, or add `ignore`";
-                // The settings ask for it to run.
-                if self.config.fences.contains(&info.language) && !info.language.is_empty() {
-                    return Err(Problem::error(block.line, why));
-                }
-                self.contents.ignored += 1;
-                self.contents.notices.push(Problem::error(block.line, why));
-            }
             // Other defaults are for those blocks of a language that do run.
             info.words.retain(|word| word == "run" || own.words.contains(word));
             return misspelt::examine_fence(&info, block.line).or_else(|| unrun::examine(block)).map_or(Ok(()), Err);

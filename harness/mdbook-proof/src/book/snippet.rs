@@ -48,6 +48,8 @@ pub(crate) struct Snippet {
 pub(crate) enum Form {
     /// Commands after `$ `, each followed by its output.
     Session,
+    /// The same with Python's statements, after `>>> `.
+    Python,
     /// `sh run`: commands without prompts. They make one step, whose output is in a later block.
     Script,
     /// A session in a `<!-- proof` comment.
@@ -85,8 +87,8 @@ pub(crate) struct Command {
     /// Without prompts.
     pub text: String,
     pub syntax: Syntax,
-    /// Whether the page shows `> ` before its later lines.
-    pub has_continuation_prompts: bool,
+    /// What stands before its first line, and before each later one.
+    pub prompts: [&'static str; 2],
 }
 
 /// A line of input.

@@ -8,6 +8,7 @@ use crate::book::snippet::{Command, Step, is_comment, strip_prompt};
 use crate::book::syntax::{self, Syntax};
 use crate::compare::pattern::Rules;
 
+const PROMPTS: [&str; 2] = ["$ ", ""];
 const COLOURED: &str = "this line holds a terminal's colour codes. Remove them";
 
 /// Gives the comments before the first command, and the steps. `lines` start at `first_line`.
@@ -72,7 +73,7 @@ pub(crate) fn parse_script(lines: &[&str], first_line: usize) -> Parsed<Vec<Comm
         let (count, syntax) = measure(&lines[index..], line)?;
         if !text.trim().is_empty() && !text.trim_start().starts_with('#') {
             let text = lines[index..index + count].join("\n");
-            commands.push(Command { line, text, syntax, has_continuation_prompts: false });
+            commands.push(Command { line, text, syntax, prompts: PROMPTS });
         }
         index += count;
     }
@@ -86,7 +87,7 @@ fn no_command(line: usize, fix: &str) -> Problem {
 fn read_command(start: &str, rest: &[&str], line: usize) -> Parsed<Command> {
     // Most commands have one line, and for those the rest of the block need not be looked at.
     if let Ok((_, syntax)) = measure(&[start], line) {
-        return Ok(Command { line, text: start.to_owned(), syntax, has_continuation_prompts: false });
+        return Ok(Command { line, text: start.to_owned(), syntax, prompts: PROMPTS });
     }
     let mut lines = vec![start];
     for &text in rest {
@@ -100,7 +101,8 @@ fn read_command(start: &str, rest: &[&str], line: usize) -> Parsed<Command> {
                    line, or indent a `>` that is part of the command";
         return Err(Problem::error(line, why));
     }
-    Ok(Command { line, text: lines[..count].join("\n"), syntax, has_continuation_prompts: prompted > 0 })
+    let prompts = if prompted > 0 { ["$ ", "> "] } else { PROMPTS };
+    Ok(Command { line, text: lines[..count].join("\n"), syntax, prompts })
 }
 
 fn measure(lines: &[&str], line: usize) -> Parsed<(usize, Syntax)> {

@@ -5,11 +5,11 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use crate::book::info::{Info, Role, SESSION_LANGUAGES};
-use crate::book::interpreter;
 use crate::book::markdown::{Block, Kind, split_fence};
 use crate::book::misspelt::opens_other_comment;
 use crate::book::problem::Problem;
 use crate::book::snippet::{is_comment, strip_prompt};
+use crate::book::{interpreter, python};
 
 /// The fence names under which a document shows Markdown as an example.
 const EXAMPLE_LANGUAGES: [&str; 8] = ["markdown", "md", "mdx", "myst", "", "text", "txt", "plaintext"];
@@ -38,7 +38,10 @@ fn has_any_prompt(line: &str) -> bool {
 pub(super) fn opens_snippet(line: &str, next: &str) -> bool {
     let Some((_, info)) = split_fence(line).filter(|(_, info)| !info.contains('`')) else { return false };
     let info = Info::parse(info);
-    let is_marked = info.language == "console" || info.has("run") || info.has("output") || info.value("file").is_some();
+    let is_marked = ["console", python::LANGUAGE].contains(&info.language.as_str())
+        || info.has("run")
+        || info.has("output")
+        || info.value("file").is_some();
     !info.has("ignore") && (is_marked || has_prompt(next))
 }
 
@@ -65,11 +68,18 @@ pub(crate) fn examine(block: &Block) -> Option<Problem> {
                 || (is_for_sessions && !has_fence && language.ends_with("session"))
                 || (is_for_sessions && !has_fence && block.text.lines().any(has_any_prompt))
                 || (info.role == Role::Container && block.text.lines().any(names_session));
+            let is_python = python::starts_session(&block.text);
+            if !is_python && starts_in_interpreter(&block.text) {
+                let why = "this session would not run, as nothing starts its interpreter. Fence it as `console` and \
+                           put that command first, after `$ `, or add `ignore`";
+                return problem(block.line, why);
+            }
+            let name = if is_python { python::LANGUAGE } else { "console" };
             let why = format!(
-                "this block looks like a session, but would not run. Start its fence with `console`, list \
+                "this block looks like a session, but would not run. Start its fence with `{name}`, list \
                  \"{language}\" under `fences` in the settings, or add `ignore`"
             );
-            problem(block.line, &why).filter(|_| has_session)
+            problem(block.line, &why).filter(|_| has_session || is_python)
         }
         Kind::Indented => {
             let lines: Vec<&str> = block.text.lines().map(str::trim).collect();
@@ -80,7 +90,10 @@ pub(crate) fn examine(block: &Block) -> Option<Problem> {
                 let why = "this `proof` comment is indented, so it is shown as code. Unindent it";
                 return problem(block.line + index, why);
             }
-            if inner_snippet(block, "").is_none() && !starts_with_prompt(&block.text) {
+            if inner_snippet(block, "").is_none()
+                && !starts_with_prompt(&block.text)
+                && !starts_in_interpreter(&block.text)
+            {
                 return None;
             }
             problem(block.line, "this indented block would not run. Unindent it, and fence it as `console`")
@@ -124,17 +137,6 @@ pub(crate) fn line_with_own_fence(block: &Block) -> Option<usize> {
 /// Whether a block is a session that starts at an interpreter's prompt, with no command that starts the interpreter.
 pub(super) fn starts_in_interpreter(text: &str) -> bool {
     text.lines().find(|line| !line.trim().is_empty() && !is_comment(line)).is_some_and(interpreter::has_known_prompt)
-}
-
-/// The lines outside `blocks` on which MkDocs would include a file.
-pub(super) fn mkdocs_includes(text: &str, blocks: &[Block]) -> Vec<usize> {
-    let includes =
-        (1..).zip(text.lines()).filter(|(_, line)| line.trim_start().trim_start_matches('-').starts_with("8<-"));
-    let is_in_block = |line: &usize| {
-        let next = blocks.partition_point(|block| block.last_line < *line);
-        blocks.get(next).is_some_and(|block| block.line <= *line)
-    };
-    includes.map(|(line, _)| line).filter(|line| !is_in_block(line)).collect()
 }
 
 /// The first line within `block` that would open a snippet, with a fence that starts with `at_least`.

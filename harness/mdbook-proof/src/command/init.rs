@@ -12,7 +12,7 @@ use std::slice;
 use crate::book::config::{BOOK_TOML, Config, PROOF_TOML};
 use crate::book::info::SESSION_LANGUAGES;
 use crate::book::unrun::starts_with_prompt;
-use crate::book::{Book, chapters};
+use crate::book::{Book, chapters, python};
 use crate::command::list;
 use crate::error::{Error, Result, shown};
 use crate::files::write_atomically;
@@ -25,7 +25,7 @@ renderers = ["html"]
 optional = true
 "#;
 
-const SETTINGS: &str = r#"# The fences, besides `console`, whose blocks are run if they start with `$ `.
+const SETTINGS: &str = r#"# The fences, besides `console`, whose blocks are run if they start with `$ ` or `>>> `.
 fences = [@FENCES@]
 # To adopt one page at a time, list those that are ready.
 # pages = ["intro.md", "tutorial/*"]
@@ -86,7 +86,10 @@ fn extend_book(root: &Path, config: &Config, settings: &str, log: &mut dyn Write
 fn session_fences(book: &Book) -> String {
     let mut names = BTreeSet::new();
     for (info, text) in book.fenced_blocks() {
-        if SESSION_LANGUAGES.contains(&info.language.as_str()) && !info.has("ignore") && starts_with_prompt(&text) {
+        let language = info.language.as_str();
+        let is_shell = SESSION_LANGUAGES.contains(&language) && starts_with_prompt(&text);
+        let is_python = !["console", python::LANGUAGE].contains(&language) && python::starts_session(&text);
+        if (is_shell || is_python) && !info.has("ignore") {
             names.insert(format!("\"{}\"", info.language));
         }
     }

@@ -22,12 +22,12 @@ impl Patch {
         self.0.entry((origin.file, origin.line)).or_default()
     }
 
-    pub(super) fn insert_before(&mut self, source: &Source, line: usize, text: String) {
-        self.at(source, line).before.push(text);
+    pub(super) fn insert_before(&mut self, source: &Source, line: usize, text: &str) {
+        self.at(source, line).before.push(as_on_disk(source, line, text));
     }
 
-    pub(super) fn insert_after(&mut self, source: &Source, line: usize, text: String) {
-        self.at(source, line).after.push(text);
+    pub(super) fn insert_after(&mut self, source: &Source, line: usize, text: &str) {
+        self.at(source, line).after.push(as_on_disk(source, line, text));
     }
 
     /// `text` is what the line holds. It can be removed only if no part of it comes from a link.
@@ -61,6 +61,12 @@ impl Patch {
         }
         files
     }
+}
+
+/// `text`, which is to stand beside `line`, without the indentation that an include would add to it.
+fn as_on_disk(source: &Source, line: usize, text: &str) -> String {
+    let indent = text.len() - text.trim_start_matches([' ', '\t']).len();
+    text[indent.min(source.origin(line).indent)..].to_owned()
 }
 
 fn apply_to_text(text: &str, edits: &BTreeMap<usize, &LineEdit>) -> String {

@@ -137,9 +137,9 @@ impl Writer<'_> {
                     || source.files[source.origin(step.output_line).file].text.trim().is_empty());
             let text = self.indent(&text);
             match previous {
-                Some(index) => self.change.patch.insert_after(source, step.output_line + index, text),
-                None if starts_file => self.change.patch.insert_before(source, step.output_line, text),
-                None => self.change.patch.insert_after(source, step.output_line - 1, text),
+                Some(index) => self.change.patch.insert_after(source, step.output_line + index, &text),
+                None if starts_file => self.change.patch.insert_before(source, step.output_line, &text),
+                None => self.change.patch.insert_after(source, step.output_line - 1, &text),
             }
         }
         Ok(())
@@ -194,7 +194,8 @@ impl Writer<'_> {
         let is_wildcard_too =
             || self.snippet.steps.iter().flat_map(|step| &step.expected).any(|old| old.trim() == line.trim());
         let looks_like_wildcard = Pattern::new(&printed, &self.snippet.rules).has_wildcard() && !is_wildcard_too();
-        let looks_like_command = strip_prompt(line).is_some() && self.snippet.form != Form::Script;
+        let looks_like_command =
+            strip_prompt(line).is_some() && !matches!(self.snippet.form, Form::Script | Form::Python);
         let is_marked = self.snippet.rules.literal_lines.iter().chain(&self.literals).any(|known| known == line.trim());
         // No comment can hold a `-->`. Unmarked, a wildcard still matches itself.
         if (looks_like_wildcard || looks_like_command)
@@ -241,7 +242,7 @@ impl Writer<'_> {
                     let (_, rest) = text.split_at(text.find(fence).unwrap_or(0));
                     let own = split_fence(rest).map_or(fence, |(own, _)| own);
                     self.change.patch.remove(source, line, text)?;
-                    self.change.patch.insert_before(source, line, text.replacen(own, &longer, 1));
+                    self.change.patch.insert_before(source, line, &text.replacen(own, &longer, 1));
                 }
             }
         }
@@ -252,7 +253,7 @@ impl Writer<'_> {
         }
         for text in trailer {
             let text = self.indent(&text);
-            self.change.patch.insert_after(source, last_line, text);
+            self.change.patch.insert_after(source, last_line, &text);
         }
         Ok(self.change)
     }

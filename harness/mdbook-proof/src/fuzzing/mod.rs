@@ -16,7 +16,7 @@ use crate::run::terminal::shown_lines;
 
 /// A book of one page, unless that could not be a page, or would make the parser read other files.
 fn book(text: &str) -> Option<Book> {
-    let has_link = ["include", "playground"].iter().any(|kind| text.contains(kind));
+    let has_link = ["include", "playground", "8<"].iter().any(|kind| text.contains(kind));
     if has_link || text.contains('\0') || text.replace("\r\n", "").contains('\r') {
         return None;
     }

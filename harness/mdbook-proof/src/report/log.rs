@@ -25,8 +25,7 @@ pub(crate) fn outcome(outcome: &Outcome<'_>, place: impl Fn(usize) -> String) ->
 /// What in a book will not be checked, although nothing stops the rest from running.
 pub(crate) fn warnings(book: &Book) -> String {
     let mut text = String::new();
-    for Mistake { path, line, message } in book.warnings.iter().chain(book.pages.iter().flat_map(|page| &page.notices))
-    {
+    for Mistake { path, line, message } in &book.warnings {
         let _ = writeln!(text, "{}:{line}: warning: {message}", shown(path));
     }
     if book.left_out > 0 {

@@ -5,11 +5,12 @@
 
 use std::path::Path;
 
-use crate::book::snippet::{Command, File, Snippet, Step, Typed};
+use crate::book::snippet::{Command, File, Form, Snippet, Step, Typed};
 use crate::error::{Error, Result};
 use crate::run::captures::Captures;
 use crate::run::failures::find_typed;
 use crate::run::output::Output;
+use crate::run::python::{Python, run_statement};
 use crate::run::servers::Servers;
 use crate::run::session::{Session, Streams};
 use crate::run::shell::quote;
@@ -22,6 +23,7 @@ use crate::run::typist::Typist;
 pub(crate) struct State {
     pub servers: Servers,
     pub captures: Captures,
+    python: Option<Python>,
 }
 
 pub(crate) fn write_file(session: &mut Session<'_>, captures: &Captures, file: &File) -> Result<()> {
@@ -41,7 +43,7 @@ pub(crate) fn is_plain(snippet: &Snippet) -> bool {
     let attributes = &snippet.attributes;
     let uses_terminal = attributes.tty || attributes.server || snippet.steps.iter().any(|step| step.has_interpreter);
     let has_extras = !snippet.files.is_empty() || !snippet.captures.is_empty() || snippet.stops_servers;
-    !uses_terminal && !has_extras && attributes.cwd.is_none()
+    !uses_terminal && !has_extras && attributes.cwd.is_none() && snippet.form != Form::Python
 }
 
 /// Gives an output for each step that began.
@@ -60,7 +62,14 @@ pub(crate) fn run_snippet(session: &mut Session<'_>, state: &mut State, snippet:
             break;
         }
         let ends_in_server = snippet.attributes.server && index + 1 == snippet.steps.len();
-        let (output, job) = run_step(session, state, ends_in_server, snippet, step)?;
+        let (mut output, job) = if snippet.form == Form::Python {
+            let statement = fill_in(&state.captures, &step.commands[0].text)?;
+            (run_statement(session, &mut state.python, snippet, &statement)?, None)
+        } else {
+            run_step(session, state, ends_in_server, snippet, step)?
+        };
+        state.captures.learn(snippet, step, &output.lines);
+        state.captures.hide_in(&mut output, snippet, step);
         outputs.push(output);
         jobs.push(job);
     }
@@ -136,8 +145,6 @@ fn run_step(
     for typed in &step.typed {
         session.program_names.note(snippet.line, &typed.text, &[], &session.state);
     }
-    state.captures.learn(snippet, step, &output.lines);
-    state.captures.hide_in(&mut output, snippet, step);
     Ok((output, job))
 }
 

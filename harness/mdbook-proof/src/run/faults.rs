@@ -8,7 +8,7 @@ use std::fmt::Write;
 use regex::Regex;
 
 use crate::book::attributes::Exit;
-use crate::book::snippet::{Snippet, Step, is_comment};
+use crate::book::snippet::{Command, Snippet, Step, is_comment};
 use crate::compare::diff::Edit;
 use crate::compare::lines;
 use crate::compare::pattern::{Pattern, Rules};
@@ -268,8 +268,10 @@ fn diff(step: &Step, output: &Output, rules: &Rules) -> String {
 fn listing(step: &Step, lines: Vec<(char, &str)>) -> String {
     const EACH_END: usize = 40;
     const WIDTH: usize = 1000;
-    let mut text: String =
-        step.commands.iter().map(|command| format!("    $ {}\n", command.text.replace('\n', "\n    "))).collect();
+    let mut text = String::new();
+    for Command { text: code, prompts: [first, later], .. } in &step.commands {
+        let _ = writeln!(text, "    {first}{}", code.replace('\n', &format!("\n    {later}")));
+    }
     let hidden = EACH_END..lines.len().saturating_sub(EACH_END);
     for (index, (mark, line)) in lines.into_iter().enumerate() {
         if !hidden.contains(&index) {

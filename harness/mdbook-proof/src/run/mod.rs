@@ -21,6 +21,7 @@ mod path_names;
 mod pipelines;
 mod probes;
 mod programs;
+mod python;
 pub(crate) mod runner;
 mod scratch;
 mod servers;

@@ -63,7 +63,7 @@ pub(crate) struct Session<'a> {
     has_helpers: bool,
     /// How many commands have been sent, and not yet waited for.
     sent_ahead: usize,
-    is_usable: bool,
+    pub(super) is_usable: bool,
     /// The shell's state after its last command.
     pub state: Done,
     /// The names of its functions and aliases, unless a command may have changed them since they were asked for.

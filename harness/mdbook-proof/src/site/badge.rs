@@ -1,6 +1,7 @@
 //! A snippet and its badge, as HTML on a single line, which fits into any list or quote.
 
 use crate::book::config::{Config, is_include_folder};
+use crate::book::python;
 use crate::book::snippet::{Form, Snippet};
 use crate::compare::pattern::{Gap, Pattern};
 use crate::compare::range::Bound;
@@ -47,7 +48,9 @@ pub(super) fn render(site: &Site<'_>, shown: &Snippet, page_index: usize, index:
         badge.push("<span>Checked before another preprocessor edited it</span>".into());
     }
     let (paste, fixture) = (&site.book.config.paste, checked.attributes.fixture.as_deref());
-    if let Some(name) = fixture.filter(|name| !is_include_folder(name) && paste.selects_fixtures()) {
+    let is_python = shown.form == Form::Python;
+    let copied = if is_python { python::copied(shown) } else { paste.copied(fixture, &shown.command_texts()) };
+    if let Some(name) = fixture.filter(|name| !is_python && !is_include_folder(name) && paste.selects_fixtures()) {
         badge.push(format!(r#"<span class="proof-paste">Copying adds {}</span>"#, code(&paste.additions(name))));
     }
     // mdBook's button copies the `code` element, and its highlighter takes output such as `97%`
@@ -58,7 +61,7 @@ pub(super) fn render(site: &Site<'_>, shown: &Snippet, page_index: usize, index:
         r#"<figure class="proof proof-{class}" id="{}" style="--proof-sign: '{sign}'; --proof-columns: {columns}"><pre><code class="nohighlight" style="display: none" data-copy="{}
 "></code><samp class="hljs" tabindex="0"><span class="proof-lines">{transcript}</span></samp></pre><figcaption>{}</figcaption></figure>"#,
         anchor(checked),
-        escape(&paste.copied(fixture, &shown.command_texts())),
+        escape(&copied),
         badge.join(" "),
     );
     html.replace('\n', "&#10;")

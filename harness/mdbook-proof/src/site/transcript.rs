@@ -12,11 +12,10 @@ pub(super) fn render(snippet: &Snippet) -> String {
     let mut lines: Vec<String> = snippet.heading.iter().map(|line| escape(line)).collect();
     for step in &snippet.steps {
         for command in &step.commands {
-            let mut text = escape(&command.text);
-            if command.has_continuation_prompts {
-                text = text.replace('\n', &format!("\n{}", prompt("&gt; ")));
-            }
-            lines.push(format!("{}<kbd>{text}</kbd>", prompt("$ ")));
+            let [first, later] = command.prompts;
+            let later = if later.is_empty() { String::new() } else { prompt(&escape(later)) };
+            let text = escape(&command.text).replace('\n', &format!("\n{later}"));
+            lines.push(format!("{}<kbd>{text}</kbd>", prompt(&escape(first))));
         }
         lines.extend(step.expected.iter().map(|line| render_output(&Pattern::new(line, &snippet.rules))));
         if step.is_interrupted {

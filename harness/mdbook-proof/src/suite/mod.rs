@@ -223,7 +223,7 @@ fn skip(why: String) -> Result<Completion, Failed> {
 
 /// A block from an included file goes by the line of the link, and then its own.
 fn skip_name(part: &str, page: &Page, snippet: &Snippet) -> String {
-    let Origin { file, line, page_line } = page.source.origin(snippet.line);
+    let Origin { file, line, page_line, .. } = page.source.origin(snippet.line);
     let line = if file == 0 { line.to_string() } else { format!("{page_line}_{line}") };
     match snippet.attributes.skip {
         Some(_) => format!("{part}::line_{line}_never_run"),

@@ -38,6 +38,10 @@ fn a_block_that_looks_like_a_session_is_refused() {
             "Text\n    ```sh\n    $ echo a\n    ```\n",
             "!!! note\n\n        ```console\n        $ echo a\n        ```\n",
             "<pre>$ echo a</pre>\n",
+            "```python\n>>> 1\n2\n```\n",
+            "\n    >>> 1\n    2\n",
+            "```sql\nsqlite> select 1;\n2\n```\n",
+            "````tabs\n```pycon\n>>> 1\n2\n```\n````\n",
             "```shell-session\n$echo a\n```\n",
             "```sh exit=1\nfalse\n```\n",
             ":::{code-block} bash\n$ echo a\n:::\n",
@@ -123,20 +127,6 @@ fn prose_and_other_comments_are_left_in_peace() {
     ] {
         passes(&(block("", "$ true") + text));
     }
-}
-
-#[test]
-fn what_may_be_only_an_example_is_named_and_does_not_stop_the_check() {
-    let page = block("", "$ true")
-        + "```pycon\n>>> 1\n2\n```\n```python ignore\n>>> 1\n```\n\n--8<-- \"more.md\"\n\n```py\n--8<-- \"a.py\"\n```\n";
-    for command in ["check", "list"] {
-        let warnings = contains("a.md:4: warning: this interpreter session is not run")
-            .and(contains("a.md:12: warning: this MkDocs include is not followed"))
-            .and(contains("warning").count(2));
-        Folder::book("", &page).run(command).success().stdout(warnings);
-    }
-    Folder::book("", &page).run("check").stdout(contains("2 ignored"));
-    Folder::book("fences = ['pycon']", &page).run("check").code(1).stderr(contains("`$ python3 -q`"));
 }
 
 #[test]
