@@ -1,11 +1,17 @@
-//! MkDocs's includes, as its `pymdownx.snippets` extension reads them: `--8<-- "FILE"`, or a list between two `--8<--`.
+//! Where MkDocs reads a page in its own way. It has includes, which are `--8<-- "FILE"` or a list between two `--8<--`,
+//! and it is stricter about fences and comments.
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use regex::Regex;
 
+use crate::book::attributes::Attributes;
 use crate::book::config::Config;
+use crate::book::directives;
+use crate::book::info::{Info, key};
+use crate::book::markdown::{self, Block, Kind};
+use crate::book::problem::Problem;
 
 /// What each of its marks contains.
 pub(super) const SCISSORS: &str = "-8<-";
@@ -61,9 +67,39 @@ pub(super) fn directories(page: &Path, config: &Config) -> Vec<PathBuf> {
     if !config.include_paths.is_empty() {
         return config.include_paths.iter().map(|directory| config.root.join(directory)).collect();
     }
-    let is_project =
+    project(page).map(Path::to_owned).into_iter().collect()
+}
+
+/// The directory of the nearest `mkdocs.yml`.
+fn project(page: &Path) -> Option<&Path> {
+    let has_settings =
         |directory: &&Path| ["mkdocs.yml", "mkdocs.yaml"].iter().any(|name| directory.join(name).is_file());
-    page.ancestors().skip(1).find(is_project).map(Path::to_owned).into_iter().collect()
+    page.ancestors().skip(1).find(has_settings)
+}
+
+/// A problem for each fence or comment of ours that MkDocs would show as plain text, if `page` is in its site.
+pub(super) fn examine(page: &Path, text: &str) -> Vec<Problem> {
+    if !project(page).is_some_and(|project| page.starts_with(project.join("docs"))) {
+        return Vec::new();
+    }
+    let is_ours = |word: &String| Attributes::NAMES.contains(&key(word).trim_start_matches("no-"));
+    let lines: Vec<&str> = text.lines().collect();
+    let examine = |block: Block| {
+        let why = match &block.kind {
+            Kind::Fenced { info, .. } if !info.contains('{') && Info::parse(info).words.iter().any(is_ours) => {
+                let (language, words) = info.split_once([',', ' '])?;
+                format!("MkDocs would not show this block as code. Start it with `{{ .{language} {words} }}`")
+            }
+            Kind::Comment { .. } if directives::body(&block.text).is_some() => {
+                let lines = lines.get(block.line - 1..block.last_line)?;
+                let is_shown = lines[0].starts_with([' ', '\t']) && lines.iter().any(|line| line.trim().is_empty());
+                is_shown.then(|| "MkDocs would show this indented comment to readers. Remove its blank lines".into())?
+            }
+            _ => return None,
+        };
+        Some(Problem::error(block.line, why))
+    };
+    markdown::blocks(text).into_iter().filter_map(examine).collect()
 }
 
 /// The file that `name` stands for.

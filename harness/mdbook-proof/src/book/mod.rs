@@ -33,6 +33,7 @@ pub(crate) mod snippet;
 pub(crate) mod source;
 mod steps;
 pub(crate) mod syntax;
+mod unfollowed;
 pub(crate) mod unrun;
 
 use std::collections::HashSet;
@@ -115,6 +116,10 @@ impl Book {
         files.extend(also.filter(|file| is_whole || is_inside(file)));
         let mut book = Self { left_out, ..Self::from_files(config, files)? };
         if book.config.create_missing { &mut book.warnings } else { &mut book.errors }.extend(missing);
+        if !book.config.is_book {
+            let files = all.iter().map(|chapter| &chapter.file).chain(&book.config.also);
+            book.errors.extend(unfollowed::find(&book, files.map(|file| book.config.root.join(file))));
+        }
         if is_whole && left_out == 0 && book.errors.is_empty() {
             book.refuse_unused_defaults()?;
         }

@@ -8,11 +8,11 @@ use fnv::FnvHasher;
 
 use crate::book::attributes::Attributes;
 use crate::book::config::Config;
-use crate::book::includes;
 use crate::book::parse::{Contents, parse};
 use crate::book::problem::Problem;
 use crate::book::snippet::{Form, Snippet};
 use crate::book::source::{Source, SourceFile};
+use crate::book::{includes, mkdocs};
 use crate::error::{Mistake, shown};
 use crate::files::relative_path;
 
@@ -35,6 +35,9 @@ impl Page {
         let path = files[0].path.clone();
         let (source, mut errors) = includes::expand(files, config);
         let Contents { mut snippets, mut problems, ignored } = parse(&source.text, config);
+        if !config.is_book {
+            problems.extend(mkdocs::examine(&path, &source.text));
+        }
         if config.include_folders {
             for snippet in snippets.iter_mut().filter(|snippet| snippet.attributes.fixture.is_none()) {
                 let (file, _) = source.locate(snippet.steps[0].line());

@@ -63,7 +63,8 @@ pub(crate) fn examine(block: &Block) -> Option<Problem> {
             }
             let is_for_sessions = SESSION_LANGUAGES.contains(&language) || language.contains("console");
             let has_fence = block.text.lines().any(|line| split_fence(line).is_some());
-            let names_session = |line: &str| has_prompt(line) || line.trim() == ":language: console";
+            let names_session =
+                |line: &str| has_prompt(line) || [":language: console", ":language: pycon"].contains(&line.trim());
             let has_session = starts_with_prompt(&block.text)
                 || (is_for_sessions && !has_fence && language.ends_with("session"))
                 || (is_for_sessions && !has_fence && block.text.lines().any(has_any_prompt))

@@ -124,7 +124,10 @@ impl Writer<'_> {
                 Some(Some(text)) => text,
                 _ => {
                     self.refuse_wildcard_in_listing(step, added, output)?;
-                    self.as_printed(&self.with_shown_paths(added, removed.map(|index| &expected[index])), output)
+                    self.as_printed(
+                        &self.with_shown_paths(added, removed.map(|index| &expected[index]), output),
+                        output,
+                    )
                 }
             };
             self.written.push(text.clone());
@@ -158,7 +161,8 @@ impl Writer<'_> {
     }
 
     /// `line`, with each path that `varies` covers as the block shows it already: on `old`, or else anywhere.
-    fn with_shown_paths(&self, line: &str, old: Option<&String>) -> String {
+    /// A new one loses the random name of this run's directory.
+    fn with_shown_paths(&self, line: &str, old: Option<&String>, output: &Output) -> String {
         let mut text = line.to_owned();
         for regex in &self.snippet.rules.varying {
             let paths = |line: &str| -> Vec<String> {
@@ -174,6 +178,9 @@ impl Writer<'_> {
                     text = text.replacen(path, &sample, 1);
                 }
             }
+        }
+        if let Some(scratch) = &output.scratch {
+            text = text.replace(scratch, "/tmp");
         }
         if Pattern::new(&text, &self.snippet.rules).matches(line) { text } else { line.to_owned() }
     }

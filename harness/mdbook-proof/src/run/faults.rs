@@ -116,7 +116,7 @@ fn check_capture(regex: &Regex, snippet: &Snippet, outputs: &[Output]) -> Option
     Some(Fault { line: snippet.line, summary, detail, updatable: is_printed })
 }
 
-/// The `exit=` that a block of `count` commands would need, if one before its last failed.
+/// The `exit=` that a block of `count` commands would need, if one of them failed.
 fn exit_advice(outputs: &[Output], count: usize) -> Option<String> {
     let mut statuses = Vec::new();
     for ending in outputs.iter().flat_map(|output| &output.endings) {
@@ -125,8 +125,9 @@ fn exit_advice(outputs: &[Output], count: usize) -> Option<String> {
             _ => return None,
         }
     }
-    let fails_early = statuses.len() == count && statuses[..count - 1].iter().any(|status| status != "0");
-    fails_early.then(|| format!("  note: if it is meant to fail, put `exit={}` on the fence\n", statuses.join("+")))
+    let (last, earlier) = statuses.split_last().filter(|_| statuses.len() == count)?;
+    let wanted = if earlier.iter().all(|status| status == "0") { last.clone() } else { statuses.join("+") };
+    (wanted != "0").then(|| format!("  note: if it is meant to fail, put `exit={wanted}` on the fence\n"))
 }
 
 /// The account of the output that the page agrees with, if there is one.

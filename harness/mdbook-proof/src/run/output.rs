@@ -14,6 +14,8 @@ pub(crate) struct Output {
     pub other_views: Vec<Vec<String>>,
     /// Whether a `[..]` in `lines` stands for the working directory, and was not printed.
     pub names_directory: bool,
+    /// The temporary directory, if a `varies` rule has kept a path in `lines` as it was printed.
+    pub scratch: Option<String>,
     /// One for each command that ran.
     pub endings: Vec<Ending>,
 }

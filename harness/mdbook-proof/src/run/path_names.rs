@@ -15,6 +15,7 @@ pub(crate) struct PathNames {
     temporary: Vec<(String, String)>,
     /// A page may also show these as they are.
     lasting: Vec<(String, String)>,
+    scratch: String,
 }
 
 impl PathNames {
@@ -33,7 +34,7 @@ impl PathNames {
         lasting.retain(|(path, _)| path != "/");
         temporary.sort_by_key(|(path, _)| Reverse(path.len()));
         lasting.sort_by_key(|(path, _)| Reverse(path.len()));
-        Self { temporary, lasting }
+        Self { temporary, lasting, scratch: scratch.top.display().to_string() }
     }
 
     /// What a command printed, as a page would show it. A path that `rules` let vary stays as it is.
@@ -44,6 +45,9 @@ impl PathNames {
         for (line, printed) in output.lines.iter_mut().zip(&shown).filter(|(line, printed)| line != printed) {
             *line = self.named_unless_varying(printed, rules);
             output.names_directory |= line.matches(ANY_TEXT).count() > printed.matches(ANY_TEXT).count();
+            if line.contains(&self.scratch) {
+                output.scratch = Some(self.scratch.clone());
+            }
         }
         output.add_view(named);
         output.add_view(shown);

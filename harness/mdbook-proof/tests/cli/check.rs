@@ -13,6 +13,7 @@ fn a_failure_shows_its_line_command_and_diff() {
 fn exit_applies_to_the_last_command_only() {
     passes(&block("exit=3", "$ true\n$ (exit 3)"));
     fails(&block("exit=1", "$ false\n$ false"), "a.md:2: exit status 1, not 0");
+    fails(&block("", "$ true\n$ false"), "note: if it is meant to fail, put `exit=1` on the fence");
     fails(&block("exit=1", "$ true"), "a.md:2: exit status 0, not 1");
 }
 

@@ -1,4 +1,4 @@
-//! MkDocs's `--8<--` includes.
+//! MkDocs's `--8<--` includes, and its fences.
 
 use super::*;
 
@@ -68,6 +68,24 @@ fn the_settings_may_name_other_directories() {
     folder.write("shared/parts.txt", "shared");
     folder.run("check").success();
     Folder::book("include-paths = ['.']", "").run("check").code(1).stderr(contains("is for MkDocs"));
+}
+
+#[test]
+fn a_fence_that_mkdocs_would_not_show_is_refused() {
+    let page = block("title=\"A\" exit=1", "$ false");
+    let folder = site(&page);
+    folder.run("check docs").code(1).stderr(contains("Start it with `{ .console title=\"A\" exit=1 }`"));
+    folder.write("docs/a.md", "```{ .console title=\"A\" exit=1 }\n$ false\n```\n");
+    folder.write("README.md", page);
+    folder.run("check").success().stdout(contains("2 passed"));
+}
+
+#[test]
+fn a_comment_that_mkdocs_would_show_is_refused() {
+    let comment = "<!-- proof\n$ true\n\n$ true\n-->\n";
+    site(comment).run("check docs").success();
+    let note = comment.lines().fold("!!! note\n\n".to_owned(), |note, line| format!("{note}    {line}\n"));
+    site(&note).run("check docs").code(1).stderr(contains("a.md:3: MkDocs would show this indented comment"));
 }
 
 #[test]

@@ -130,6 +130,26 @@ fn prose_and_other_comments_are_left_in_peace() {
 }
 
 #[test]
+fn a_session_behind_another_tools_include_must_be_checked_too() {
+    for link in [
+        "```{include} ../README.md\n```\n",
+        "{%\n  include-markdown \"../README.md\"\n%}\n",
+        "{% include 'README.md' %}\n",
+        "{! README.md !}\n",
+    ] {
+        let folder = Folder::new();
+        folder.write("docs/a.md", block("", "$ true") + link);
+        folder.write("README.md", "No session\n");
+        folder.run("check docs").success();
+        folder.write("README.md", block("", "$ true"));
+        folder.run("check docs").code(1).stderr(contains("a.md:4: the sessions of README.md would not run"));
+        folder.run("check").success().stdout(contains("2 passed"));
+        folder.write("docs/proof.toml", "also = ['../README.md']");
+        folder.run("check docs").success().stdout(contains("2 passed"));
+    }
+}
+
+#[test]
 fn colour_codes_on_a_page_are_named() {
     is_refused(&block("", "$ \x1b[1mls\x1b[0m"), "colour codes");
     fails(&block("", "$ echo a\n\x1b[32ma\x1b[0m"), "colour code");

@@ -225,6 +225,8 @@ fn a_path_that_varies_keeps_its_sample_and_a_listing_gets_no_wildcard() {
         block("", &format!("$ echo \"demo v2 ($PWD)\"\ndemo {version} (/projects/demo)")) + &rules(r"varies \(/[^)]*\)")
     };
     updates(&page("v1"), &page("v2"));
+    let page = |output| block("", &format!("$ echo \"($PWD)\"{output}")) + &rules(r"varies \(/[^)]*\)");
+    updates(&page(""), &page("\n(/tmp/work)"));
     let book = Folder::book("", &block("", "{{#include output.txt}}"));
     book.write("src/output.txt", "$ pwd\n/projects/demo\n");
     book.run("update --force").code(1).stdout(contains("`varies` rule"));
