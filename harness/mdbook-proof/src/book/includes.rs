@@ -1,4 +1,4 @@
-//! Expands a page's includes by the rules of mdBook and [MkDocs](super::mkdocs), so what runs is what readers see.
+//! Expands a page's includes by the rules of mdBook and [MkDocs](mkdocs), so what runs is what readers see.
 //!
 //! Those may only log a broken link; here it is a mistake. Work is bounded by [`MAX_BYTES`], [`MAX_DEPTH`] and [`MAX_LINKS`].
 
@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use crate::book::config::Config;
-use crate::book::mkdocs::{self, Line};
+use crate::book::mkdocs::links::{self as mkdocs, Line};
 use crate::book::source::{MAX_BYTES, Origin, Source, SourceFile, read_bounded};
 use crate::error::{Mistake, shown};
 

@@ -36,7 +36,7 @@ impl Page {
         let (source, mut errors) = includes::expand(files, config);
         let Contents { mut snippets, mut problems, ignored } = parse(&source.text, config);
         if !config.is_book {
-            problems.extend(mkdocs::examine(&path, &source.text));
+            problems.extend(mkdocs::rendering::examine(&path, &source.text));
         }
         if config.include_folders {
             for snippet in snippets.iter_mut().filter(|snippet| snippet.attributes.fixture.is_none()) {

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use crate::book::Book;
 use crate::book::page::Page;
-use crate::book::snippet::Snippet;
+use crate::book::snippet::{Form, Snippet};
 use crate::error::shown;
 use crate::report::log;
 
@@ -41,6 +41,7 @@ fn list_snippet(page: &Page, snippet: &Snippet) -> String {
     }
     let mut notes = Vec::new();
     notes.extend(snippet.is_hidden().then(|| "hidden".to_owned()));
+    notes.extend((snippet.form == Form::Python).then(|| "Python".to_owned()));
     notes.extend(attributes.fixture.iter().map(|name| format!("fixture {name}")));
     notes.extend((!attributes.needs.is_empty()).then(|| format!("needs {}", attributes.needs.join("+"))));
     let notes = if notes.is_empty() { String::new() } else { format!(" ({})", notes.join(", ")) };

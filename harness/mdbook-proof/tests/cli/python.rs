@@ -57,7 +57,7 @@ fn blocks_share_their_variables_until_the_shell_moves() {
 fn init_lists_other_fences_that_hold_them() {
     let folder = Folder::new();
     folder.write("a.md", "```python\n>>> 1\n2\n```\n```python\nraise Exception\n```\n");
-    folder.run("init").success().stdout(contains("Snippets found: 1. Mistakes: 0"));
+    folder.run("init").success().stdout(contains("would run (Python): 1\nSnippets found: 1. Mistakes: 0"));
     folder.run("check").code(1).stdout(contains("a.md:2: the output differs"));
 }
 

@@ -1,20 +1,15 @@
-//! Where MkDocs reads a page in its own way. It has includes, which are `--8<-- "FILE"` or a list between two `--8<--`,
-//! and it is stricter about fences and comments.
+//! MkDocs's includes: `--8<-- "FILE"`, or a list of files between two `--8<--`.
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::book::attributes::Attributes;
+use super::project;
 use crate::book::config::Config;
-use crate::book::directives;
-use crate::book::info::{Info, key};
-use crate::book::markdown::{self, Block, Kind};
-use crate::book::problem::Problem;
 
 /// What each of its marks contains.
-pub(super) const SCISSORS: &str = "-8<-";
+pub(crate) const SCISSORS: &str = "-8<-";
 
 /// The `;` that escape it, and the quoted target unless it starts or ends a list.
 static INCLUDE: LazyLock<Regex> =
@@ -24,7 +19,7 @@ static SECTION: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(;*)-+8<-+[ \t]+\[[ \t]*(start|end)[ \t]*:[ \t]*([\w-]+)[ \t]*\]").expect("a valid expression")
 });
 
-pub(super) enum Line<'a> {
+pub(crate) enum Line<'a> {
     Text(String),
     Include {
         margin: &'a str,
@@ -35,7 +30,7 @@ pub(super) enum Line<'a> {
 }
 
 /// What each line of `text` is. Outside an MkDocs project, a bare `--8<--` is only a drawing of scissors.
-pub(super) fn lines(text: &str, is_project: bool) -> impl Iterator<Item = Line<'_>> {
+pub(crate) fn lines(text: &str, is_project: bool) -> impl Iterator<Item = Line<'_>> {
     let mut is_in_list = false;
     text.split_inclusive('\n').map(move |line| {
         let margin = &line[..line.len() - line.trim_start_matches([' ', '\t']).len()];
@@ -63,47 +58,15 @@ pub(super) fn lines(text: &str, is_project: bool) -> impl Iterator<Item = Line<'
 }
 
 /// Where the includes of `page` are looked for. There is no such directory outside an MkDocs project.
-pub(super) fn directories(page: &Path, config: &Config) -> Vec<PathBuf> {
+pub(crate) fn directories(page: &Path, config: &Config) -> Vec<PathBuf> {
     if !config.include_paths.is_empty() {
         return config.include_paths.iter().map(|directory| config.root.join(directory)).collect();
     }
     project(page).map(Path::to_owned).into_iter().collect()
 }
 
-/// The directory of the nearest `mkdocs.yml`.
-fn project(page: &Path) -> Option<&Path> {
-    let has_settings =
-        |directory: &&Path| ["mkdocs.yml", "mkdocs.yaml"].iter().any(|name| directory.join(name).is_file());
-    page.ancestors().skip(1).find(has_settings)
-}
-
-/// A problem for each fence or comment of ours that MkDocs would show as plain text, if `page` is in its site.
-pub(super) fn examine(page: &Path, text: &str) -> Vec<Problem> {
-    if !project(page).is_some_and(|project| page.starts_with(project.join("docs"))) {
-        return Vec::new();
-    }
-    let is_ours = |word: &String| Attributes::NAMES.contains(&key(word).trim_start_matches("no-"));
-    let lines: Vec<&str> = text.lines().collect();
-    let examine = |block: Block| {
-        let why = match &block.kind {
-            Kind::Fenced { info, .. } if !info.contains('{') && Info::parse(info).words.iter().any(is_ours) => {
-                let (language, words) = info.split_once([',', ' '])?;
-                format!("MkDocs would not show this block as code. Start it with `{{ .{language} {words} }}`")
-            }
-            Kind::Comment { .. } if directives::body(&block.text).is_some() => {
-                let lines = lines.get(block.line - 1..block.last_line)?;
-                let is_shown = lines[0].starts_with([' ', '\t']) && lines.iter().any(|line| line.trim().is_empty());
-                is_shown.then(|| "MkDocs would show this indented comment to readers. Remove its blank lines".into())?
-            }
-            _ => return None,
-        };
-        Some(Problem::error(block.line, why))
-    };
-    markdown::blocks(text).into_iter().filter_map(examine).collect()
-}
-
 /// The file that `name` stands for.
-pub(super) fn find(name: &str, directories: &[PathBuf]) -> Result<PathBuf, String> {
+pub(crate) fn find(name: &str, directories: &[PathBuf]) -> Result<PathBuf, String> {
     if name.starts_with("http://") || name.starts_with("https://") {
         return Err(
             "an include from the web is not fetched. Save the file, or leave this page out under `pages`".into()
@@ -115,12 +78,12 @@ pub(super) fn find(name: &str, directories: &[PathBuf]) -> Result<PathBuf, Strin
 }
 
 /// Whether `selection` is a section's name, and not a list of lines.
-pub(super) fn is_section(selection: &str) -> bool {
+pub(crate) fn is_section(selection: &str) -> bool {
     selection.starts_with(char::is_alphabetic)
 }
 
 /// The numbers of the lines that a section's name or a list such as `1:3,8:` picks. `None` if it is neither.
-pub(super) fn select(lines: &[&str], selection: &str) -> Option<Vec<usize>> {
+pub(crate) fn select(lines: &[&str], selection: &str) -> Option<Vec<usize>> {
     if is_section(selection) {
         let is_mark = |line: &str, side: &str| {
             SECTION.captures(line).is_some_and(|mark| (&mark[1], &mark[2], &mark[3]) == ("", side, selection))
