@@ -74,14 +74,20 @@ __proof_step() {
 __proof_note_job() {
   [[ ${!-} != "$__proof_last_job" ]] || return 0
   __proof_last_job=$!
-  [[ $(builtin jobs -l) == *" $! "* ]] || return 0
+  [[ $(builtin jobs -l) == *" $! "* ]] || __proof_was_killed || return 0
   __proof_jobs+=" $!"
   __proof_mark job "$!"
 }
 
+# Whether a signal has ended $!. Bash drops such a job from its list at once, but keeps the status.
+__proof_was_killed() {
+  [[ $(LC_ALL=C builtin kill -0 "$!" 2>&1) == *'No such process'* ]] || return 1
+  if builtin wait "$!" 2>/dev/null; then return 1; else (($? > 128)); fi
+}
+
 # Reports the status of each job that has ended. With `__proof_all`, it waits for the others.
 __proof_collect_jobs() {
-  local before=$? IFS=' ' pid status running latest left=
+  local before=$? IFS=' ' pid status running latest crash left=
   [[ ${__proof_jobs-} ]] || return "$before"
   running=$(builtin jobs -lr)
   # Bash keeps the status of each stage only for its latest job.
@@ -95,6 +101,9 @@ __proof_collect_jobs() {
     if [[ $status == 0 && $latest == *[0-9]' Exit '[1-9]*" $pid "* ]]; then
       status=${latest#*[0-9] Exit }
     fi
+    for crash in 132:'Illegal instruction' 134:Aborted 135:'Bus error' 136:'Floating point' 139:Segmentation; do
+      [[ $status != 0 || $latest != *[0-9]" ${crash#*:} "*" $pid "* ]] || status=${crash%%:*}
+    done
     __proof_mark job "$pid" "${status%% *}"
   done
   __proof_jobs=$left

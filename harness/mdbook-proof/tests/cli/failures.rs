@@ -143,6 +143,10 @@ fn a_job_that_fails_fails_the_block_that_started_it() {
         Folder::book("", &page).run("check").code(1).stdout(failure.unwrap());
     }
     fails(&block("quiet", "$ sh -c 'kill -SEGV $$' &\n$ wait"), "with status 139");
+    fails(&block("quiet", "$ sh -c 'kill -ABRT $$' | cat &\n$ wait"), "with status 134");
+    // The shell is held until the job is gone, so no trap can see it run.
+    let held = "$ sh -c 'kill -SEGV $$' & (while test -e /proc/$!; do sleep 0.01; done)";
+    fails(&block("quiet", held), "with status 139");
 }
 
 #[test]
