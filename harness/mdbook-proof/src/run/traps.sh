@@ -4,7 +4,7 @@
 # Sets those traps that the page has not taken for itself.
 __proof_trace() {
   builtin set -- "$?"
-  __proof_flags=-$- __proof_pid=$BASHPID __proof_count=0 __proof_last_job=${!-}
+  __proof_flags=-$- __proof_command='' __proof_pid=$BASHPID __proof_count=0 __proof_last_job=${!-}
   if [[ ${__proof_own_traps-} != *DEBUG* ]]; then
     builtin set -T
     __proof_is_stepping=1
@@ -46,13 +46,17 @@ __proof_release() {
 __proof_step() {
   # shellcheck disable=SC2124 # Unlike [*], this joins with spaces whatever IFS is.
   local status=$? stages="${PIPESTATUS[@]}"
-  [[ ${FUNCNAME[1]-} != __proof* && ($BASH_COMMAND != *__proof* || $BASH_COMMAND == __proof_return*) ]] || return 0
+  [[ ${FUNCNAME[1]-} != __proof* ]] || return 0
+  # The DEBUG trap runs before each other trap. Before bash 5.1, the other then finds this very test in
+  # BASH_COMMAND, and must go by what the DEBUG trap saw.
+  [[ $1 != start && $BASH_COMMAND == *__proof_command* ]] || __proof_command=$BASH_COMMAND
+  [[ $__proof_command != *__proof* || $__proof_command == __proof_return* ]] || return 0
   if [[ $BASHPID != "$__proof_pid" ]]; then
     __proof_pid=$BASHPID __proof_count=0 __proof_last_job=${!-} __proof_jobs=
     builtin trap '{ __proof_step end "$_"; __proof_part_with_jobs; } &>/dev/null' EXIT
   fi
   __proof_note_job
-  __proof_mark "$1" "$status" "$stages" "$BASHPID" "${#BASH_SOURCE[@]}" "${BASH_COMMAND:0:900}"
+  __proof_mark "$1" "$status" "$stages" "$BASHPID" "${#BASH_SOURCE[@]}" "${__proof_command:0:900}"
   [[ $1 == start ]] || return 0
   __proof_word=$2
   case $BASH_COMMAND in
