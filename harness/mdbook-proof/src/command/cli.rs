@@ -109,7 +109,7 @@ struct Run {
     /// Run only the shells that failed or changed since this machine last ran them
     #[arg(long)]
     changed: bool,
-    /// How many shells may run at once [default: one for each CPU]
+    /// How many shells may run at once [default: the CPUs plus one, or 1 on a single CPU]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
     /// Write a JSON report

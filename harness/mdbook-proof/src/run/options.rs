@@ -77,6 +77,12 @@ impl From<&str> for Place {
     }
 }
 
+/// A CPU would idle whenever its shell waits for the disk, or for the harness on another CPU. One more shell fills those gaps.
+fn default_jobs() -> NonZeroUsize {
+    let cpus = thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
+    cpus.saturating_add(usize::from(cpus.get() > 1))
+}
+
 impl Default for Options {
     fn default() -> Self {
         Self {
@@ -84,7 +90,7 @@ impl Default for Options {
             timeout_scale: 1.0,
             label: "host".into(),
             path: Vec::new(),
-            jobs: thread::available_parallelism().unwrap_or(NonZeroUsize::MIN),
+            jobs: default_jobs(),
             only: Vec::new(),
             kind: None,
             needing: Vec::new(),
