@@ -9,7 +9,6 @@ use std::{env, fs, io};
 
 use mdbook_preprocessor::config::Config as MdbookConfig;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use crate::book::paste::Paste;
 use crate::book::{defaults, directives, misplaced};
@@ -23,8 +22,6 @@ pub(crate) const PROOF_TOML: &str = "proof.toml";
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct Config {
-    /// Only there to be refused with its own advice.
-    strict: Option<IgnoredAny>,
     /// Patterns for the chapters to check. Without it, all are.
     pub pages: Option<Vec<String>>,
     /// Markdown files outside the book that are checked with it.
@@ -46,6 +43,8 @@ pub(crate) struct Config {
     pub working_folder: Option<PathBuf>,
     /// Whether a session in an included file runs in a copy of that file's folder.
     pub include_folders: bool,
+    /// Where MkDocs looks for included files, if not beside its own settings.
+    pub include_paths: Vec<PathBuf>,
     pub tty: bool,
     /// The caller's variables that snippets get.
     pub env: Vec<String>,
@@ -160,6 +159,9 @@ impl Config {
             None => Self::default(),
         };
         config.root = root.to_owned();
+        if !config.include_paths.is_empty() {
+            return Err(invalid(&path, "`include-paths` is for MkDocs, and would do nothing in a book. Remove it"));
+        }
         config.is_book = true;
         config.src.clone_from(&mdbook.book.src);
         config.create_missing = mdbook.build.create_missing;
@@ -168,9 +170,6 @@ impl Config {
     }
 
     fn prepare(&mut self) -> Result<(), String> {
-        if self.strict.is_some() {
-            return Err("`strict` is no longer a setting, since every check is strict. Remove it".into());
-        }
         // mdBook hands a preprocessor the strings of a CRLF file as they are.
         let live = &mut self.live;
         let code = [&mut self.setup, &mut self.teardown, &mut live.wrapper, &mut live.setup, &mut live.teardown];

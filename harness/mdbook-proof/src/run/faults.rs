@@ -8,7 +8,7 @@ use std::fmt::Write;
 use regex::Regex;
 
 use crate::book::attributes::Exit;
-use crate::book::snippet::{Snippet, Step, is_comment};
+use crate::book::snippet::{Command, Snippet, Step, is_comment};
 use crate::compare::diff::Edit;
 use crate::compare::lines;
 use crate::compare::pattern::{Pattern, Rules};
@@ -116,7 +116,7 @@ fn check_capture(regex: &Regex, snippet: &Snippet, outputs: &[Output]) -> Option
     Some(Fault { line: snippet.line, summary, detail, updatable: is_printed })
 }
 
-/// The `exit=` that a block of `count` commands would need, if one before its last failed.
+/// The `exit=` that a block of `count` commands would need, if one of them failed.
 fn exit_advice(outputs: &[Output], count: usize) -> Option<String> {
     let mut statuses = Vec::new();
     for ending in outputs.iter().flat_map(|output| &output.endings) {
@@ -125,8 +125,9 @@ fn exit_advice(outputs: &[Output], count: usize) -> Option<String> {
             _ => return None,
         }
     }
-    let fails_early = statuses.len() == count && statuses[..count - 1].iter().any(|status| status != "0");
-    fails_early.then(|| format!("  note: if it is meant to fail, put `exit={}` on the fence\n", statuses.join("+")))
+    let (last, earlier) = statuses.split_last().filter(|_| statuses.len() == count)?;
+    let wanted = if earlier.iter().all(|status| status == "0") { last.clone() } else { statuses.join("+") };
+    (wanted != "0").then(|| format!("  note: if it is meant to fail, put `exit={wanted}` on the fence\n"))
 }
 
 /// The account of the output that the page agrees with, if there is one.
@@ -268,8 +269,10 @@ fn diff(step: &Step, output: &Output, rules: &Rules) -> String {
 fn listing(step: &Step, lines: Vec<(char, &str)>) -> String {
     const EACH_END: usize = 40;
     const WIDTH: usize = 1000;
-    let mut text: String =
-        step.commands.iter().map(|command| format!("    $ {}\n", command.text.replace('\n', "\n    "))).collect();
+    let mut text = String::new();
+    for Command { text: code, prompts: [first, later], .. } in &step.commands {
+        let _ = writeln!(text, "    {first}{}", code.replace('\n', &format!("\n    {later}")));
+    }
     let hidden = EACH_END..lines.len().saturating_sub(EACH_END);
     for (index, (mark, line)) in lines.into_iter().enumerate() {
         if !hidden.contains(&index) {

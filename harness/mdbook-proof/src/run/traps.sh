@@ -4,7 +4,7 @@
 # Sets those traps that the page has not taken for itself.
 __proof_trace() {
   builtin set -- "$?"
-  __proof_flags=-$- __proof_pid=$BASHPID __proof_count=0 __proof_last_job=${!-}
+  __proof_flags=-$- __proof_command='' __proof_pid=$BASHPID __proof_count=0 __proof_last_job=${!-}
   if [[ ${__proof_own_traps-} != *DEBUG* ]]; then
     builtin set -T
     __proof_is_stepping=1
@@ -46,13 +46,17 @@ __proof_release() {
 __proof_step() {
   # shellcheck disable=SC2124 # Unlike [*], this joins with spaces whatever IFS is.
   local status=$? stages="${PIPESTATUS[@]}"
-  [[ ${FUNCNAME[1]-} != __proof* && ($BASH_COMMAND != *__proof* || $BASH_COMMAND == __proof_return*) ]] || return 0
+  [[ ${FUNCNAME[1]-} != __proof* ]] || return 0
+  # The DEBUG trap runs before each other trap. Before bash 5.1, the other then finds this very test in
+  # BASH_COMMAND, and must go by what the DEBUG trap saw.
+  [[ $1 != start && $BASH_COMMAND == *__proof_command* ]] || __proof_command=$BASH_COMMAND
+  [[ $__proof_command != *__proof* || $__proof_command == __proof_return* ]] || return 0
   if [[ $BASHPID != "$__proof_pid" ]]; then
     __proof_pid=$BASHPID __proof_count=0 __proof_last_job=${!-} __proof_jobs=
     builtin trap '{ __proof_step end "$_"; __proof_part_with_jobs; } &>/dev/null' EXIT
   fi
   __proof_note_job
-  __proof_mark "$1" "$status" "$stages" "$BASHPID" "${#BASH_SOURCE[@]}" "${BASH_COMMAND:0:900}"
+  __proof_mark "$1" "$status" "$stages" "$BASHPID" "${#BASH_SOURCE[@]}" "${__proof_command:0:900}"
   [[ $1 == start ]] || return 0
   __proof_word=$2
   case $BASH_COMMAND in
@@ -74,14 +78,20 @@ __proof_step() {
 __proof_note_job() {
   [[ ${!-} != "$__proof_last_job" ]] || return 0
   __proof_last_job=$!
-  [[ $(builtin jobs -l) == *" $! "* ]] || return 0
+  [[ $(builtin jobs -l) == *" $! "* ]] || __proof_was_killed || return 0
   __proof_jobs+=" $!"
   __proof_mark job "$!"
 }
 
+# Whether a signal has ended $!. Bash drops such a job from its list at once, but keeps the status.
+__proof_was_killed() {
+  [[ $(LC_ALL=C builtin kill -0 "$!" 2>&1) == *'No such process'* ]] || return 1
+  if builtin wait "$!" 2>/dev/null; then return 1; else (($? > 128)); fi
+}
+
 # Reports the status of each job that has ended. With `__proof_all`, it waits for the others.
 __proof_collect_jobs() {
-  local before=$? IFS=' ' pid status running latest left=
+  local before=$? IFS=' ' pid status running latest crash left=
   [[ ${__proof_jobs-} ]] || return "$before"
   running=$(builtin jobs -lr)
   # Bash keeps the status of each stage only for its latest job.
@@ -95,6 +105,9 @@ __proof_collect_jobs() {
     if [[ $status == 0 && $latest == *[0-9]' Exit '[1-9]*" $pid "* ]]; then
       status=${latest#*[0-9] Exit }
     fi
+    for crash in 132:'Illegal instruction' 134:Aborted 135:'Bus error' 136:'Floating point' 139:Segmentation; do
+      [[ $status != 0 || $latest != *[0-9]" ${crash#*:} "*" $pid "* ]] || status=${crash%%:*}
+    done
     __proof_mark job "$pid" "${status%% *}"
   done
   __proof_jobs=$left
