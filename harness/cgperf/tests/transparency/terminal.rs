@@ -31,8 +31,8 @@ pub(crate) fn a_group_of_its_own_keeps_the_terminal(wrapper: Wrapper) {
         WRAP timeout 90 sh -c 'read a; echo $a; read _ < turn; read c; echo $c >> seen' |
             sh -c 'read a; read b < /dev/tty; echo $a $b >> seen; echo > turn; cat'
         wait";
-    let cases: [(&str, &[(usize, &str)], &str); 3] = [
-        (&reads, &[(1, "one\ntwo\n")], "ready\none\ntwo\nstatus 0\n"),
+    let cases = [
+        (reads.as_str(), &[(1, "one\ntwo\n")][..], "ready\none\ntwo\nstatus 0\n"),
         (&stops, &[(1, "one\n"), (2, "\x1a"), (3, "two\n")], "ready\none\nstatus 148\ntwo\nstatus 0\n"),
         (shares, &[(0, "a\nb\nc\n")], "a b\nc\n"),
     ];
