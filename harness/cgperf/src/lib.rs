@@ -17,8 +17,8 @@
 //! ```
 
 // Each module may use only those listed before it. A test holds them to that.
-// Layers: text, error, note, heap, host, workload, hugepages, event, measure, counter, access, report
-// Layers: observe, monitor, kubernetes, launch, app, fuzzing
+// Layers: text, error, note, heap, host, symbols, workload, hugepages, event, measure, counter, access, report
+// Layers: observe, profile, monitor, kubernetes, launch, app, fuzzing
 mod access;
 mod app;
 mod counter;
@@ -33,7 +33,9 @@ mod measure;
 mod monitor;
 mod note;
 mod observe;
+mod profile;
 mod report;
+mod symbols;
 mod text;
 mod workload;
 

@@ -96,6 +96,9 @@ pub(crate) enum Code {
     SeveralRuns,
     MoreReports,
     NotSaved,
+    NoSymbols,
+    SamplesLost,
+    FewSamples,
 }
 
 impl Code {

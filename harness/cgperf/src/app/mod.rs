@@ -14,6 +14,7 @@ mod ls;
 pub(crate) mod options;
 pub(crate) mod output;
 mod private;
+mod profile;
 #[cfg(feature = "kube")]
 mod publish;
 mod record;
@@ -44,6 +45,7 @@ use crate::host::Host;
 use crate::measure::Source;
 use crate::note::{Code, Note};
 use crate::report::Report;
+use crate::symbols::reader;
 use crate::text::printable;
 use output::Format;
 use signals::Signals;
@@ -78,6 +80,8 @@ enum Command {
     Run(run::Args),
     /// Say what running workloads use, and what slows them down
     Explain(explain::Args),
+    /// Say which functions and lines a workload or a command spends its time in
+    Profile(profile::Args),
     /// Say whether two commands, or two files of reports, differ by more than their noise
     Compare(compare::Args),
     /// Stay running, and save a report of each workload as it ends
@@ -109,6 +113,9 @@ enum Command {
 impl Command {
     /// The others work on this machine, whatever `--root` says.
     fn reads_root(&self) -> bool {
+        if let Self::Profile(args) = self {
+            return args.has_targets();
+        }
         !matches!(
             self,
             Self::Run(_) | Self::Compare(_) | Self::Record(_) | Self::Report(_) | Self::Completions { .. } | Self::Man
@@ -220,6 +227,9 @@ impl Context {
 
 /// Runs the `cgperf` program. Not part of the library's API.
 pub fn main() -> ExitCode {
+    if std::env::args_os().eq([reader::NAME]) {
+        return reader::serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
     let Cli { root, format, debug, command } = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => return refuse_arguments(&error),
@@ -299,6 +309,7 @@ fn run(command: Command, context: &mut Context) -> Outcome {
         Command::Ls => ls::run(context),
         Command::Run(args) => run::run(args, context),
         Command::Explain(args) => explain::run(args, context),
+        Command::Profile(args) => profile::run(args, context),
         Command::Compare(args) => compare::run(args, context),
         Command::Record(args) => record::run(args, context),
         Command::Report(args) => report::run(args, context),

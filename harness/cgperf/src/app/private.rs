@@ -6,14 +6,17 @@
 
 use std::ffi::OsStr;
 use std::fs::{File, OpenOptions};
-use std::io;
+use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{OpenOptionsExt, fchown};
 use std::path::{Component, Path};
+use std::sync::Arc;
 
 use nix::unistd::{Gid, Uid, geteuid, setfsgid, setfsuid};
-use rustix::fs::{Dir, Mode, OFlags};
+use rustix::fs::{Dir, FallocateFlags, Mode, OFlags};
 use rustix::io::Errno;
+
+use crate::error::{Error, Result};
 
 const FILE_MODE: u32 = 0o600;
 const DIRECTORY_MODE: u32 = 0o700;
@@ -81,6 +84,42 @@ pub(super) fn open(path: &Path, options: &OpenOptions) -> io::Result<File> {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => options.open(path),
         Err(error) => Err(error),
     }
+}
+
+/// Fails if `path` is a file that holds something else than `kind`, which begins with `start`. `option` has named it.
+pub(super) fn check_replaceable(path: &Path, start: &[u8], kind: &str, option: &str) -> Result<()> {
+    let mut found = Vec::new();
+    if as_owner_or_self(|| path.metadata()).is_ok_and(|metadata| metadata.is_file()) {
+        let read = as_owner_or_self(|| File::open(path))
+            .and_then(|file| file.take(start.len() as u64).read_to_end(&mut found));
+        read.map_err(|error| Error::file("read", path, error))?;
+    }
+    if found.is_empty() || found.eq_ignore_ascii_case(start) {
+        return Ok(());
+    }
+    let cause = format!("{} is there already, and is not {kind}", path.display());
+    Err(Error::usage(cause).with_fix(format!("give {option} the name of a new file")))
+}
+
+/// A new file is private, and an old one keeps its owner and mode. A full disk leaves things as they were.
+pub(super) fn replace_contents(path: &Path, contents: &[u8]) -> io::Result<()> {
+    // Past `ulimit -f` a write then fails, where the signal would end the process.
+    signal_hook::flag::register(libc::SIGXFSZ, Arc::default())?;
+    let is_new = as_owner_or_self(|| path.symlink_metadata()).is_err();
+    let mut file = open(path, File::options().write(true))?;
+    let before = file.metadata()?;
+    if !before.is_file() {
+        return file.write_all(contents);
+    }
+    let length = contents.len() as u64;
+    let written = match rustix::fs::fallocate(&file, FallocateFlags::empty(), 0, length) {
+        Ok(()) | Err(Errno::OPNOTSUPP) => file.write_all(contents).and_then(|()| file.set_len(length)),
+        Err(errno) => file.set_len(before.len()).and(Err(errno.into())),
+    };
+    if written.is_err() && is_new {
+        let _ = as_owner_or_self(|| std::fs::remove_file(path));
+    }
+    written
 }
 
 /// A new directory. Its owner may rename it or put links in it, so it is filled through its descriptor, with their rights.

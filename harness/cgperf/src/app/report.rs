@@ -1,13 +1,7 @@
 //! `cgperf report`.
 
-use std::fs::File;
-use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::Arc;
-
-use rustix::fs::FallocateFlags;
-use rustix::io::Errno;
 
 use super::archive::name::Wanted;
 use super::archive::read::{Filter, each_run, read_file};
@@ -189,36 +183,6 @@ fn write_page(path: &Path, page: &str) -> Result<()> {
         return Err(Error::usage(format!("--html takes a file's name, not {}", path.display()))
             .with_fix("write --html FILE TARGET"));
     }
-    let mut start = Vec::new();
-    if private::as_owner_or_self(|| path.metadata()).is_ok_and(|metadata| metadata.is_file()) {
-        let read = private::as_owner_or_self(|| File::open(path))
-            .and_then(|file| file.take(output::html::START.len() as u64).read_to_end(&mut start));
-        read.map_err(|error| Error::file("read", path, error))?;
-    }
-    if !start.is_empty() && !start.eq_ignore_ascii_case(output::html::START.as_bytes()) {
-        let cause = format!("{} is there already, and is not a web page", path.display());
-        return Err(Error::usage(cause).with_fix("give --html the name of a new file"));
-    }
-    replace_contents(path, page.as_bytes()).map_err(|error| Error::file("write", path, error))
-}
-
-/// A new file is private, and an old one keeps its owner and mode. A full disk leaves things as they were.
-fn replace_contents(path: &Path, contents: &[u8]) -> io::Result<()> {
-    // Past `ulimit -f` a write then fails, where the signal would end the process.
-    signal_hook::flag::register(libc::SIGXFSZ, Arc::default())?;
-    let is_new = private::as_owner_or_self(|| path.symlink_metadata()).is_err();
-    let mut file = private::open(path, File::options().write(true))?;
-    let before = file.metadata()?;
-    if !before.is_file() {
-        return file.write_all(contents);
-    }
-    let length = contents.len() as u64;
-    let written = match rustix::fs::fallocate(&file, FallocateFlags::empty(), 0, length) {
-        Ok(()) | Err(Errno::OPNOTSUPP) => file.write_all(contents).and_then(|()| file.set_len(length)),
-        Err(errno) => file.set_len(before.len()).and(Err(errno.into())),
-    };
-    if written.is_err() && is_new {
-        let _ = private::as_owner_or_self(|| std::fs::remove_file(path));
-    }
-    written
+    private::check_replaceable(path, output::html::START.as_bytes(), "a web page", "--html")?;
+    private::replace_contents(path, page.as_bytes()).map_err(|error| Error::file("write", path, error))
 }

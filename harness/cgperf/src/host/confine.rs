@@ -11,7 +11,7 @@ use rustix::io::{Errno, Result};
 /// The kernel's own limit on links in one path.
 const MAX_LINKS: usize = 40;
 
-pub(super) fn open(root: &OwnedFd, path: &Path, flags: OFlags) -> Result<OwnedFd> {
+pub(crate) fn open(root: &OwnedFd, path: &Path, flags: OFlags) -> Result<OwnedFd> {
     match rustix::fs::openat2(root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS) {
         // Kernels before 5.6 and some seccomp profiles lack openat2; a concurrent rename gives EAGAIN.
         Err(Errno::NOSYS | Errno::PERM | Errno::AGAIN) => open_stepwise(root, path, flags),

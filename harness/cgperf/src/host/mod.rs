@@ -6,7 +6,7 @@
 //! A file that is missing, or that vanishes while it is read, is `None`. A file that is there but malformed is an error.
 
 pub(crate) mod cgroup;
-mod confine;
+pub(crate) mod confine;
 pub(crate) mod cpus;
 pub(crate) mod directory;
 pub(crate) mod hierarchy;

@@ -59,7 +59,7 @@ impl Diagnosis {
             without_rows = those_without_rows(engine.living(), subjects, pods.unwrap_or_default());
             let mut statistics = Statistics::open(host, sampling)?;
             without_rows.iter().for_each(|workload| statistics.start(workload));
-            let mut monitor = Monitor { engine: Box::new(engine), replay: None, statistics: None };
+            let mut monitor = Monitor { engine: Box::new(engine), replay: None, statistics: None, profiler: None };
             monitor.add_statistics(statistics);
             monitor
         } else {

@@ -4,7 +4,7 @@
 //! that opens counters, and a `roster` that says which cgroups get a row. `live` makes those from the running kernel
 //! and `replay` from a recording, and the tests script them. The engine cannot tell which it has.
 //!
-//! A sampler of `statistics` can run in the same loop, and `diagnosis` makes reports of both.
+//! A sampler of `statistics` can run in the same loop, and `diagnosis` makes reports of both. So can a profiler.
 //!
 //! A monitor keeps no thread. Between two sweeps it does nothing unless the program lets it wait.
 
@@ -15,6 +15,7 @@ pub(crate) mod diagnosis;
 mod engine;
 mod follower;
 mod live;
+pub(crate) mod profiling;
 pub(crate) mod replay;
 mod roster;
 mod statistics;
@@ -36,7 +37,7 @@ use crate::event::Events;
 use crate::host::Host;
 use crate::measure::{Layout, Source, Sweep};
 use crate::observe::Started;
-
+use crate::profile::Profiler;
 use crate::workload::selection::Selection;
 pub use backend::Backend;
 use engine::Engine;
@@ -97,13 +98,19 @@ pub struct Monitor {
     /// What it takes to play a recording again from its start.
     replay: Option<Replay>,
     statistics: Option<Statistics>,
+    pub(crate) profiler: Option<Profiler>,
 }
 
 impl Monitor {
     /// Starts counting. Under a root with a recording, it replays that instead.
     pub fn start(host: &Host, selection: &Selection, options: &Options) -> Result<Self> {
         let mut monitor = if host.has_live_counters() {
-            Self { engine: Box::new(live::start(host, selection, options)?), replay: None, statistics: None }
+            Self {
+                engine: Box::new(live::start(host, selection, options)?),
+                replay: None,
+                statistics: None,
+                profiler: None,
+            }
         } else {
             Replay::load(host, selection, options)?.into_monitor()?
         };
@@ -185,7 +192,8 @@ impl Monitor {
         let (engine_fds @ [flush_requests, ..], longest_sleep) = self.engine.wakeups();
         let engine_due = longest_sleep.map(|sleep| Instant::now() + sleep);
         let (sampler_fd, sampler_due) = self.statistics.as_mut().map_or((None, None), |it| it.sampler.wakeup());
-        let due = [deadline, engine_due, sampler_due].into_iter().flatten().min();
+        let profiler_due = self.profiler.as_ref().and_then(Profiler::due);
+        let due = [deadline, engine_due, sampler_due, profiler_due].into_iter().flatten().min();
         let timeout = due.and_then(|due| Timespec::try_from(due.saturating_duration_since(Instant::now())).ok());
         let fds = [Some(interrupt), sampler_fd].into_iter().chain(engine_fds).flatten();
         let mut fds: Vec<_> = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
@@ -208,6 +216,7 @@ impl Monitor {
             // A job that fails at once must still get its owner.
             statistics.sampler.sample().into_iter().for_each(|id| self.engine.look_up_name(id));
         }
+        self.profiler.iter_mut().filter(|_| has_come(profiler_due)).for_each(Profiler::sample);
         if is_interrupted {
             return Ok(Some(Wake::Interrupt));
         }

@@ -53,7 +53,7 @@ impl Replay {
     }
 
     pub(crate) fn into_monitor(self) -> Result<Monitor> {
-        Ok(Monitor { engine: Box::new(self.start()?), replay: Some(self), statistics: None })
+        Ok(Monitor { engine: Box::new(self.start()?), replay: Some(self), statistics: None, profiler: None })
     }
 
     /// An engine at the start of the recording.

@@ -241,7 +241,9 @@ pub(super) fn top_down(runtime: Option<Kind>, metric: &str) -> &'static str {
         "memory_bound" => "Keep data compact, read it in order, and try hugepages.",
         "core_bound" => "Build for this processor (-march=native), and break up long chains such as divisions.",
         "frontend_bound" => "Try profile-guided and link-time optimisation, which bring hot code together.",
-        "bad_speculation" => "Find the branches with `perf record -e branch-misses`, and sort or simplify their data.",
+        "bad_speculation" => {
+            "Find the branches with `cgperf profile -e branch-misses`, and sort or simplify their data."
+        }
         _ if runtime == Some(Slurm) => "Run one thread on each core, as with --hint=nomultithread.",
         _ => "Run one thread on each core, as with OMP_PLACES=cores and no more threads than cores.",
     }

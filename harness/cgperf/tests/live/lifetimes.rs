@@ -169,9 +169,9 @@ fn bpf_enlarges_a_log_that_overflows() {
 fn a_cgroup_without_descriptors_is_tried_again() {
     let top = Cgroup::new();
     let first = top.child("first");
-    // cgperf keeps 64 descriptors spare and two for each CPU, so this is room for three cgroups.
-    let script = format!(r#"ulimit -n {} && exec "$0" "$@""#, 64 + 5 * crate::rig::online_cpus());
-    let args = format!("stat --under {top} -e page-faults -I 100ms --backend perf");
+    // cgperf keeps 64 descriptors spare and two for each CPU, so this is room for three cgroups with two events.
+    let script = format!(r#"ulimit -n {} && exec "$0" "$@""#, 64 + 8 * crate::rig::online_cpus());
+    let args = format!("stat --under {top} -e {{task-clock,page-faults}} -I 100ms --backend perf");
     let stat = Stream::start(&mut through(&["sh", "-c", &script], &program(), &args));
     stat.until(|row| first.owns(row));
     let others = [top.child("a"), top.child("b")];

@@ -9,6 +9,7 @@ mod holders;
 pub(crate) mod html;
 pub(crate) mod hugepages;
 pub(crate) mod jobs;
+pub(crate) mod profile;
 pub(crate) mod report;
 mod report_columns;
 pub(crate) mod row_columns;

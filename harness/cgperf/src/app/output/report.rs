@@ -49,11 +49,15 @@ pub(crate) fn overview(reports: &[Report]) -> String {
     column::table(&report_columns::OVERVIEW, sorted.iter().copied()) + &screens.collect::<String>()
 }
 
+pub(super) fn bar(share: f64) -> String {
+    let filled = (share.clamp(0.0, 1.0) * BAR as f64).round() as usize;
+    "█".repeat(filled) + &"░".repeat(BAR - filled)
+}
+
 pub(crate) fn screen(report: &Report) -> String {
     let mut text = heading(report);
     for (label, share, figures) in gauges(report) {
-        let filled = share.map(|share| (share.clamp(0.0, 1.0) * BAR as f64).round() as usize);
-        let bar = filled.map_or_else(|| " ".repeat(BAR), |filled| "█".repeat(filled) + &"░".repeat(BAR - filled));
+        let bar = share.map_or_else(|| " ".repeat(BAR), bar);
         text += &format!("{label:<13}{bar}  {figures}\n");
     }
     text += &counts(report);

@@ -1,6 +1,7 @@
 //! `cgperf top`.
 
 mod inspector;
+mod profile;
 mod screen;
 
 use std::io::{self, IsTerminal};
@@ -22,6 +23,7 @@ use crate::monitor::{Monitor, Sampling, Wake};
 use crate::note::Code;
 use crate::workload::selection::Selection;
 use inspector::Inspector;
+use profile::ProfilePane;
 use screen::Screen;
 
 /// How soon a signal or a new size of window is noticed.
@@ -66,7 +68,7 @@ fn show(
     interval: Duration,
 ) -> Result<(), Stop> {
     let mut screen = Screen::new(monitor.layout(), host_label(host));
-    let mut inspector = Inspector::new(host)?;
+    let (mut inspector, mut profile) = (Inspector::new(host)?, ProfilePane::default());
     if inspector.knows_waits() {
         screen.add_wait_columns();
     }
@@ -77,7 +79,8 @@ fn show(
     while !signals.stopped() {
         if std::mem::take(&mut is_stale) {
             host.take_warnings().iter().for_each(|note| screen.show_note(note.message()));
-            screen.show_explanation(inspector.explain(monitor, screen.explained()));
+            let explanation = inspector.explain(monitor, screen.explained());
+            screen.show_explanation(explanation.or(profile.show(monitor, host, screen.profiled())));
             terminal.draw(|frame| screen.draw(frame))?;
         }
         let wake = monitor.wait(Some(due.min(Instant::now() + TICK)), io::stdin().as_fd())?;

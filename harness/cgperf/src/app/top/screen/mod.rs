@@ -43,6 +43,7 @@ enum Mode {
     Help,
     /// With the id of the row.
     Explaining(u64),
+    Profiling(u64),
 }
 
 #[derive(Debug)]
@@ -169,6 +170,11 @@ impl Screen {
         if let Mode::Explaining(id) = self.mode { Some(id) } else { None }
     }
 
+    /// The id of the row whose profile is open.
+    pub(crate) fn profiled(&self) -> Option<u64> {
+        if let Mode::Profiling(id) = self.mode { Some(id) } else { None }
+    }
+
     pub(crate) fn show_explanation(&mut self, explanation: Option<String>) {
         self.explanation = explanation;
     }
@@ -187,7 +193,9 @@ impl Screen {
         let last = self.columns.len() - 1;
         match (self.mode, key.code) {
             (_, KeyCode::Char('c')) if key.modifiers.contains(KeyModifiers::CONTROL) => return false,
-            (Mode::Help | Mode::Explaining(_), _) | (Mode::Filtering, KeyCode::Enter) => self.mode = Mode::Browsing,
+            (Mode::Help | Mode::Explaining(_) | Mode::Profiling(_), _) | (Mode::Filtering, KeyCode::Enter) => {
+                self.mode = Mode::Browsing
+            }
             (_, KeyCode::Esc) => (self.mode, self.filter) = (Mode::Browsing, String::new()),
             (Mode::Filtering, KeyCode::Backspace) => drop(self.filter.pop()),
             (Mode::Filtering, KeyCode::Char(c)) if !c.is_control() => self.filter.push(c),
@@ -196,6 +204,9 @@ impl Screen {
             (_, KeyCode::Char('/')) => self.mode = Mode::Filtering,
             (_, KeyCode::Enter | KeyCode::Char('e')) => {
                 self.mode = self.visible().get(self.cursor).map_or(Mode::Browsing, |line| Mode::Explaining(line.id));
+            }
+            (_, KeyCode::Char('p')) => {
+                self.mode = self.visible().get(self.cursor).map_or(Mode::Browsing, |line| Mode::Profiling(line.id));
             }
             (_, KeyCode::Char('r')) => self.reversed = !self.reversed,
             (_, KeyCode::Right | KeyCode::Char('s' | '>')) => {

@@ -13,11 +13,11 @@ use crate::text::{or_unknown, size};
 
 const BAR_WIDTH: u64 = 16;
 const MIN_NAME_WIDTH: usize = 16;
-const KEYS: &str = "q quit  ←→ sort  r reverse  / filter  e explain  ? help";
+const KEYS: &str = "q quit  ←→ sort  r reverse  / filter  e explain  p profile  ? help";
 const HELP: &str = "\
 ←  →  s     sort by another column      r     reverse the order
 ↑  ↓  PgUp  select                      /     filter by name
-Enter  e    explain the selected row
+Enter  e    explain the selected row    p     profile it
 Esc         clear the filter            q     quit
 
 CPI      cycles per instruction: lower is more work per cycle
