@@ -158,6 +158,10 @@ impl Processes {
     /// A process that has been sampled.
     pub(super) fn get(&mut self, pid: u32) -> &Process {
         let process = self.by_pid.entry(pid).or_default();
+        // The first samples of a command come before its name.
+        if process.name.is_empty() {
+            process.name = "[unknown]".into();
+        }
         process.rank.get_or_insert_with(|| {
             let variables = self.host.variables(pid, |name| RANK_VARIABLES.contains(&name) || name == "SLURM_STEP_ID");
             // A batch script has SLURM_PROCID too.
