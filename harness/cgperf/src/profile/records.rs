@@ -71,7 +71,7 @@ pub(super) fn drain(ring: &mut Ring, number: u32, now: u64, mut each: impl FnMut
             size: (bytes.len() + size_of::<u64>()) as u16,
         };
         let parser = || Parser::new(&*bytes, config.clone());
-        let time = || Some(parser().parse_metadata_with_header(header).ok()?.1.sample_id().time()?);
+        let time = || parser().parse_metadata_with_header(header).ok()?.1.sample_id().time();
         let at = |pid, tid, what| Record { time: time().unwrap_or(now), pid, tid, what };
         each(match data::Record::parse_with_header(&mut parser(), header) {
             Ok(data::Record::Sample(sample)) => Record {
