@@ -187,7 +187,9 @@ impl SmallPages {
     pub(super) fn advice(self, memory: &Memory) -> String {
         let ask = match memory.is_java {
             true => "Start Java with -XX:+UseTransparentHugePages",
-            false => "Call madvise(MADV_HUGEPAGE) on its large arrays, or set GLIBC_TUNABLES=glibc.malloc.hugetlb=1",
+            false => {
+                "Call madvise(MADV_HUGEPAGE) on its large arrays before it fills them, or set GLIBC_TUNABLES=glibc.malloc.hugetlb=1"
+            }
         };
         let allow_shared = set_mode("within_size", "shmem_enabled", memory.shared_mode_source.as_ref());
         let remedy = match self {
