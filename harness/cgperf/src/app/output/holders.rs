@@ -25,7 +25,7 @@ pub(super) fn table(hugepages: &Hugepages, account: &[PoolAccount], is_live: boo
         }
         let Remainder { used_bytes, reserved_bytes, nodes: placement, reasons } = &pool.unattributed;
         let [used, reserved] = [used_bytes, reserved_bytes].map(|bytes| or_unknown(*bytes, size));
-        let placement = or_unknown(placement.as_ref().and_then(|placement| nodes(placement, 0, size)), |nodes| nodes);
+        let placement = or_unknown(placement.as_ref().zip(*used_bytes).and_then(remainder_nodes), |nodes| nodes);
         table.push([
             "unattributed".to_owned(),
             UNKNOWN.to_owned(),
@@ -80,6 +80,14 @@ fn nodes(placement: &Placement, unplaced: u64, show: fn(u64) -> String) -> Optio
     (!parts.is_empty()).then(|| parts.join(" "))
 }
 
+/// The remainder's nodes also count the `N?` pages of other rows, and then do not tell where its own pages are.
+fn remainder_nodes((placement, used_bytes): (&Placement, u64)) -> Option<String> {
+    match placement.values().sum::<u64>() == used_bytes {
+        true => nodes(placement, 0, size),
+        false => nodes(&Placement::new(), used_bytes, size),
+    }
+}
+
 fn removals(account: &[PoolAccount], is_live: bool) -> String {
     let commands = account.iter().flat_map(|pool| &pool.holdings).filter_map(|holding| holding.free_command.as_ref());
     let lines: String = commands.map(|command| format!("  {}\n", printable(command))).collect();
@@ -123,4 +131,16 @@ pub(super) fn csv(account: &[PoolAccount]) -> String {
         csv += &csv_line(row);
     }
     csv
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_remainder_shows_its_nodes_only_if_they_add_up() {
+        let placement = Placement::from([(0, 20 << 20), (1, 26 << 20)]);
+        let shown = |mebibytes: u64| remainder_nodes((&placement, mebibytes << 20));
+        assert_eq!([shown(46), shown(16), shown(0)], [Some("N0=20Mi N1=26Mi".into()), Some("N?=16Mi".into()), None]);
+    }
 }

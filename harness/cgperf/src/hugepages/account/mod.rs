@@ -196,7 +196,7 @@ impl Evidence {
                 totals.nodes.is_some()
                     && source == UsageSource::Process
                     && shares.iter().any(|share| share.unplaced() > 0),
-                "the node of a page that no process maps cannot be seen, so such pages are counted here, by node",
+                "the node of a page that no process maps cannot be seen, so JSON and CSV count such pages here, by node",
             ),
             (
                 is_unexplained && self.is_steady && self.scan.gaps.is_empty(),
