@@ -71,8 +71,15 @@ fn size(text: &str) -> Result<u64, &'static str> {
     quantity::parse_size(text).filter(|&bytes| bytes > 0).ok_or("give a size above 0 with its unit, such as 2Mi or 8Gi")
 }
 
+/// What a bare number comes to, if it is meant as a count of pages.
+fn as_pages(text: &str, page_size: Option<u64>) -> Option<String> {
+    let (pages, page_size) = (text.parse::<u64>().ok().filter(|&pages| pages > 1)?, page_size?);
+    let [page, all] = [page_size, pages.checked_mul(page_size)?].map(crate::text::size);
+    Some(format!("{pages} pages of {page} are {all}"))
+}
+
 impl Request {
-    fn read(argument: &str) -> Result<Self> {
+    fn read(argument: &str, page_size: impl Fn() -> Option<u64>) -> Result<Self> {
         let is_inline = |text: &str| text.trim_start_matches('\u{feff}').trim_start().starts_with(['{', '[']);
         let is_size = |text: &str| {
             let unit = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.').trim_start();
@@ -88,9 +95,10 @@ impl Request {
                 });
             }
             _ if is_size(argument) && !Path::new(argument).exists() => {
-                return size(argument)
-                    .map(Self::Size)
-                    .map_err(|fix| Error::usage(format!("{argument} is no size")).with_fix(fix));
+                return size(argument).map(Self::Size).map_err(|fix| {
+                    let hint = as_pages(argument, page_size()).map(|hint| format!("; {hint}")).unwrap_or_default();
+                    Error::usage(format!("{argument} is no size")).with_fix(format!("{fix}{hint}"))
+                });
             }
             _ => read_text(Path::new(argument))?,
         };
@@ -120,7 +128,8 @@ fn read_text(path: &Path) -> Result<String> {
 }
 
 pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
-    let request = args.fit.as_deref().map(Request::read).transpose()?;
+    let page_size = || args.page_size.or_else(|| allocation::default_page_size(&context.host));
+    let request = args.fit.as_deref().map(|argument| Request::read(argument, page_size)).transpose()?;
     let is_for_a_program = matches!(request, Some(Request::Size(_)));
     if !is_for_a_program && (args.who.is_some() || args.via.is_some() || args.page_size.is_some()) {
         return Err(Error::usage("--for, --via and --page-size are about a program, and not a pod")

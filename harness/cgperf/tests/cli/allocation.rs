@@ -74,12 +74,99 @@ fn a_limit_on_use_gives_sigbus_and_one_on_reservations_comes_first() {
 #[test]
 fn shmget_takes_the_group() {
     let root = host("0-1");
-    assert_eq!(predicted(&root, "2Mi --via shmget"), json!(["EPERM", ["sudo sysctl vm.hugetlb_shm_group=8"]]));
+    assert_eq!(
+        predicted(&root, "2Mi --via shmget"),
+        json!([
+            "EPERM",
+            [
+                "sudo groupadd --system --force hugepages",
+                "sudo mkdir -p /etc/systemd/system/db.service.d",
+                "echo '[Service]' | sudo tee /etc/systemd/system/db.service.d/group-hugepages.conf",
+                "echo SupplementaryGroups=hugepages | sudo tee -a /etc/systemd/system/db.service.d/group-hugepages.conf",
+                "sudo systemctl daemon-reload",
+                "sudo sysctl vm.hugetlb_shm_group=$(getent group hugepages | cut -d: -f3)"
+            ]
+        ])
+    );
     root.run("hugepages --fit 2Mi --for service:db").success().stdout(contains("would fail with EPERM"));
     root.file("proc/sys/vm/hugetlb_shm_group", "9\n");
     assert_eq!(predicted(&root, "2Mi --via shmget"), json!([null, []]));
     root.file("proc/sys/vm/hugetlb_shm_group", "10\n");
-    root.run("hugepages --fit 2Mi --for service:db --via shmget").code(1).stdout(contains("SupplementaryGroups=10"));
+    let asked = || root.run("hugepages --fit 2Mi --for service:db --via shmget").code(1);
+    root.file("etc/group", "hugepages:x:10:\n");
+    asked().stdout(contains("SupplementaryGroups=hugepages"));
+    root.file("etc/group", "alice:x:10:\n");
+    asked().stdout(contains("it is not in group alice"));
+    assert_eq!(predicted(&root, "2Mi --via shmget"), json!(["EPERM", []]));
+    root.file("etc/group", "hugepages:x:10:\n").file("etc/passwd", "hugepages:x:10:10::/:/bin/sh\n");
+    assert_eq!(predicted(&root, "2Mi --via shmget"), json!(["EPERM", []]));
+}
+
+fn pool_cure(root: &Root, size: &str) -> Value {
+    let fit = lines(&root.run(&format!("hugepages --format json --for service:db --via mmap --fit {size}"))).remove(0);
+    fit["fit"]["checks"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|check| &check["cure"])
+        .find(|it| !it.is_null())
+        .unwrap()
+        .clone()
+}
+
+const BOOT_FILE: &str = "etc/tmpfiles.d/zz-hugepages-2048kB.conf";
+
+fn boot_line(node: &str, pages: &str) -> String {
+    format!("w /sys/devices/system/node/node{node}/hugepages/hugepages-2048kB/nr_hugepages - - - - {pages}")
+}
+
+fn at_boot([first, second]: [u64; 2]) -> Value {
+    json!([format!("printf '{}\\n' 0 {first} 1 {second} | sudo tee /{BOOT_FILE}", boot_line("%s", "%s"))])
+}
+
+#[test]
+fn a_cure_at_boot_states_every_node_and_lowers_nothing() {
+    assert_eq!(pool_cure(&host("0-1"), "64Mi")["at_boot"], at_boot([18, 26]));
+    let bound = host("0");
+    assert_eq!(pool_cure(&bound, "18Mi")["at_boot"], at_boot([17, 24]));
+    bound.file(BOOT_FILE, [boot_line("0", "10"), boot_line("1", "52")].join("\n"));
+    assert_eq!(pool_cure(&bound, "18Mi")["at_boot"], at_boot([17, 52]));
+    bound.file("etc/sysctl.d/db.conf", "vm.nr_hugepages = 73\n");
+    assert_eq!(pool_cure(&bound, "18Mi")["at_boot"], at_boot([19, 54]));
+}
+
+/// A host whose account has one holder, of 8 used and 4 reserved pages.
+fn held_by(kind: &str, name: &str, free_command: Option<&str>) -> Root {
+    let holding = json!({
+        "kind": kind, "name": name, "used_bytes": 16 << 20, "reserved_bytes": 8 << 20, "is_lower_bound": false,
+        "nodes": {"0": 16 << 20}, "free_command": free_command,
+    });
+    let account = json!([{
+        "size_bytes": 2 << 20, "used_bytes": 16 << 20, "source": "process", "holdings": [holding],
+        "unattributed": {"reasons": []},
+    }]);
+    let root = host("0-1");
+    root.file("hugepages.json", account.to_string());
+    root
+}
+
+#[test]
+fn leftovers_are_named_first_and_left_out_at_boot() {
+    let root = held_by("file", "/dev/hugepages/old", Some("sudo rm /dev/hugepages/old"));
+    let cure = pool_cure(&root, "88Mi");
+    assert!(cure["first"][0].as_str().unwrap().contains("hold 24Mi. First see `sudo cgperf hugepages --holders`"));
+    assert_eq!([&cure["now"], &cure["at_boot"]], [&json!(["sudo sysctl vm.nr_hugepages=56"]), &at_boot([18, 26])]);
+    assert_eq!(pool_cure(&root, "80Mi")["at_boot"], json!([]));
+    assert_eq!(pool_cure(&held_by("file", "/dev/hugepages/old", None), "88Mi")["at_boot"], json!([]));
+}
+
+#[test]
+fn what_a_service_holds_is_not_stored_twice() {
+    let root = held_by("service", "service:db", None);
+    root.pool(KB_2M, [40, 4, 4]);
+    let cure = pool_cure(&root, "24Mi");
+    assert_eq!(cure["first"][0], "It already holds 24Mi. This answer is for 24Mi more, on top of that.");
+    assert_eq!(cure["at_boot"], json!([]));
 }
 
 #[test]
@@ -88,6 +175,7 @@ fn what_is_no_size_or_no_program_is_refused() {
     for size in ["512", "0Gi", "8X"] {
         root.fails(&format!("hugepages --fit {size}"), "usage", &["is no size"]);
     }
+    root.run("hugepages --fit 72").code(2).stderr(contains("72 pages of 2Mi are 144Mi"));
     root.fails("hugepages --fit 8Ei", "usage", &["more memory"]);
     root.fails("hugepages --fit cpu=1 --via mmap", "usage", &["not a pod"]);
     root.fails("hugepages --fit 2Mi --for service:none", "not_found", &["none.service"]);

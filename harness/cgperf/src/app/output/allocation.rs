@@ -23,6 +23,7 @@ pub(super) fn table(prediction: &Prediction) -> String {
         if !shown.contains(&cure) {
             shown.push(cure);
             lines.extend([String::new(), format!("Cure for {}:", check.name)]);
+            lines.extend(cure.first.iter().map(|remark| format!("  {remark}")));
             lines.extend(cure.now.iter().map(|command| format!("  now:      {command}")));
             lines.extend(cure.at_boot.iter().map(|command| format!("  at boot:  {command}")));
             lines.extend(cure.note.iter().map(|note| format!("  {note}")));

@@ -66,8 +66,8 @@ fn raise(attempt: &Attempt<'_>, tree: &Hierarchy, kind: Limit, levels: &[Level])
     };
     Cure {
         now: levels.iter().filter(|level| level.room() < attempt.bytes).filter_map(command).collect(),
-        at_boot: Vec::new(),
         note: Some("The limit goes with the cgroup. To keep the new one, change it in whatever sets it.".to_owned()),
+        ..Cure::default()
     }
 }
 
@@ -93,8 +93,8 @@ pub(super) fn on_memory(attempt: &Attempt<'_>) -> Option<Check> {
         |it: &Level| Some(write_command(it.limit + attempt.bytes, tree.dir(&it.cgroup).ok()?.join("memory.max")));
     Some(check.with_cure(|| Cure {
         now: levels.iter().filter(|level| level.room() < attempt.bytes).filter_map(command).collect(),
-        at_boot: Vec::new(),
         note: Some("To keep it, raise MemoryMax=, or the job's or the container's memory.".to_owned()),
+        ..Cure::default()
     }))
 }
 

@@ -2,8 +2,12 @@
 //!
 //! `program` finds out who asks. The other modules each make some of the kernel's checks: `supply` of the pool and the
 //! NUMA nodes, `limits` of cgroups and resource limits, `shm` of System V, and `mounts` of hugetlbfs. This one puts them
-//! in the kernel's order for each way of asking, since the first check that fails decides the error.
+//! in the kernel's order for each way of asking, since the first check that fails decides the error. `boot`,
+//! `groups` and `held` serve the cures.
 
+mod boot;
+mod groups;
+mod held;
 mod limits;
 mod mounts;
 mod program;
@@ -11,6 +15,7 @@ mod service;
 mod shm;
 mod supply;
 
+use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -70,6 +75,8 @@ pub(crate) enum Failure {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 pub(crate) struct Cure {
+    /// What to know before running it.
+    pub first: Vec<String>,
     /// Shell commands.
     pub now: Vec<String>,
     /// Shell commands that make the change last.
@@ -165,15 +172,21 @@ struct Attempt<'a> {
     /// A whole number of pages.
     bytes: u64,
     default_size: Option<u64>,
+    /// Read only if the pool is short.
+    held: OnceCell<held::Held>,
+}
+
+pub(crate) fn default_page_size(host: &Host) -> Option<u64> {
+    host.known(host.meminfo(MEMINFO).and_then(|meminfo| meminfo.bytes("Hugepagesize")))
 }
 
 pub(crate) fn predict(host: &Host, hugepages: &Hugepages, program: &Program, request: &Request) -> Result<Prediction> {
     let all_mounts = program.pid.map_or_else(|| host.hugetlbfs_mounts(), |pid| host.hugetlbfs_mounts_of(pid));
     let named = match &request.via {
-        Some(Via::Directory(path)) => Some(mounts::Directory::find(&all_mounts, path, request.page_size)?),
+        Some(Via::Directory(path)) => Some(mounts::Directory::find(host, &all_mounts, path, request.page_size)?),
         _ => None,
     };
-    let default_size = host.known(host.meminfo(MEMINFO).and_then(|meminfo| meminfo.bytes("Hugepagesize")));
+    let default_size = default_page_size(host);
     let only_size = || hugepages.pools.first().map(|pool| pool.size_bytes).filter(|_| hugepages.pools.len() == 1);
     let page_size = named.as_ref().map(mounts::Directory::page_size).or(request.page_size).or(default_size);
     let page_size = page_size.filter(|&bytes| bytes > 0).or_else(only_size).ok_or_else(|| {
@@ -183,7 +196,7 @@ pub(crate) fn predict(host: &Host, hugepages: &Hugepages, program: &Program, req
     let bytes = request.bytes.checked_next_multiple_of(page_size).filter(|&bytes| bytes < super::MAX_BYTES);
     let bytes =
         bytes.ok_or_else(|| Error::usage("that is more memory than any machine has").with_fix("ask for less"))?;
-    let attempt = Attempt { host, hugepages, program, page_size, bytes, default_size };
+    let attempt = Attempt { host, hugepages, program, page_size, bytes, default_size, held: OnceCell::new() };
 
     let mut ways: Vec<(String, Vec<Check>)> = Vec::new();
     if matches!(request.via, None | Some(Via::Mmap)) {
@@ -254,11 +267,19 @@ fn tee_command(tee: &str, text: impl std::fmt::Display, path: impl AsRef<Path>) 
     format!("echo {} | sudo {tee} {}", shell_word(&text.to_string()), shell_word(&path.as_ref().to_string_lossy()))
 }
 
-/// The cure that is one sysctl. The file's name sorts after that of any other which sets it.
-fn sysctl_cure(name: &str, value: u64) -> Cure {
-    let file = format!("/etc/sysctl.d/zz-{}.conf", name.rsplit('.').next().unwrap_or(name));
-    let setting = format!("{name}={value}");
-    Cure { now: vec![format!("sudo sysctl {setting}")], at_boot: vec![write_command(setting, file)], note: None }
+/// Where a cure stores a sysctl. The name sorts after that of any other file which sets it.
+fn sysctl_file(name: &str) -> String {
+    format!("/etc/sysctl.d/zz-{}.conf", name.rsplit('.').next().unwrap_or(name))
+}
+
+/// The cure that raises one sysctl. It does not lower what is stored for the next boot.
+fn sysctl_cure(host: &Host, name: &str, value: u64) -> Cure {
+    let lasting = value.max(boot::stored_sysctl(host, name).unwrap_or(0));
+    Cure {
+        now: vec![format!("sudo sysctl {name}={value}")],
+        at_boot: vec![write_command(format!("{name}={lasting}"), sysctl_file(name))],
+        ..Cure::default()
+    }
 }
 
 #[cfg(test)]

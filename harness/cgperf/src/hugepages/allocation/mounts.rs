@@ -3,11 +3,13 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::groups::{self, DEDICATED};
 use super::program::Identity;
 use super::{Attempt, Check, Cure, Failure, append_command, write_command};
 use crate::error::{Error, Result, listing};
 use crate::host::hugetlbfs::Mount;
-use crate::host::mounts::escape;
+use crate::host::mounts::{escape, unescape};
+use crate::host::{Host, users};
 use crate::text::{shell_word, size};
 
 const WRITE: u32 = 0o2;
@@ -21,17 +23,21 @@ pub(super) struct Directory<'a> {
 }
 
 impl<'a> Directory<'a> {
-    pub(super) fn find(mounts: &'a [Mount], path: &Path, page_size: Option<u64>) -> Result<Self> {
+    pub(super) fn find(host: &Host, mounts: &'a [Mount], path: &Path, page_size: Option<u64>) -> Result<Self> {
         let within = |mount: &'a Mount| Some(Self { mount, inside: path.strip_prefix(&mount.point).ok()?.to_owned() });
         let found = mounts.iter().filter_map(within).min_by_key(|directory| directory.inside.components().count());
         let word = shell_word(&path.display().to_string());
         let Some(directory) = found else {
             let points = listing(mounts.iter().map(|mount| mount.point.display()));
             let option = page_size.map(|bytes| format!(" -o pagesize={bytes}")).unwrap_or_default();
-            return Err(Error::not_found(format!("{} is in no hugetlbfs mount; those here: {points}", path.display()))
-                .with_fix(format!(
-                    "name one of those, or make it one: sudo mount --mkdir -t hugetlbfs{option} none {word}"
-                )));
+            let fix = match host.is_local() && hides_nothing(path) {
+                true => {
+                    format!("name one of those, or make it one: sudo mount --mkdir -t hugetlbfs{option} none {word}")
+                }
+                false => "name one of those, or a new directory to mount one on".to_owned(),
+            };
+            let cause = format!("{} is in no hugetlbfs mount; those here: {points}", path.display());
+            return Err(Error::not_found(cause).with_fix(fix));
         };
         if std::fs::metadata(directory.path())
             .map_or_else(|it| it.kind() == std::io::ErrorKind::NotFound, |it| !it.is_dir())
@@ -92,11 +98,13 @@ impl<'a> Directory<'a> {
                 return Check::unknown(name, format!("it takes root to examine {}", shown.display()));
             };
             let (mode, uid, gid) = (metadata.mode() & 0o7777, metadata.uid(), metadata.gid());
-            let reason = format!("{} has mode {mode:o}, owner {uid} and group {gid}", shown.display());
+            let owner = attempt.host.user_names(&[uid].into(), users::BRIEF_WAIT).remove(&uid);
+            let (owner, group) = (owner.unwrap_or_else(|| uid.to_string()), groups::name(attempt.host, gid));
+            let reason = format!("{} has mode {mode:o}, owner {owner} and group {group}", shown.display());
             let is_last = on_the_way.is_empty();
             if !identity.may(if is_last { WRITE | SEARCH } else { SEARCH }, mode, uid, gid) {
                 let cure = || match is_last && identity.uid != uid && !self.is_in_a_container(attempt) {
-                    true => self.open_up(attempt, identity, mode, gid),
+                    true => self.open_up(attempt, identity, mode, gid).unwrap_or_else(|| self.another_mount(attempt)),
                     false => self.another_mount(attempt),
                 };
                 return Check::new(name, Some(false), reason, Failure::Eacces).with_cure(cure);
@@ -116,19 +124,28 @@ impl<'a> Directory<'a> {
             .any(|it| (it.device, &it.point) == (self.mount.device, &self.mount.point))
     }
 
-    /// Lets the directory's group write, and makes that one of the program's. Root's group has no use for it.
-    fn open_up(&self, attempt: &Attempt<'_>, identity: &Identity, mode: u32, gid: u32) -> Cure {
-        let (word, new_gid) = (shell_word(&self.name()), if gid == 0 { identity.gid } else { gid });
-        let mut cure = if identity.is_in(new_gid) { Cure::default() } else { attempt.program.join_group(new_gid) };
-        if new_gid != gid || mode & 0o030 != 0o030 {
+    /// Lets the directory's group write, and makes that one of the program's. Root's group has no use for it, and is
+    /// replaced. `None` if the program would have to join a group that has other uses.
+    fn open_up(&self, attempt: &Attempt<'_>, identity: &Identity, mode: u32, gid: u32) -> Option<Cure> {
+        let word = shell_word(&self.name());
+        let group = if gid == 0 { DEDICATED.to_owned() } else { groups::name(attempt.host, gid) };
+        let mut cure = match gid {
+            0 => groups::enter_dedicated(attempt)?,
+            _ if identity.is_in(gid) => Cure::default(),
+            _ => groups::is_dedicated(attempt.host, gid).then(|| attempt.program.join_group(&group))?,
+        };
+        if gid == 0 || mode & 0o030 != 0o030 {
             // The sticky bit keeps it from removing others' files.
             let new_mode = mode | 0o1070;
-            cure.now.push(format!("sudo chgrp {new_gid} {word} && sudo chmod {new_mode:o} {word}"));
+            cure.now.push(format!("sudo chgrp {} {word} && sudo chmod {new_mode:o} {word}", shell_word(&group)));
             let path = escape(Path::new(&self.name()));
             let file = format!("/etc/tmpfiles.d/zz{}.conf", path.replace(['/', '\\'], "-"));
-            cure.at_boot.push(write_command(format!("d {} {new_mode:o} - {new_gid}", path.replace('%', "%%")), file));
+            cure.at_boot.push(write_command(
+                format!("d {} {new_mode:o} - {}", path.replace('%', "%%"), escape(Path::new(&group))),
+                file,
+            ));
         }
-        cure
+        Some(cure)
     }
 
     /// What `mmap` checks against the mount's `size=`.
@@ -170,6 +187,37 @@ impl<'a> Directory<'a> {
             now: vec![format!("sudo mkdir -p {point} && sudo mount -t hugetlbfs -o {options} none {point}")],
             at_boot: vec![append_command(format!("none {point} hugetlbfs {options} 0 0"), "/etc/fstab")],
             note: Some(format!("That makes another mount, and leaves this one and its files alone. {step}: {point}")),
+            ..Cure::default()
+        }
+    }
+}
+
+/// Whether a mount on `path` would cover nothing: it is missing, or an empty directory that is no mount point. One with
+/// the sticky bit is everyone's, like `/tmp`, even while it is empty.
+fn hides_nothing(path: &Path) -> bool {
+    if let Err(error) = path.symlink_metadata() {
+        return error.kind() == std::io::ErrorKind::NotFound;
+    }
+    let is_unused = || -> std::io::Result<bool> {
+        let (path, table) = (path.canonicalize()?, std::fs::read("/proc/self/mountinfo")?);
+        let is_at_path = |line: &str| line.split(' ').nth(4).is_some_and(|point| unescape(point) == path);
+        let is_mount_point = String::from_utf8_lossy(&table).lines().any(is_at_path);
+        Ok(!is_mount_point && path.metadata()?.mode() & 0o1000 == 0 && path.read_dir()?.next().is_none())
+    };
+    is_unused().unwrap_or(false)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mount_is_offered_only_where_it_hides_nothing() {
+        let dir = tempfile::tempdir().unwrap();
+        assert!(hides_nothing(dir.path()) && hides_nothing(&dir.path().join("new")));
+        std::fs::write(dir.path().join("data"), "").unwrap();
+        for path in [dir.path(), &dir.path().join("data"), Path::new("/dev/shm"), Path::new("/tmp")] {
+            assert!(!hides_nothing(path), "{}", path.display());
         }
     }
 }

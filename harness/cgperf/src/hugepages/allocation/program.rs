@@ -115,6 +115,8 @@ pub(crate) struct Program {
     pub(super) identity: Option<Identity>,
     pub(super) user: Option<String>,
     pub(super) unit: Option<String>,
+    /// Its name in the account of a pool.
+    pub(super) holder: Option<String>,
     /// `None` if it may use any.
     pub(super) nodes: Option<BTreeSet<u32>>,
     pub(super) address_space_limit: Option<u64>,
@@ -167,7 +169,11 @@ impl Program {
         let pids = || subject.members().and_then(|members| host.known(members.pids(host))).unwrap_or_default();
         Ok(match (named.or_else(|| representative(host, pids())), subject.cgroup.clone()) {
             (Some(pid), _) if named.is_some() => Self { title: target.to_string(), ..Self::running(host, pid) },
-            (Some(pid), _) => Self { title: format!("{target}, by its process {pid}"), ..Self::running(host, pid) },
+            (Some(pid), _) => Self {
+                title: format!("{target}, by its process {pid}"),
+                holder: Some(subject.title()),
+                ..Self::running(host, pid)
+            },
             (None, Some(cgroup)) => Self { title: target.to_string(), ..Self::starting_in(host, cgroup) },
             (None, None) => {
                 return Err(Error::not_found(format!("{target} has no cgroup, and no process that can be seen"))
@@ -230,26 +236,26 @@ impl Program {
     }
 
     /// The cure that puts it in a group.
-    pub(super) fn join_group(&self, gid: u32) -> Cure {
+    pub(super) fn join_group(&self, group: &str) -> Cure {
         let (now, note) = match (&self.unit, &self.user) {
             (Some(unit), _) => {
                 let directory = format!("/etc/systemd/system/{unit}.d");
-                let file = format!("{directory}/group-{gid}.conf");
+                let file = format!("{directory}/group-{group}.conf");
                 let commands = [
                     format!("sudo mkdir -p {}", shell_word(&directory)),
                     write_command("[Service]", &file),
-                    append_command(format!("SupplementaryGroups={gid}"), &file),
+                    append_command(format!("SupplementaryGroups={group}"), &file),
                     "sudo systemctl daemon-reload".to_owned(),
                 ];
-                (commands.to_vec(), "That lasts, and holds from the service's next start.".to_owned())
+                (commands.to_vec(), "The membership lasts, and holds from the service's next start.".to_owned())
             }
             (None, Some(user)) => {
-                let command = format!("sudo usermod -a -G {gid} {}", shell_word(user));
-                (vec![command], "That lasts, and holds from the user's next login.".to_owned())
+                let command = format!("sudo usermod -a -G {group} {}", shell_word(user));
+                (vec![command], "The membership lasts, and holds from the user's next login.".to_owned())
             }
-            (None, None) => (Vec::new(), format!("Start it with the supplementary group {gid}.")),
+            (None, None) => (Vec::new(), format!("Start it with the supplementary group {group}.")),
         };
-        Cure { now, at_boot: Vec::new(), note: Some(note) }
+        Cure { now, note: Some(note), ..Cure::default() }
     }
 }
 

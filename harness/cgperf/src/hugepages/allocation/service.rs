@@ -41,7 +41,8 @@ pub(super) fn program(host: &Host, unit: &str) -> Result<Program> {
                 .with_fix("run this on the host itself, where systemd can be asked"));
         }
     };
-    Ok(Program { unit: system_unit, ..program })
+    let holder = unit.strip_suffix(".service").map(|name| format!("service:{name}"));
+    Ok(Program { unit: system_unit, holder, ..program })
 }
 
 fn show(unit: &str) -> Result<String> {

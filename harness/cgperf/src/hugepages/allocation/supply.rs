@@ -1,8 +1,9 @@
-//! Whether the pool has the pages, and has them on the NUMA nodes that the program may use. It is pure.
+//! Whether the pool has the pages, and has them on the NUMA nodes that the program may use.
 
 use std::collections::BTreeMap;
 
-use super::{Attempt, Check, Cure, Failure, sysctl_cure, write_command};
+use super::held::Held;
+use super::{Attempt, Check, Cure, Failure, boot, write_command};
 use crate::error::listing;
 use crate::host::memory::{NODES, POOLS};
 use crate::hugepages::{Node, Pool};
@@ -34,6 +35,11 @@ impl Supply {
         self.pool_shortfall().max(self.local_free.map_or(0, |free| self.wanted.saturating_sub(free)))
     }
 
+    /// The supply once `all` pages are given back, `local` of them on its nodes.
+    fn with_freed(self, all: u64, local: u64) -> Self {
+        Self { available: self.available + all, local_free: self.local_free.map(|free| free + local), ..self }
+    }
+
     /// Whether its nodes have the pages, and the failure if not.
     ///
     /// Overcommit adds what the whole pool lacks. Only some kernels also add what the program's nodes lack.
@@ -63,7 +69,14 @@ pub(super) fn checks(attempt: &Attempt<'_>, pool: &Pool, prepaid_bytes: u64) -> 
         growth: pool.growth().unwrap_or(0).min(spare_pages.unwrap_or(u64::MAX)).min(crate::hugepages::MAX_BYTES / page),
         local_free: local_free.filter(|_| is_bound),
     };
-    let cure = || enlarge(attempt, pool, if is_bound { &nodes } else { &[] }, supply.shortfall(), spare_pages);
+    let cure = || {
+        let held = attempt.held.get_or_init(|| Held::read(attempt));
+        let bound = if is_bound { &nodes[..] } else { &[] };
+        let freed = held.freed_by_boot(bound).filter(|_| !held.may_cover(attempt.bytes));
+        let at_boot = freed.map_or(0, |(all, local)| supply.with_freed(all / page, local / page).shortfall());
+        let cure = enlarge(attempt, pool, bound, [supply.shortfall(), at_boot], spare_pages);
+        Cure { first: held.remarks(attempt.bytes), ..cure }
+    };
 
     let mut reason = format!("{free} of {} pages free, {reserved} of them reserved", pool.total);
     if supply.growth > 0 {
@@ -104,8 +117,14 @@ fn add(a: Option<u64>, b: Option<u64>) -> Option<u64> {
     Some(a?.saturating_add(b?))
 }
 
-/// Adds `pages` to the pool: on the `bound` nodes, or with none, wherever the kernel likes.
-fn enlarge(attempt: &Attempt<'_>, pool: &Pool, bound: &[&Node], pages: u64, spare_pages: Option<u64>) -> Cure {
+/// Adds `pages` to the pool now, and `lasting` pages at boot: on the `bound` nodes, or with none, on any.
+fn enlarge(
+    attempt: &Attempt<'_>,
+    pool: &Pool,
+    bound: &[&Node],
+    [pages, lasting]: [u64; 2],
+    spare_pages: Option<u64>,
+) -> Cure {
     let page = attempt.page_size;
     if let Some(spare) = spare_pages.filter(|&spare| spare < pages) {
         let (lacking, spare) = (size(pages * page), size(spare * page));
@@ -116,35 +135,27 @@ fn enlarge(attempt: &Attempt<'_>, pool: &Pool, bound: &[&Node], pages: u64, spar
         return Cure { note: Some(note), ..Cure::default() };
     }
     // Writing a count makes surplus pages part of it.
-    let (total, by_node) = (pool.total + pages, node_totals(bound, page, pages));
-    let directory = format!("hugepages-{}kB", page / 1024);
-    let mut cure = Cure::default();
-    let mut set = |parent: String, count: u64, name: String| {
-        let path = format!("{parent}/{directory}/nr_hugepages");
-        cure.now.push(write_command(count, &path));
-        cure.at_boot
-            .push(write_command(format!("w {path} - - - - {count}"), format!("/etc/tmpfiles.d/zz-{name}.conf")));
+    let total = pool.total + pages;
+    let set = |parent: &str, count| write_command(count, format!("{parent}/hugepages-{}kB/nr_hugepages", page / 1024));
+    let on_node = |(id, count)| set(&format!("{NODES}/node{id}/hugepages"), count);
+    let now = match bound {
+        [] if attempt.default_size == Some(page) => vec![format!("sudo sysctl vm.nr_hugepages={total}")],
+        [] => vec![set(POOLS, total)],
+        _ => node_totals(bound, page, pages).into_iter().map(on_node).collect(),
     };
-    for (id, &count) in &by_node {
-        set(format!("{NODES}/node{id}/hugepages"), count, format!("{directory}-node{id}"));
-    }
-    if bound.is_empty() && attempt.default_size == Some(page) {
-        cure = sysctl_cure("vm.nr_hugepages", total);
-    } else if bound.is_empty() {
-        set(POOLS.to_owned(), total, directory.clone());
-    }
-    cure.note = Some(if page >= GIGANTIC {
-        let on_node = |node: &Node| {
-            Some(format!("{}:{}", node.id, by_node.get(&node.id).or(node.pool(page).map(|it| &it.total))?))
-        };
-        let counts: Vec<String> = attempt.hugepages.nodes.iter().filter_map(on_node).collect();
-        let count = if bound.is_empty() { total.to_string() } else { counts.join(",") };
-        let parameters = format!("hugepagesz={}G hugepages={count}", page / GIGANTIC);
-        format!("Free blocks so large are rare after boot. The kernel's command line is surest: {parameters}")
-    } else {
-        "Then ask again: where free memory is fragmented, the kernel adds fewer pages, and says nothing.".to_owned()
-    });
-    cure
+    let layout = || boot::layout(attempt, pool, pool.total + lasting, &node_totals(bound, page, lasting));
+    let layout = (lasting > 0).then(layout).flatten();
+    let note = match &layout {
+        Some(layout) if page >= GIGANTIC => {
+            let counts: Vec<String> = layout.iter().map(|(id, count)| format!("{id}:{count}")).collect();
+            let count = if layout.len() == 1 { layout.values().sum::<u64>().to_string() } else { counts.join(",") };
+            let parameters = format!("hugepagesz={}G hugepages={count}", page / GIGANTIC);
+            format!("Free blocks so large are rare after boot. The kernel's command line is surest: {parameters}")
+        }
+        _ => "Then ask again: where free memory is fragmented, the kernel adds fewer pages, and says nothing.".into(),
+    };
+    let at_boot = layout.iter().map(|layout| boot::command(attempt.host, page, layout)).collect();
+    Cure { now, at_boot, note: Some(note), ..Cure::default() }
 }
 
 /// The new totals of the nodes that get some of `pages`. Those with the most free memory come first.
