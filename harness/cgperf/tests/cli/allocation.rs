@@ -157,6 +157,7 @@ fn leftovers_are_named_first_and_left_out_at_boot() {
     assert!(cure["first"][0].as_str().unwrap().contains("hold 24Mi. First see `sudo cgperf hugepages --holders`"));
     assert_eq!([&cure["now"], &cure["at_boot"]], [&json!(["sudo sysctl vm.nr_hugepages=56"]), &at_boot([18, 26])]);
     assert_eq!(pool_cure(&root, "80Mi")["at_boot"], json!([]));
+    root.run("hugepages --fit 88Mi --format csv").code(1).stdout(contains("hold 24Mi"));
     assert_eq!(pool_cure(&held_by("file", "/dev/hugepages/old", None), "88Mi")["at_boot"], json!([]));
 }
 

@@ -68,14 +68,14 @@ fn message(failure: Failure) -> &'static str {
 pub(super) fn csv(prediction: &Prediction) -> String {
     let mut csv = csv_line(["check", "requested", "available", "fits", "error", "reason", "cure_now", "cure_at_boot"]);
     for check in &prediction.checks {
-        let Cure { now, at_boot, .. } = check.cure.clone().unwrap_or_default();
+        let Cure { first, now, at_boot, .. } = check.cure.clone().unwrap_or_default();
         csv += &csv_line([
             check.name.clone(),
             prediction.requested_bytes.to_string(),
             or_empty(check.room_bytes),
             or_empty(check.fits),
             or_empty(check.error.map(<&str>::from)),
-            check.reason.clone(),
+            if first.is_empty() { check.reason.clone() } else { format!("{}. {}", check.reason, first.join(" ")) },
             now.join(" && "),
             at_boot.join(" && "),
         ]);
