@@ -23,6 +23,7 @@ pub(super) fn table(prediction: &Prediction) -> String {
         if !shown.contains(&cure) {
             shown.push(cure);
             lines.extend([String::new(), format!("Cure for {}:", check.name)]);
+            lines.extend(cure.first.iter().map(|remark| format!("  {remark}")));
             lines.extend(cure.now.iter().map(|command| format!("  now:      {command}")));
             lines.extend(cure.at_boot.iter().map(|command| format!("  at boot:  {command}")));
             lines.extend(cure.note.iter().map(|note| format!("  {note}")));
@@ -67,14 +68,14 @@ fn message(failure: Failure) -> &'static str {
 pub(super) fn csv(prediction: &Prediction) -> String {
     let mut csv = csv_line(["check", "requested", "available", "fits", "error", "reason", "cure_now", "cure_at_boot"]);
     for check in &prediction.checks {
-        let Cure { now, at_boot, .. } = check.cure.clone().unwrap_or_default();
+        let Cure { first, now, at_boot, .. } = check.cure.clone().unwrap_or_default();
         csv += &csv_line([
             check.name.clone(),
             prediction.requested_bytes.to_string(),
             or_empty(check.room_bytes),
             or_empty(check.fits),
             or_empty(check.error.map(<&str>::from)),
-            check.reason.clone(),
+            if first.is_empty() { check.reason.clone() } else { format!("{}. {}", check.reason, first.join(" ")) },
             now.join(" && "),
             at_boot.join(" && "),
         ]);
