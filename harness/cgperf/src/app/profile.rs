@@ -17,7 +17,7 @@ use crate::launch::{self, Launcher, Refusal};
 use crate::monitor::profiling::Profiling;
 use crate::note::{Code, Note};
 use crate::profile::summary::Profile;
-use crate::profile::{DEFAULT_FREQUENCY, Profiler, Request};
+use crate::profile::{DEFAULT_FREQUENCY, DEFAULT_PERIOD, Profiler, Request};
 use crate::text::shell_word;
 use crate::workload::selection::Selection;
 use crate::workload::target::Target;
@@ -39,6 +39,9 @@ pub(super) struct Args {
     /// Samples for each second of CPU time
     #[arg(short = 'F', long, value_name = "HZ", default_value_t = DEFAULT_FREQUENCY, value_parser = clap::value_parser!(u32).range(1..=25_000))]
     frequency: u32,
+    /// For page faults and other software events: sample one in this many
+    #[arg(short = 'c', long, value_name = "N", default_value_t = DEFAULT_PERIOD, value_parser = clap::value_parser!(u64).range(1..=1_000_000))]
+    period: u64,
     /// Sample for this long [default: 10s, or until the command ends]
     #[arg(short, long, value_parser = duration, value_name = "TIME")]
     duration: Option<Duration>,
@@ -57,7 +60,11 @@ impl Args {
 }
 
 pub(super) fn run(args: Args, context: &mut Context) -> Outcome {
-    let request = Request { event: args.event.as_deref().map(one_event).transpose()?, frequency: args.frequency };
+    let request = Request {
+        event: args.event.as_deref().map(one_event).transpose()?,
+        frequency: args.frequency,
+        period: args.period,
+    };
     let files = args.output.iter().map(|path| Ok((path.clone(), check_output(path)?))).collect::<Result<Vec<_>>>()?;
     if !args.command.is_empty() {
         return profile_command(&args, &request, &files, context);
@@ -118,6 +125,7 @@ fn profile_command(args: &Args, request: &Request, files: &[(PathBuf, FileFormat
     drop((child, launcher));
 
     let (profile, warnings) = conclude(&profiler, context);
+    drop(profiler);
     write_files(files, &profile, &warnings).for_each(|error| context.tell(complaint(&error)));
     context.tell(output::render(&profile, context.format, &warnings).trim_end());
     Ok(launch::end_like(status))
@@ -148,13 +156,12 @@ fn check_output(path: &Path) -> Result<FileFormat> {
 
 fn conclude(profiler: &Profiler, context: &mut Context) -> (Profile, Vec<Note>) {
     let profile = profiler.profile();
+    let (fewer, more) = if profile.period.is_some() { ("raise -c", "lower -c") } else { ("lower -F", "raise -F") };
     if profile.lost > 0 {
-        let message =
-            format!("{} samples were lost, since they came faster than they were read; lower -F", profile.lost);
-        context.host.warn(Code::SamplesLost, message);
+        context.host.warn(Code::SamplesLost, format_args!("samples came faster than they were read; {fewer}"));
     }
     if (1..FEW_SAMPLES).contains(&profile.samples) {
-        let message = format!("{} samples give only rough shares; sample for longer, or raise -F", profile.samples);
+        let message = format!("so few samples give only rough shares; sample for longer, or {more}");
         context.host.warn(Code::FewSamples, message);
     }
     (profile, context.take_warnings())

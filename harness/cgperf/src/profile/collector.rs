@@ -62,14 +62,15 @@ impl Collector {
         self.take_waiting(true);
     }
 
-    /// Takes in all that is left, and waits for the files that it needs.
-    pub(super) fn finish(&mut self) {
+    /// Takes in all that is left, and waits for the files that it needs. `counted` is the number of all events.
+    pub(super) fn finish(&mut self, counted: Option<u64>) {
         self.advance_to(u64::MAX);
         // Each answer may lead a stack on into another file.
         while !self.waiting.is_empty() {
             let is_reader_alive = self.files.await_answers();
             self.take_waiting(is_reader_alive);
         }
+        counted.into_iter().for_each(|counted| self.tally.add_the_rest(counted, &mut self.files));
         self.files.renew();
         self.files.await_answers();
     }

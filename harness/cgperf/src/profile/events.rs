@@ -27,17 +27,23 @@ const INSTRUCTIONS_RING: usize = 16 << 10;
 /// The rings are read this often at least, so that a short process's files can still be found.
 const LONGEST_PAUSE: Duration = Duration::from_millis(10);
 
+/// No CPU takes more page faults or switches than this in a second.
+const MOST_SOFTWARE_EVENTS: u64 = 1_000_000;
+const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
+
 /// What to sample, and how often.
 #[derive(Debug, Clone)]
 pub(crate) struct Request {
     /// The default is cycles, or the clock on a host without a PMU.
     pub event: Option<Event>,
     pub frequency: u32,
+    /// In place of the frequency, for a software event that is no clock.
+    pub period: u64,
 }
 
 impl Default for Request {
     fn default() -> Self {
-        Self { event: None, frequency: super::DEFAULT_FREQUENCY }
+        Self { event: None, frequency: super::DEFAULT_FREQUENCY, period: super::DEFAULT_PERIOD }
     }
 }
 
@@ -79,6 +85,8 @@ pub(super) enum Observed<'a> {
 pub(super) struct Ring {
     pub sampler: Sampler,
     pub is_instructions: bool,
+    /// Unless each sample has its own.
+    pub period: Option<u64>,
 }
 
 pub(super) struct SamplingEvents {
@@ -87,6 +95,8 @@ pub(super) struct SamplingEvents {
     plan: Plan,
     cpus: Vec<u32>,
     frequency: u32,
+    /// Software events come in bursts, for which the kernel's periods at a given frequency are far off.
+    pub period: Option<u64>,
     ring_bytes: usize,
     has_build_ids: bool,
     /// By CPU, and place in the group.
@@ -97,8 +107,9 @@ pub(super) struct SamplingEvents {
 
 impl SamplingEvents {
     /// `events` are the one to sample, and then perhaps instructions.
-    pub(super) fn new(host: &Host, events: &[Event], allowed: Scope, frequency: u32) -> Result<Self> {
-        let event = events[0].clone();
+    pub(super) fn new(host: &Host, events: &[Event], allowed: Scope, request: &Request) -> Result<Self> {
+        let (event, frequency) = (events[0].clone(), request.frequency);
+        let period = (event.is_software() && !event.is_clock()).then_some(request.period);
         let scope =
             event.scope(allowed).ok_or_else(|| Error::new(ErrorKind::Denied, "sampling the kernel is denied"))?;
         let plan = Plan::new(host, &Events::from_groups(vec![events.to_vec()])?, allowed, Binding::Cpu)?;
@@ -106,13 +117,14 @@ impl SamplingEvents {
         let ring_bytes = (ALL_RINGS / cpus.len().next_power_of_two()).clamp(4 * SMALLEST_RING, LARGEST_RING);
         let has_build_ids = host.kernel_version() >= Some((5, 12));
         let (rings, others) = Default::default();
-        Ok(Self { event, scope, plan, cpus, frequency, ring_bytes, has_build_ids, rings, others })
+        Ok(Self { event, scope, plan, cpus, frequency, period, ring_bytes, has_build_ids, rings, others })
     }
 
     /// The rings must be read this often, or samples may be lost.
     pub(super) fn pause(&self) -> Duration {
         let samples_in_a_ring = self.ring_bytes as u32 / STACK_BYTES;
-        (Duration::from_secs(1) * samples_in_a_ring / (4 * self.frequency)).min(LONGEST_PAUSE)
+        let frequency = self.period.map_or(self.frequency, |period| MOST_SOFTWARE_EVENTS.div_ceil(period) as u32);
+        (Duration::from_secs(1) * samples_in_a_ring / (4 * frequency)).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
     }
 
     /// The error is of the kind `NotFound` if the thread has ended.
@@ -157,7 +169,11 @@ impl SamplingEvents {
                 }
                 None => {
                     let sampler = counter.sampled(if place == 0 { self.ring_bytes } else { INSTRUCTIONS_RING });
-                    let ring = Ring { sampler: sampler.map_err(Failure::NoRing)?, is_instructions: place > 0 };
+                    let ring = Ring {
+                        sampler: sampler.map_err(Failure::NoRing)?,
+                        is_instructions: place > 0,
+                        period: self.period,
+                    };
                     Some(self.rings.entry((cpu, place)).or_insert(ring).sampler.as_counter_mut())
                 }
             };
@@ -171,8 +187,13 @@ impl SamplingEvents {
     fn builder<'a>(&self, attribute: &Attribute, is_leader: bool, cpu: u32, observed: Observed<'a>) -> Builder<'a> {
         let mut builder: Builder<'a> = attribute.builder.clone();
         builder.attrs_mut().read_format = 0;
-        let fields = SampleFlag::IP | SampleFlag::TID | SampleFlag::TIME | SampleFlag::ID | SampleFlag::PERIOD;
-        builder.sample(fields).sample_frequency(self.frequency.into()).clockid(Clock::MONOTONIC).one_cpu(cpu as usize);
+        let fields = SampleFlag::IP | SampleFlag::TID | SampleFlag::TIME | SampleFlag::ID;
+        builder.sample(fields).clockid(Clock::MONOTONIC).one_cpu(cpu as usize);
+        match self.period {
+            // Asked for each sample's period, the kernel would sample every event.
+            Some(period) => builder.sample_period(period),
+            None => builder.sample(SampleFlag::PERIOD).sample_frequency(self.frequency.into()),
+        };
         match observed {
             Observed::Cgroup(directory) => builder.observe_cgroup(directory),
             Observed::Thread(tid) => builder.observe_pid(tid as i32).inherit(true),
@@ -192,8 +213,17 @@ impl SamplingEvents {
 
     /// What is in the rings can still be read.
     pub(super) fn stop(&mut self) {
-        let leaders = self.rings.values_mut().map(|ring| ring.sampler.as_counter_mut());
-        leaders.chain(&mut self.others).for_each(|counter| _ = counter.disable());
+        self.counters().for_each(|counter| _ = counter.disable());
+    }
+
+    /// How many events there have been, sampled or not. `None` unless the period is fixed.
+    pub(super) fn count(&mut self) -> Option<u64> {
+        self.period?;
+        self.counters().map(|counter| counter.read().ok()).sum()
+    }
+
+    fn counters(&mut self) -> impl Iterator<Item = &mut Counter> {
+        self.rings.values_mut().map(|ring| ring.sampler.as_counter_mut()).chain(&mut self.others)
     }
 }
 

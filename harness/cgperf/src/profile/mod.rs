@@ -30,6 +30,8 @@ use summary::Profile;
 
 /// In Hz. It is prime, so that it keeps step with no timer.
 pub(crate) const DEFAULT_FREQUENCY: u32 = 199;
+/// One software event in this many is sampled.
+pub(crate) const DEFAULT_PERIOD: u64 = 199;
 /// How often to look for processes that have joined a workload whose cgroup may not be sampled.
 const JOIN_PAUSE: Duration = Duration::from_millis(250);
 /// A record is in its ring within this time of its timestamp.
@@ -154,7 +156,7 @@ impl Profiler {
             self.events.stop();
             self.stopped = Some(Instant::now());
             self.sample();
-            self.collector.finish();
+            self.collector.finish(self.events.count());
         }
     }
 
@@ -167,7 +169,8 @@ impl Profiler {
             is_clock: self.events.event.is_clock(),
             scope: self.events.scope.as_str(),
             title: self.title.clone(),
-            frequency: self.frequency,
+            frequency: self.events.period.is_none().then_some(self.frequency),
+            period: self.events.period,
             elapsed_s: self.elapsed().as_secs_f64(),
             ..profile
         }
@@ -202,7 +205,7 @@ fn open(
     let mut failure = None;
     for choice in request.choices(host)? {
         for allowed in [Scope::UserKernel, Scope::User] {
-            let opened = SamplingEvents::new(host, &choice, allowed, request.frequency)
+            let opened = SamplingEvents::new(host, &choice, allowed, request)
                 .and_then(|mut events| attach(&mut events).map(|()| events));
             match opened {
                 Ok(events) => return Ok(events),

@@ -62,7 +62,7 @@ pub(super) struct Sample {
 
 /// Empties a ring. `number` tells it from the others.
 pub(super) fn drain(ring: &mut Ring, number: u32, now: u64, mut each: impl FnMut(Record)) {
-    let (config, is_instructions) = (ring.sampler.config().clone(), ring.is_instructions);
+    let (config, is_instructions, period) = (ring.sampler.config().clone(), ring.is_instructions, ring.period);
     while let Some(raw) = ring.sampler.next_record() {
         let bytes = raw.to_contiguous();
         let header = perf_event_open_sys::bindings::perf_event_header {
@@ -78,7 +78,7 @@ pub(super) fn drain(ring: &mut Ring, number: u32, now: u64, mut each: impl FnMut
                 time: sample.time().unwrap_or(now),
                 pid: sample.pid().unwrap_or(0),
                 tid: sample.tid().unwrap_or(0),
-                what: What::Sample(Box::new(copy(&sample, raw.misc(), number, is_instructions))),
+                what: What::Sample(Box::new(copy(&sample, raw.misc(), number, is_instructions, period))),
             },
             Ok(data::Record::Mmap2(map)) => at(map.pid, map.tid, mapped(&map)),
             Ok(data::Record::Comm(comm)) => {
@@ -94,14 +94,14 @@ pub(super) fn drain(ring: &mut Ring, number: u32, now: u64, mut each: impl FnMut
     }
 }
 
-fn copy(sample: &data::Sample<'_>, misc: u16, ring: u32, is_instructions: bool) -> Sample {
+fn copy(sample: &data::Sample<'_>, misc: u16, ring: u32, is_instructions: bool, period: Option<u64>) -> Sample {
     let is_in_kernel = misc & MODE == KERNEL_MODE;
     let chain = sample.callchain().unwrap_or_default().iter().copied().filter(|&entry| entry < FIRST_MARKER);
     let registers = sample.regs_user().filter(|registers| registers.abi == SampleRegsAbi::ABI_64);
     Sample {
         source: (ring, sample.id().unwrap_or(0)),
         is_instructions,
-        period: sample.period().unwrap_or(1),
+        period: sample.period().or(period).unwrap_or(1),
         address: sample.ip().unwrap_or(0),
         is_in_kernel,
         kernel_callers: if is_in_kernel { chain.skip(1).collect() } else { Vec::new() },

@@ -26,7 +26,9 @@ pub(crate) struct Profile {
     pub lost: u64,
     /// What was profiled.
     pub title: String,
-    pub frequency: u32,
+    /// It has one of these two.
+    pub frequency: Option<u32>,
+    pub period: Option<u64>,
     pub elapsed_s: f64,
     pub processes: Vec<ProcessShare>,
     pub libraries: Vec<LibraryShare>,
@@ -145,7 +147,7 @@ pub(super) fn summarize(tally: &Tally, files: &Files) -> (Profile, Vec<Note>) {
     let nodes = name_stacks(tally, files, &mut functions);
 
     let mut hottest = functions.list;
-    hottest.retain(|sums| sums.total.samples + sums.own.samples > 0);
+    hottest.retain(|sums| sums.total.events > 0 || sums.own.events > 0);
     hottest.sort_by(|a, b| (b.own.events, b.total.events, &a.name).cmp(&(a.own.events, a.total.events, &b.name)));
     let mut lines = source_lines(&hottest[..hottest.len().min(FUNCTIONS_WITH_LINES)], files, share).into_iter();
     let function = |sums: &Sums| Function {
@@ -209,7 +211,7 @@ fn name_stacks(tally: &Tally, files: &Files, functions: &mut Functions) -> Vec<S
     }
     // A function that recurses counts once in each stack.
     let mut counted_for = vec![usize::MAX; functions.list.len()];
-    for (leaf, &StackNode { samples, events, .. }) in nodes.iter().enumerate().filter(|(_, node)| node.samples > 0) {
+    for (leaf, &StackNode { samples, events, .. }) in nodes.iter().enumerate().filter(|(_, node)| node.events > 0) {
         let stack = std::iter::successors(Some(leaf), |&place| nodes[place].caller);
         for function in stack.filter_map(|place| function_of_node[place]) {
             if std::mem::replace(&mut counted_for[function], leaf) != leaf {

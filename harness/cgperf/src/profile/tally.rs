@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::unwind::Taken;
-use crate::symbols::{FileId, Files, Location};
+use crate::symbols::{FileId, Files, Identity, Kind, Location};
 
 /// Past this many distinct frames of stacks, a new stack keeps only its innermost function.
 const MOST_NODES: usize = 1 << 20;
@@ -93,6 +93,20 @@ impl Tally {
         if *in_file >= SAMPLES_FOR_LINES && *in_file * 100 >= self.total.samples * PERCENT_FOR_LINES {
             files.read_lines(leaf.file);
         }
+    }
+
+    /// Adds the events that no sample stands for: those of lost samples, and each thread's since its last.
+    pub(super) fn add_the_rest(&mut self, counted: u64, files: &mut Files) {
+        const NAME: &str = "[not sampled]";
+        let Some(events @ 1..) = counted.checked_sub(self.total.events) else { return };
+        let rest = Count { samples: 0, events };
+        let location = Location { file: files.add(Identity::of(Kind::Nameless, NAME), || None), offset: 0 };
+        self.total += rest;
+        self.sampled.insert(location, rest);
+        self.processes.insert((None, NAME.into(), None), rest);
+        let root = self.node(None, Frame::Process(NAME.into()));
+        let node = self.node(Some(root), Frame::Function(location));
+        self.nodes[node as usize].count = rest;
     }
 
     fn node(&mut self, caller: Option<u32>, frame: Frame) -> u32 {

@@ -19,9 +19,9 @@ use crate::error::{Error, Result};
 /// Started under this name, this program calls [`serve`].
 pub(crate) const NAME: &str = "symbol-reader";
 
-/// The profiler's end. The process exits when this is dropped, and nothing waits for that.
+/// The profiler's end. The process exits when this is dropped.
 pub(super) struct Reader {
-    requests: ChildStdin,
+    requests: Option<ChildStdin>,
     replies: Receiver<Reply>,
 }
 
@@ -36,21 +36,30 @@ impl Reader {
             let (sender, replies) = channel();
             std::thread::Builder::new().name("symbols".into()).spawn(move || {
                 while protocol::read(&mut output).is_ok_and(|reply| sender.send(reply).is_ok()) {}
-                drop((sender, output));
+                drop(output);
+                // The channel closes only once it has been reaped.
                 child.wait()
             })?;
-            Ok(Self { requests, replies })
+            Ok(Self { requests: Some(requests), replies })
         };
         start().map_err(|error: io::Error| Error::system("start the reader of symbols", error))
     }
 
     /// A reader that has died gives no reply, which the caller is ready for.
     pub(super) fn send(&mut self, request: &Request) {
-        let _ = protocol::write(&mut self.requests, request);
+        let _ = self.requests.as_mut().map(|requests| protocol::write(requests, request));
     }
 
     pub(super) fn receive(&self, timeout: Duration) -> Option<Reply> {
         self.replies.recv_timeout(timeout).ok()
+    }
+}
+
+impl Drop for Reader {
+    /// Leaves no zombie, unless the process hangs.
+    fn drop(&mut self) {
+        self.requests = None;
+        while self.receive(Duration::from_millis(100)).is_some() {}
     }
 }
 

@@ -19,6 +19,12 @@ __attribute__((noinline)) int hot(double seconds) { SPIN; return 1; }
 __attribute__((noinline)) int warm(double seconds) { SPIN; return 2; }
 __attribute__((noinline)) int both(double seconds) { return hot(0.75 * seconds) + warm(0.25 * seconds); }
 
+__attribute__((noinline)) void touch(long pages) {
+    long size = sysconf(_SC_PAGESIZE);
+    volatile char *page = mmap(0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    for (; pages > 0; pages--) *page = 1, madvise((void *)page, size, MADV_DONTNEED);
+}
+
 /* It refers to nothing outside itself, so a copy runs anywhere. */
 __attribute__((noinline, no_stack_protector)) void movable(void) { for (volatile int i = 0; i < 200000; i++); }
 
@@ -46,6 +52,7 @@ int main(int count, char **arguments) {
         char *step = arguments[at], *argument = arguments[at + 1];
         if (!strcmp(step, "become") && rename(argument, arguments[0])) abort();
         if (!strcmp(step, "load")) return ((int (*)(double))dlsym(dlopen(argument, RTLD_NOW), "late"))(seconds) - 1;
+        if (!strcmp(step, "touch")) touch(atol(argument));
         if (!strcmp(step, "compile")) compile(seconds, argument, 0);
         if (!strcmp(step, "link-map")) compile(seconds, 0, argument);
     }

@@ -21,6 +21,7 @@ fn main() {
     }
     let trials = trials![
         ANYONE shares_stacks_and_lines_are_the_known_ones,
+        ANYONE page_faults_add_up_also_in_short_processes,
         ANYONE a_replaced_file_keeps_its_own_names,
         ANYONE a_library_that_is_loaded_late_has_names,
         ANYONE stripped_code_has_offsets_until_it_has_a_debug_file,
@@ -92,6 +93,20 @@ fn shares_stacks_and_lines_are_the_known_ones() {
     assert!(stacks.len() == 1 && stacks[0].starts_with("known;_start;") && stacks[0].contains(";main;both;hot "));
     let line = 1 + include_str!("known.c").lines().position(|line| line.contains("int hot(")).unwrap();
     assert_eq!(bench.profile()["functions"][0]["lines"][0]["line"], line);
+}
+
+fn page_faults_add_up_also_in_short_processes() {
+    let bench = Bench::new();
+    let job = "for i in $(seq 100); do ./known 0; done; ./known 0 touch 20000";
+    bench.run(&format!("./cgperf profile -e page-faults -o out.json -o out.folded -- sh -c '{job}'"));
+    bench.run(&format!("./cgperf run -e page-faults -o run.json -- sh -c '{job}'"));
+    let counted =
+        serde_json::from_str::<Value>(&bench.read("run.json")).unwrap()["counts"]["page-faults"].as_f64().unwrap();
+    let sum: f64 =
+        bench.read("out.folded").lines().map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum();
+    assert!((sum / counted - 1.0).abs() < 0.05, "{sum} of {counted}");
+    let (lost, touched) = (bench.profile()["lost"].as_f64().unwrap() * 199.0, bench.share("touch") * sum);
+    assert!((19_000.0 - lost..21_000.0).contains(&touched), "{}", bench.profile());
 }
 
 fn a_replaced_file_keeps_its_own_names() {

@@ -75,10 +75,14 @@ pub(crate) fn render(profile: &Profile, format: Format, warnings: &[Note]) -> St
 }
 
 fn method(profile: &Profile) -> String {
-    let Profile { event, scope, frequency, elapsed_s, .. } = profile;
+    let Profile { event, scope, elapsed_s, .. } = profile;
+    let rate = match profile.period {
+        Some(period) => format!("at 1 in {period}"),
+        None => format!("at {} Hz", profile.frequency.unwrap_or_default()),
+    };
     let (samples, lost) = (grouped(profile.samples), grouped(profile.lost));
     let only = if *scope == "user+kernel" { "" } else { " only" };
-    format!("{samples} samples of {event} at {frequency} Hz in {elapsed_s:.2} s, in {scope} mode{only}; {lost} lost")
+    format!("{samples} samples of {event} {rate} in {elapsed_s:.2} s, in {scope} mode{only}; {lost} lost")
 }
 
 pub(crate) fn screen(profile: &Profile) -> String {
@@ -141,7 +145,7 @@ fn weight(profile: &Profile, node: &StackNode) -> u64 {
 /// `process;caller;leaf COUNT`, in which no name can hold a semicolon.
 fn folded(profile: &Profile) -> String {
     let mut text = String::new();
-    for (place, node) in profile.nodes.iter().enumerate().filter(|(_, node)| node.samples > 0) {
+    for (place, node) in profile.nodes.iter().enumerate().filter(|(_, node)| node.events > 0) {
         let mut names: Vec<String> =
             profile.stack(place).map(|place| printable(&profile.nodes[place].name).replace(';', ":")).collect();
         names.reverse();

@@ -134,7 +134,7 @@ pub(super) fn render(profile: &Profile, warnings: &[Note]) -> Vec<u8> {
         let sample_type = ValueType { name: builder.text(name), unit: builder.text(unit) };
         builder.pprof.sample_types.push(sample_type);
     }
-    for (place, leaf) in profile.nodes.iter().enumerate().filter(|(_, node)| node.samples > 0) {
+    for (place, leaf) in profile.nodes.iter().enumerate().filter(|(_, node)| node.events > 0) {
         let mut sample = Sample { values: vec![leaf.samples, leaf.events], ..Sample::default() };
         for node in profile.stack(place).map(|place| &profile.nodes[place]) {
             match &node.library {
