@@ -9,7 +9,7 @@ use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nix::unistd::{geteuid, setfsgid, setfsuid};
 use rustix::fs::{Mode, OFlags};
@@ -71,13 +71,17 @@ pub(super) struct Held {
     path_only: File,
     rights: Rights,
     pub metadata: Metadata,
+    /// The process through which it was found, if that has other mounts than this one.
+    pub contained: Option<u32>,
 }
 
 impl Held {
-    fn new(path_only: OwnedFd, rights: &Rights) -> Option<Self> {
-        let path_only = File::from(path_only);
+    fn new(path_only: OwnedFd, view: &View) -> Option<Self> {
+        let (path_only, rights) = (File::from(path_only), &view.rights);
+        let is_contained = mount_namespace(view.pid) != mount_namespace(std::process::id());
+        let contained = status_field(&view.status, "Tgid").and_then(|pid| pid.parse().ok()).filter(|_| is_contained);
         let metadata = rights.apply(|| path_only.metadata()).ok().filter(Metadata::is_file)?;
-        Some(Self { path_only, rights: rights.clone(), metadata })
+        Some(Self { path_only, rights: rights.clone(), metadata, contained })
     }
 
     pub(super) fn open(&self) -> io::Result<File> {
@@ -89,6 +93,11 @@ impl Held {
         let version = |metadata: &Metadata| (metadata.len(), metadata.mtime(), metadata.mtime_nsec());
         self.rights.apply(|| self.path_only.metadata()).is_ok_and(|now| version(&now) != version(&self.metadata))
     }
+}
+
+/// `None` once the process has ended.
+pub(super) fn mount_namespace(pid: u32) -> Option<PathBuf> {
+    fs::read_link(file(pid, "ns/mnt")).ok()
 }
 
 /// The files as one process sees them.
@@ -106,7 +115,7 @@ impl View {
 
     pub(super) fn find(&self, path: &Path) -> Option<Held> {
         let root = self.follow("root")?;
-        Held::new(self.rights.apply(|| Ok(confine::open(&root, path, PATH_ONLY)?)).ok()?, &self.rights)
+        Held::new(self.rights.apply(|| Ok(confine::open(&root, path, PATH_ONLY)?)).ok()?, self)
     }
 
     /// Follows one of the kernel's links in the process's directory.
@@ -124,7 +133,7 @@ impl View {
         };
         let target = fs::read_link(file(self.pid, &link)).ok()?;
         let is_that_path = matches!(target.as_os_str().as_bytes().strip_prefix(path), Some(b"" | b" (deleted)"));
-        Held::new(is_that_path.then(|| self.follow(&link))??, &self.rights)
+        Held::new(is_that_path.then(|| self.follow(&link))??, self)
     }
 }
 
@@ -151,5 +160,7 @@ pub(super) fn jit_map(tid: u32) -> Option<Held> {
     let started_s = crate::host::unix_time_s() - Host::open("/").ok()?.age(outer)?.as_secs_f64();
     let is_its =
         |map: &Held| map.metadata.uid() == view.rights.uid && map.metadata.mtime() as f64 >= started_s - CLOCK_SLACK_S;
-    view.find(Path::new(&format!("/tmp/perf-{inner}.map"))).filter(is_its)
+    let map = view.find(Path::new(&format!("/tmp/perf-{inner}.map"))).filter(is_its)?;
+    // It is read once more after its process has ended.
+    Some(Held { contained: None, ..map })
 }

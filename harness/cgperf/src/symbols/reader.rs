@@ -77,8 +77,15 @@ pub(crate) fn serve() -> io::Result<()> {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
     let output = Arc::new(Mutex::new(std::fs::File::from(io::stdout().as_fd().try_clone_to_owned()?)));
     let (mut input, mut files) = (BufReader::new(io::stdin()), HashMap::<u32, Arc<Mutex<Kept>>>::new());
+    let (new_files, all_files) = channel();
+    std::thread::Builder::new().spawn(move || release_files_of_ended_containers(&all_files))?;
+    let new_file = || {
+        let kept = Arc::<Mutex<Kept>>::default();
+        let _ = new_files.send(kept.clone());
+        kept
+    };
     while let Ok(request) = protocol::read::<Request>(&mut input) {
-        let (kept, output) = (files.entry(request.file).or_default().clone(), output.clone());
+        let (kept, output) = (files.entry(request.file).or_insert_with(new_file).clone(), output.clone());
         // Without a thread there is no reply, and so no names for that file.
         let _ = std::thread::Builder::new().spawn(move || {
             let reply = answer(&request, &mut kept.lock().unwrap_or_else(PoisonError::into_inner));
@@ -88,6 +95,26 @@ pub(crate) fn serve() -> io::Result<()> {
     // Closing a file on FUSE may hang too.
     std::mem::forget(files);
     Ok(())
+}
+
+/// An open file would keep a container's image mounted, and its runtime waits for that to end.
+fn release_files_of_ended_containers(new_files: &Receiver<Arc<Mutex<Kept>>>) -> ! {
+    /// The requests for a process's last samples come within this time.
+    const PAUSE: Duration = Duration::from_millis(50);
+    let (mut files, mut had_ended) = (Vec::new(), HashMap::new());
+    loop {
+        std::thread::sleep(PAUSE);
+        files.extend(new_files.try_iter());
+        let mut has_ended = HashMap::new();
+        for mut kept in files.iter().filter_map(|kept| kept.try_lock().ok()) {
+            let Some(pid) = kept.file.as_ref().and_then(|file| file.contained) else { continue };
+            has_ended.entry(pid).or_insert_with(|| locate::mount_namespace(pid).is_none());
+            if had_ended.get(&pid) == Some(&true) {
+                *kept = Kept::default();
+            }
+        }
+        had_ended = has_ended;
+    }
 }
 
 fn answer(request: &Request, kept: &mut Kept) -> Option<Reply> {
